@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.22)
+project(deuteron VERSION 0.1.0 LANGUAGES CXX)
+
+option(DEUTERON_PYTHON "Build the Python extension" ON)
+option(DEUTERON_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(deuteron_warnings -Wall -Wextra -Wno-missing-field-initializers)
+
+# Preludes are compiled with each kernel, at run time, so the library carries them as text.
+file(GLOB_RECURSE preludes CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/*prelude*.cuh
+     src/*prelude*.h)
+foreach(prelude ${preludes})
+  set(literal ${PROJECT_BINARY_DIR}/embedded/${prelude}.inc)
+  add_custom_command(
+    OUTPUT ${literal}
+    COMMAND ${CMAKE_COMMAND} -DINPUT=${PROJECT_SOURCE_DIR}/src/${prelude} -DOUTPUT=${literal} -P
+            ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS src/${prelude} cmake/embed.cmake
+    VERBATIM)
+  list(APPEND literals ${literal})
+endforeach()
+
+find_package(Threads REQUIRED)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(deuteron STATIC ${sources} ${literals})
+target_include_directories(deuteron PUBLIC include src PRIVATE ${PROJECT_BINARY_DIR}/embedded)
+target_compile_options(deuteron PRIVATE ${deuteron_warnings})
+target_link_libraries(deuteron PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+if(DEUTERON_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
+  add_subdirectory(python)
+endif()
+
+if(DEUTERON_TESTS)
+  find_package(GTest REQUIRED)
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*.cpp)
+  add_executable(deuteron_tests ${test_sources})
+  target_include_directories(deuteron_tests PRIVATE tests)
+  target_compile_options(deuteron_tests PRIVATE ${deuteron_warnings})
+  target_link_libraries(deuteron_tests PRIVATE deuteron GTest::gtest_main)
+endif()

@@ -1,0 +1,213 @@
+// The instructions that emitted CUDA calls, a small function each. The emulator has a twin of every
+// name here. No #include: parsing headers is what makes NVRTC slow.
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+#define DEVICE static __device__ __forceinline__
+
+DEVICE i32 thread_index() { return threadIdx.x; }
+DEVICE i32 block_index() { return blockIdx.x; }
+DEVICE i32 block_count() { return gridDim.x; }
+
+// Numbers. A narrow float travels as its bits, and two neighbours as one word, the first one low.
+
+DEVICE f32 f32_from_bits(u32 bits) { return __uint_as_float(bits); }
+DEVICE f64 f64_from_bits(u64 bits) { return __longlong_as_double(bits); }
+DEVICE f32 widen_f16(u16 bits) {
+  f32 x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+DEVICE u32 pack_f16(f32 low, f32 high) {
+  u32 word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+DEVICE u32 pack_bf16(f32 low, f32 high) {
+  u32 word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+DEVICE f32 maximum(f32 a, f32 b) {
+  f32 x;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(x) : "f"(a), "f"(b));
+  return x;
+}
+DEVICE f32 minimum(f32 a, f32 b) {
+  f32 x;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(x) : "f"(a), "f"(b));
+  return x;
+}
+DEVICE f32 approx_exp2(f32 a) {
+  f32 x;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(a));
+  return x;
+}
+DEVICE f32 approx_log2(f32 a) {
+  f32 x;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(a));
+  return x;
+}
+DEVICE f32 approx_tanh(f32 a) {
+  f32 x;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(x) : "f"(a));
+  return x;
+}
+DEVICE f32 approx_reciprocal(f32 a) {
+  f32 x;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(a));
+  return x;
+}
+
+// Memory. `N` elements move in one instruction, so their address is a multiple of their size.
+// Shared memory has 32-bit addresses.
+
+template <typename T, int N>
+struct alignas(sizeof(T) * N) Vector {
+  T at[N];
+};
+template <int N, typename T>
+DEVICE void global_load(T* to, const void* address) {
+  const Vector<T, N> vector = *static_cast<const Vector<T, N>*>(address);
+#pragma unroll
+  for (int i = 0; i < N; ++i) to[i] = vector.at[i];
+}
+template <int N, typename T>
+DEVICE void global_store(void* address, const T* from) {
+  Vector<T, N> vector;
+#pragma unroll
+  for (int i = 0; i < N; ++i) vector.at[i] = from[i];
+  *static_cast<Vector<T, N>*>(address) = vector;
+}
+// The start of the block's dynamic shared memory: a multiple of 1024.
+DEVICE u32 shared_base() {
+  extern __shared__ __align__(1024) char shared_memory[];
+  return static_cast<u32>(__cvta_generic_to_shared(shared_memory));
+}
+template <int N, typename T>
+DEVICE void shared_load(T* to, u32 address) {
+  global_load<N>(to, __cvta_shared_to_generic(address));
+}
+template <int N, typename T>
+DEVICE void shared_store(u32 address, const T* from) {
+  global_store<N>(__cvta_shared_to_generic(address), from);
+}
+// Four 8 x 8 matrices of 16-bit elements; lane 8m + r gives the address of matrix m's row r.
+DEVICE void store_matrices(u32 address, const u32* words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
+// Threads. All 32 lanes of a warp call these together.
+
+template <typename T>
+DEVICE T shuffle_xor(T x, int lanes) {
+  return static_cast<T>(__shfl_xor_sync(~0u, x, lanes));
+}
+// Lane 0's value, which tells the compiler that the whole warp agrees on it.
+DEVICE i32 warp_uniform(i32 x) { return __shfl_sync(~0u, x, 0); }
+DEVICE void sync_warp() { __syncwarp(); }
+DEVICE void named_sync(u32 id, u32 threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+DEVICE void named_arrive(u32 id, u32 threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+template <int Count>
+DEVICE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+template <int Count>
+DEVICE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+// Barriers in shared memory (mbarrier). `rank` names a block of the cluster.
+
+DEVICE void barrier_init(u32 barrier, u32 count) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
+}
+DEVICE void fence_barrier_init() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+// Arrives, and makes the phase wait for this many more bytes.
+DEVICE void barrier_expect(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
+}
+DEVICE void barrier_arrive(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+DEVICE u32 remote_address(u32 address, u32 rank) {
+  u32 remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
+  return remote;
+}
+DEVICE void barrier_arrive_in(u32 barrier, u32 rank) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(remote_address(barrier, rank))
+               : "memory");
+}
+// Returns once the phase of this parity is complete; parity 1 passes at once on a fresh barrier.
+DEVICE void barrier_wait(u32 barrier, u32 parity) {
+  asm volatile(
+      "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again;}" ::
+          "r"(barrier), "r"(parity)
+      : "memory");
+}
+// Writes a word to another block's shared memory and counts its 4 bytes on that block's barrier.
+DEVICE void send_word(u32 address, u32 word, u32 barrier, u32 rank) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];" ::"r"(
+                   remote_address(address, rank)), "r"(word), "r"(remote_address(barrier, rank))
+               : "memory");
+}
+
+// TMA. Coordinates run from the contiguous dimension outwards. The forms for each rank are generated.
+
+// Orders this thread's ordinary writes to shared memory before later reads by TMA or `wgmma`.
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+template <int Rank>
+DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]);
+// Writes `to`, and counts on `barrier`, in each block of the cluster whose bit is set in `ranks`.
+template <int Rank>
+DEVICE void tma_multicast(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank], u16 ranks);
+template <int Rank>
+DEVICE void tma_store(const TensorMap& map, u32 from, const i32 (&at)[Rank]);
+DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+// Returns once all but the last `Pending` committed groups have been read from shared memory.
+template <int Pending>
+DEVICE void tma_store_wait() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+// wgmma: d = a b, or d += a b where `add` is set, on 64 x N x 16 with f32 accumulators. A transposed
+// operand has M or N contiguous rather than K. The forms in use are generated.
+
+enum class Operands { f16, bf16 };
+template <Operands Type, int N, bool TransposeA, bool TransposeB>
+DEVICE void wgmma_shared(f32* d, u64 a, u64 b, bool add);
+template <Operands Type, int N, bool TransposeB>
+DEVICE void wgmma_registers(f32* d, const u32* a, u64 b, bool add);
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int Pending>
+DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+// Keeps the compiler from moving work on a register across the asynchronous instructions.
+DEVICE void pin(f32& x) { asm volatile("" : "+f"(x)::"memory"); }
+DEVICE void pin(u32& x) { asm volatile("" : "+r"(x)::"memory"); }

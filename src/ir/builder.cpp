@@ -1,0 +1,148 @@
+#include "ir/builder.h"
+
+#include <utility>
+
+namespace deuteron::ir {
+namespace {
+
+Op* new_loop(Kernel& kernel, OpKind kind, const std::vector<Range>& ranges, Loc loc) {
+  Op* op = kernel.new_op(kind, {}, {}, std::move(loc));
+  op->regions.resize(1);
+  std::vector<Axis*> axes;
+  Ints steps;
+  for (const Range& range : ranges) {
+    op->operands.insert(op->operands.end(), {range.begin, range.end});
+    axes.push_back(range.axis);
+    steps.push_back(range.step);
+    const std::string name = range.axis != nullptr ? range.axis->name : "i";
+    kernel.add_arg(op, 0, {kernel.index_dtype}, name);
+    kernel.add_arg(op, 0, {kernel.index_dtype}, name + "_stop");
+  }
+  op->attrs = {{"axes", axes}, {"steps", steps}};
+  return op;
+}
+
+Op* new_access(Builder& builder, OpKind kind, Tensor* tensor, const std::vector<Index>& indices,
+               Value* mask) {
+  std::vector<Value*> operands;
+  Ints dims;
+  Ints steps;
+  for (const Index& index : indices) {
+    operands.push_back(index.base);
+    dims.push_back(index.dim);
+    steps.push_back(index.step);
+  }
+  operands.push_back(mask != nullptr ? mask : builder.kernel().constant(DType::Bool, int64_t{1}));
+  return builder.op(kind, operands, {{"tensor", tensor}, {"dims", dims}, {"steps", steps}});
+}
+
+Type reduced(const Type& type, int dim) {
+  Type result{type.dtype, type.axes};
+  result.axes.erase(result.axes.begin() + dim);
+  return result;
+}
+
+}  // namespace
+
+Op* Builder::op(OpKind kind, std::vector<Value*> operands, Attributes attrs) {
+  return append(kernel_->new_op(kind, std::move(operands), std::move(attrs), loc));
+}
+
+Value* Builder::value(OpKind kind, std::vector<Value*> operands, Type type, Attributes attrs) {
+  return kernel_->add_result(op(kind, std::move(operands), std::move(attrs)), std::move(type));
+}
+
+Value* Builder::pointwise(OpKind kind, std::vector<Value*> operands) {
+  Type type;
+  for (const Value* operand : operands) {
+    if (!operand->is_scalar()) type = operand->type;
+  }
+  type.dtype = is_comparison(kind) ? DType::Bool : operands.back()->dtype();
+  return value(kind, std::move(operands), std::move(type));
+}
+
+Value* Builder::cast(Value* x, DType dtype) {
+  return x->dtype() == dtype ? x : value(OpKind::Cast, {x}, x->type.with(dtype));
+}
+
+Value* Builder::block_size(Axis* axis, DType dtype) {
+  return value(OpKind::BlockSize, {}, {dtype}, {{"axis", std::vector<Axis*>{axis}}});
+}
+
+Value* Builder::iota(Axis* axis, DType dtype) { return value(OpKind::Iota, {}, {dtype, {axis}}); }
+
+Value* Builder::broadcast(Value* x, std::vector<Axis*> axes, Ints dims) {
+  if (axes == x->type.axes && dims == dims_without(x->type.rank(), -1)) return x;
+  return value(OpKind::Broadcast, {x}, {x->dtype(), std::move(axes)}, {{"dims", std::move(dims)}});
+}
+
+Value* Builder::reshape(Value* x, std::vector<Axis*> axes) {
+  return value(OpKind::Reshape, {x}, {x->dtype(), std::move(axes)});
+}
+
+Value* Builder::load(Tensor* tensor, const std::vector<Index>& indices, std::vector<Axis*> axes,
+                     Value* mask) {
+  return kernel_->add_result(new_access(*this, OpKind::Load, tensor, indices, mask),
+                             {tensor->dtype, std::move(axes)});
+}
+
+Op* Builder::store(Tensor* tensor, const std::vector<Index>& indices, Value* value, Value* mask) {
+  Op* op = new_access(*this, OpKind::Store, tensor, indices, mask);
+  op->operands.push_back(value);
+  return op;
+}
+
+Value* Builder::reduce(OpKind combiner, Value* x, int dim) {
+  return value(OpKind::Reduce, {x}, reduced(x->type, dim),
+               {{"dim", int64_t{dim}}, {"combiner", to_text(combiner)}});
+}
+
+LogSumExp Builder::log_sum_exp(Value* scores, int dim, double scale, double gain, Value* old_top,
+                               Value* old_total) {
+  Op* made =
+      op(OpKind::LogSumExp, {scores}, {{"dim", int64_t{dim}}, {"scale", scale}, {"gain", gain}});
+  const Type row = reduced(scores->type, dim);
+  kernel_->add_result(made, row, "top");
+  kernel_->add_result(made, row, "total");
+  kernel_->add_result(made, scores->type, "weights");
+  if (old_top != nullptr) {
+    made->operands.insert(made->operands.end(), {old_top, old_total});
+    kernel_->add_result(made, row, "rescale");
+  }
+  return {made};
+}
+
+Value* Builder::dot(Value* a, Value* b, Value* acc, std::string precision) {
+  return value(OpKind::Dot, {a, b, acc}, acc->type, {{"precision", std::move(precision)}});
+}
+
+Loop Builder::loop(const Range& range, const std::vector<Value*>& inits) {
+  const Loop made{append(new_loop(*kernel_, OpKind::For, {range}, loc))};
+  for (Value* init : inits) add_carry(*kernel_, made, init);
+  return made;
+}
+
+Op* Builder::begin_if(Value* condition) {
+  Op* made = op(OpKind::If, {condition});
+  made->regions.resize(2);
+  return made;
+}
+
+void Builder::finish_if(Op* op) {
+  for (const Value* yield : op->regions[0].yields) {
+    kernel_->add_result(op, yield->type, yield->name);
+  }
+}
+
+Op* make_root(Kernel& kernel, const std::vector<Range>& ranges, Loc loc) {
+  return kernel.root = new_loop(kernel, OpKind::Parallel, ranges, std::move(loc));
+}
+
+size_t add_carry(Kernel& kernel, Loop loop, Value* init) {
+  loop.op->operands.push_back(init);
+  loop.body().yields.push_back(kernel.add_arg(loop.op, 0, init->type, init->name));
+  kernel.add_result(loop.op, init->type, init->name);
+  return loop.carry_count() - 1;
+}
+
+}  // namespace deuteron::ir

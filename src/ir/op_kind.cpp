@@ -1,0 +1,27 @@
+#include "ir/op_kind.h"
+
+#include <array>
+
+namespace deuteron::ir {
+namespace {
+
+constexpr std::array kNames{
+    "cast", "neg", "abs", "not", "exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt",
+    "tanh", "erf", "sin", "cos", "floor", "ceil", "round", "trunc", "add", "sub", "mul", "div",
+    "floor_div", "mod", "pow", "max", "min", "and", "or", "xor", "shl", "shr", "eq", "ne", "lt",
+    "le", "select", "fma", "block_size", "iota", "broadcast", "reshape", "load", "store", "reduce",
+    "log_sum_exp", "dot", "parallel", "for", "if", "convert_layout"};
+static_assert(kNames.size() == static_cast<size_t>(OpKind::ConvertLayout) + 1);
+
+}  // namespace
+
+std::string to_text(OpKind kind) { return kNames.at(static_cast<size_t>(kind)); }
+
+std::optional<OpKind> parse_op_kind(std::string_view name) {
+  for (size_t i = 0; i < kNames.size(); ++i) {
+    if (kNames[i] == name) return static_cast<OpKind>(i);
+  }
+  return std::nullopt;
+}
+
+}  // namespace deuteron::ir

@@ -1,0 +1,88 @@
+// Every op of the tile IR, with its meaning.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace deuteron::ir {
+
+enum class OpKind {
+  // Pointwise. An operand is a scalar or has the result's axes. Operands share one dtype, which is
+  // the result's too, unless noted. Integers wrap.
+  Cast,  // Any dtype to any. Floats round to nearest even, or toward zero into integers.
+  Neg,
+  Abs,
+  Not,  // Logical on bool, bitwise on integers; And, Or and Xor likewise.
+  Exp,
+  Exp2,
+  Expm1,
+  Log,
+  Log2,
+  Log1p,
+  Sqrt,
+  Rsqrt,
+  Tanh,
+  Erf,
+  Sin,
+  Cos,
+  Floor,
+  Ceil,
+  Round,  // Ties to even.
+  Trunc,
+  Add,
+  Sub,
+  Mul,
+  Div,       // Floats only.
+  FloorDiv,  // Python's // and %, on integers and floats. An integer divisor of 0 gives 0.
+  Mod,
+  Pow,  // Floats only.
+  Max,  // Max and Min propagate NaN.
+  Min,
+  And,
+  Or,
+  Xor,
+  Shl,  // A count outside [0, bits) shifts everything out.
+  Shr,
+  Eq,  // Comparisons give bool.
+  Ne,
+  Lt,
+  Le,
+  Select,  // (bool condition, if true, if false)
+  Fma,     // a * b + c on floats, rounded once or twice.
+
+  BlockSize,  // () {axis} -> the axis's block size, an integer scalar.
+  Iota,       // () -> an integer tile of one axis: 0, 1, 2, ...
+  Broadcast,  // (x) {dims}: x's dimension i becomes the result's dims[i]. Transposes and splats too.
+  Reshape,    // (x): the same elements in row-major order, masked lanes included.
+  Load,       // See `Access`.
+  Store,
+  Reduce,     // (x) {dim, combiner}: combines the valid lanes of one dimension.
+  LogSumExp,  // See `LogSumExp`.
+  // (a, b, acc) {precision}: acc + a [batch, m, k] . b [batch, k, n] over the valid lanes; the batch
+  // is optional. a and b share a dtype. acc has the result's type: f32, f64 for f64, i32 for integers.
+  Dot,
+
+  Parallel,  // The root of a kernel: unordered iterations over one or more `Range`s.
+  For,       // See `Loop`.
+  If,        // (scalar bool) with two regions, whose yields are its results.
+
+  // The ops below exist only inside the CUDA back end; cuda/ops.h defines them.
+  ConvertLayout,
+};
+
+/// The name in the text form: "floor_div".
+std::string to_text(OpKind kind);
+std::optional<OpKind> parse_op_kind(std::string_view name);
+
+constexpr bool is_pointwise(OpKind kind) { return kind <= OpKind::Fma; }
+constexpr bool is_comparison(OpKind kind) { return kind >= OpKind::Eq && kind <= OpKind::Le; }
+constexpr bool is_lowered(OpKind kind) { return kind > OpKind::If; }
+
+/// The number of operands of a pointwise op.
+constexpr int arity(OpKind kind) {
+  if (kind < OpKind::Add) return 1;
+  return kind < OpKind::Select ? 2 : 3;
+}
+
+}  // namespace deuteron::ir

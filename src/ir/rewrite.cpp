@@ -1,0 +1,125 @@
+#include "ir/rewrite.h"
+
+#include <utility>
+
+namespace deuteron::ir {
+namespace {
+
+void rewrite_region(Kernel& kernel, Region& region, ValueMap& map,
+                    const std::function<bool(Op*, Builder&, ValueMap&)>& rule) {
+  for (Op* op : std::exchange(region.ops, {})) {
+    op->operands = map(op->operands);
+    for (Region& inner : op->regions) rewrite_region(kernel, inner, map, rule);
+    Builder builder(kernel, region.ops, op->loc);
+    if (!rule(op, builder, map)) builder.append(op);
+  }
+  region.yields = map(region.yields);
+}
+
+}  // namespace
+
+void walk(Op* op, const std::function<void(Op*)>& visit) {
+  visit(op);
+  for (const Region& region : op->regions) {
+    for (Op* inner : region.ops) walk(inner, visit);
+  }
+}
+
+std::vector<Op*> ops_of_kind(Op* op, OpKind kind) {
+  std::vector<Op*> found;
+  walk(op, [&](Op* inner) {
+    if (inner->kind == kind) found.push_back(inner);
+  });
+  return found;
+}
+
+void for_each_use(Op* op, const std::function<void(Value*&)>& visit) {
+  walk(op, [&](Op* inner) {
+    for (Value*& operand : inner->operands) visit(operand);
+    for (Region& region : inner->regions) {
+      for (Value*& yield : region.yields) visit(yield);
+    }
+  });
+}
+
+void ValueMap::set(const std::vector<Value*>& from, const std::vector<Value*>& to) {
+  for (size_t i = 0; i < from.size(); ++i) set(from[i], to.at(i));
+}
+
+Value* ValueMap::operator()(Value* value) const {
+  const auto found = map_.find(value);
+  return found == map_.end() ? value : found->second;
+}
+
+std::vector<Value*> ValueMap::operator()(std::vector<Value*> values) const {
+  for (Value*& value : values) value = (*this)(value);
+  return values;
+}
+
+Op* clone(Builder& builder, const Op* op, ValueMap& map) {
+  Kernel& kernel = builder.kernel();
+  Op* copy = builder.append(kernel.new_op(op->kind, map(op->operands), op->attrs, op->loc));
+  copy->regions.resize(op->regions.size());
+  for (size_t i = 0; i < op->regions.size(); ++i) {
+    const Region& region = op->regions[i];
+    for (Value* arg : region.args) {
+      map.set(arg, kernel.add_arg(copy, static_cast<int>(i), arg->type, arg->name));
+    }
+    Builder inside = builder.inside(copy->regions[i]);
+    for (const Op* inner : region.ops) clone(inside, inner, map);
+    copy->regions[i].yields = map(region.yields);
+  }
+  for (Value* result : op->results) {
+    map.set(result, kernel.add_result(copy, result->type, result->name));
+  }
+  return copy;
+}
+
+void replace_uses(Op* under, const ValueMap& map) {
+  for_each_use(under, [&](Value*& use) { use = map(use); });
+}
+
+void rewrite(Kernel& kernel, const std::function<bool(Op*, Builder&, ValueMap&)>& rule) {
+  ValueMap map;
+  rewrite_region(kernel, kernel.body(), map, rule);
+}
+
+Uses::Uses(const Kernel& kernel) {
+  walk(kernel.root, [&](Op* op) {
+    for (const Value* operand : op->operands) users_[operand].push_back(op);
+    for (const Region& region : op->regions) {
+      for (const Value* yield : region.yields) users_[yield].push_back(op);
+      for (const Op* inner : region.ops) parents_[inner] = op;
+    }
+  });
+}
+
+const std::vector<Op*>& Uses::of(const Value* value) const {
+  static const std::vector<Op*> none;
+  const auto found = users_.find(value);
+  return found == users_.end() ? none : found->second;
+}
+
+Op* Uses::parent(const Op* op) const {
+  const auto found = parents_.find(op);
+  return found == parents_.end() ? nullptr : found->second;
+}
+
+bool Uses::is_inside(const Op* op, const Op* ancestor) const {
+  for (const Op* outer = parent(op); outer != nullptr; outer = parent(outer)) {
+    if (outer == ancestor) return true;
+  }
+  return false;
+}
+
+std::optional<Range> Uses::range_of(const Axis* axis, const Op* op) const {
+  for (const Op* outer = parent(op); outer != nullptr; outer = parent(outer)) {
+    if (outer->kind != OpKind::For && outer->kind != OpKind::Parallel) continue;
+    for (const Range& range : ranges(outer)) {
+      if (range.axis == axis) return range;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace deuteron::ir
