@@ -1,0 +1,17 @@
+// A kernel that is ready to run, whatever the back end.
+#pragma once
+
+#include "ir/ir.h"
+
+namespace deuteron {
+
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  /// On a GPU this queues the kernel on `stream`, a `CUstream`; elsewhere it runs it to its end and
+  /// ignores `stream`. Several threads may call it at once.
+  virtual void launch(const ir::Arguments& arguments, void* stream) = 0;
+};
+
+}  // namespace deuteron
