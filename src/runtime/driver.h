@@ -1,0 +1,60 @@
+// The part of the CUDA driver API that we call, loaded at run time and declared without cuda.h.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace deuteron {
+
+/// Members are named after the driver's functions. Each returns a `CUresult`; handles are `void*`,
+/// and `CUdevice` and enumerations are `int`.
+struct Driver {
+  static constexpr int kMultiprocessorCount = 16;  // CUdevice_attribute
+  static constexpr int kCapabilityMajor = 75;
+  static constexpr int kCapabilityMinor = 76;
+  static constexpr int kMaxSharedBytesPerBlockOptIn = 97;
+  static constexpr int kMaxDynamicSharedBytes = 8;  // CUfunction_attribute
+  static constexpr int kNonPortableClusterSizeAllowed = 14;
+  static constexpr int kCaptureRelaxed = 2;  // CUstreamCaptureMode
+  static constexpr int kInterleaveNone = 0;  // Of tensor maps.
+  static constexpr int kSwizzle128Bytes = 3;
+  static constexpr int kPromote128Bytes = 2;
+  static constexpr int kFillZeros = 0;
+
+  /// Loads and starts the driver on first use. Throws `Device` without a driver or a GPU.
+  static const Driver& get();
+
+  /// Throws `Device` unless `status` is success. `action` follows "cannot".
+  void check(int status, std::string_view action, std::string_view help = "") const;
+  /// As in "CUDA_ERROR_OUT_OF_MEMORY (out of memory)".
+  std::string describe(int status) const;
+  /// The handle of the device with this number.
+  int device(int ordinal) const;
+
+  int (*init)(unsigned flags);
+  int (*driver_get_version)(int* version);
+  int (*get_error_name)(int status, const char** name);
+  int (*get_error_string)(int status, const char** text);
+  int (*device_get_count)(int* count);
+  int (*device_get)(int* device, int ordinal);
+  int (*device_get_name)(char* name, int size, int device);
+  int (*device_get_attribute)(int* value, int attribute, int device);
+  int (*device_primary_ctx_retain)(void** context, int device);
+  int (*ctx_get_current)(void** context);
+  int (*ctx_push_current)(void* context);
+  int (*ctx_pop_current)(void** context);
+  int (*thread_exchange_stream_capture_mode)(int* mode);
+  int (*module_load_data)(void** module, const void* image);
+  int (*module_get_function)(void** function, void* module, const char* name);
+  int (*func_set_attribute)(void* function, int attribute, int value);
+  int (*tensor_map_encode_tiled)(void* map, int dtype, uint32_t rank, void* address,
+                                 const uint64_t* sizes, const uint64_t* outer_stride_bytes,
+                                 const uint32_t* box, const uint32_t* steps, int interleave,
+                                 int swizzle, int promotion, int fill);
+  int (*launch_kernel)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                       unsigned block_x, unsigned block_y, unsigned block_z, unsigned smem_bytes,
+                       void* stream, void** parameters, void** extra);
+};
+
+}  // namespace deuteron
