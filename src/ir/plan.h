@@ -1,0 +1,179 @@
+// The launch plan: a kernel's host code, compiled to data. The runtime executes it on every call.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/ir.h"
+
+namespace deuteron::plan {
+
+using ir::Number;
+
+/// A running plan keeps its state in numbered slots; scalars and tensors are numbered apart.
+using ScalarSlot = int;
+using TensorSlot = int;
+
+enum class ExprKind {
+  Constant,
+  Slot,
+  Cast,   // To the expression's own type, as Python's bool(), int() and float() do.
+  Apply,  // A pointwise `ir::OpKind`, with Python's meaning.
+  BitLength,
+  NextPowerOfTwo,
+};
+
+/// Arithmetic on host scalars, whose types are Bool, I64 and F64. A tensor's sizes and strides are
+/// such expressions too.
+struct Expr {
+  ExprKind kind = ExprKind::Constant;
+  ir::DType type = ir::DType::I64;
+  Number constant = int64_t{0};
+  ScalarSlot slot = -1;
+  ir::OpKind op = ir::OpKind::Add;
+  std::vector<Expr> operands;
+
+  bool operator==(const Expr& other) const;
+};
+
+/// Throws an `Error` at `loc` on division by zero, overflow and domain errors.
+Number evaluate(const Expr& expr, const std::vector<Number>& slots, const Loc& loc = {});
+int64_t evaluate_int(const Expr& expr, const std::vector<Number>& slots, const Loc& loc = {});
+
+/// A value that the plan hands to its caller.
+struct Result {
+  enum class Kind { None, Scalar, Tensor, Text, DType, Tuple, List, Dict };
+
+  Kind kind = Kind::None;
+  Expr scalar;
+  TensorSlot tensor = -1;  // An input, an allocation or a view.
+  std::string text;
+  ir::DType dtype = ir::DType::F32;
+  std::vector<Result> items;  // A dict's keys and values alternate.
+};
+
+struct Statement;
+using Block = std::vector<Statement>;
+
+struct Assign {
+  ScalarSlot slot = -1;
+  Expr value;
+};
+
+/// Unless `condition` holds, throws an `Error` with `code` and the message.
+struct Check {
+  Expr condition;
+  Code code = Code::Assertion;
+  std::vector<std::variant<std::string, Expr>> message;
+};
+
+std::string message_of(const Check& check, const std::vector<Number>& slots);
+
+/// Uninitialised memory on the plan's device, aligned to 16 bytes or more. Sizes are never
+/// negative; strides count elements and describe a permutation of a contiguous tensor.
+struct Allocate {
+  TensorSlot slot = -1;
+  ir::DType dtype = ir::DType::F32;
+  std::vector<Expr> sizes;
+  std::vector<Expr> strides;
+};
+
+/// Another look at `base`, which is an input or an allocation, never a view, and has the same
+/// dtype. `offset` counts elements from `base`'s first one.
+struct View {
+  TensorSlot slot = -1;
+  TensorSlot base = -1;
+  std::vector<Expr> sizes;
+  std::vector<Expr> strides;
+  Expr offset;
+};
+
+/// Runs `Plan::kernels[kernel]`, with one entry for each of its tensors and scalars. A scalar's
+/// value is a double if the parameter is a float, and otherwise an integer that fits it. The root's
+/// ranges may be empty.
+struct Launch {
+  int kernel = -1;
+  std::vector<TensorSlot> tensors;
+  std::vector<Expr> scalars;
+};
+
+/// `for slot in range(begin, end, step)`. The bounds are evaluated once; `step` is never 0.
+struct For {
+  ScalarSlot slot = -1;
+  Expr begin;
+  Expr end;
+  Expr step;
+  Block body;
+};
+
+struct If {
+  Expr condition;
+  Block then_body;
+  Block else_body;
+};
+
+/// Host code that only Python can run: evaluates `expression` in the kernel's globals, with the
+/// given local names. If `tensor` is a slot, it receives the value, which must be a tensor of
+/// `dtype` and `sizes` on the plan's device; the host makes it contiguous and 16-byte aligned,
+/// copying if it must. If `scalar` is a slot, it receives the value converted to `dtype`.
+struct Callback {
+  std::string expression;
+  std::vector<std::string> names;
+  std::vector<Result> values;
+  TensorSlot tensor = -1;
+  ScalarSlot scalar = -1;
+  ir::DType dtype = ir::DType::F32;
+  std::vector<Expr> sizes;
+};
+
+/// Ends the plan. Every path reaches one.
+struct Return {
+  Result value;
+};
+
+struct Statement {
+  std::variant<Assign, Check, Allocate, View, Launch, For, If, Callback, Return> action;
+  Loc loc;
+};
+
+/// Before a plan runs, `slot` receives what the caller numbered `input`
+/// (`frontend::Object::input`).
+struct Input {
+  int input = -1;
+  int slot = -1;
+  bool written = false;  // Of a tensor: a launch stores to it, or to a view of it.
+};
+
+/// One entry of `Config::block_sizes`. All kernels of a plan share the numbering.
+struct Tunable {
+  std::string name;
+  /// Set for `dl.register_block_size`. Such a block size must be the same in every kernel, and be
+  /// put in this slot before the plan runs: the config's entry if it has one, else the choice of
+  /// the first kernel with an axis of this number, else `fallback`.
+  ScalarSlot slot = -1;
+  int64_t fallback = 0;
+};
+
+struct Warning {
+  std::string name;  // What `ignore_warnings` calls it.
+  std::string text;  // With the place and the source line.
+};
+
+struct Plan {
+  std::string name;
+  int scalar_slots = 0;
+  int tensor_slots = 0;
+  std::vector<Input> scalar_inputs;
+  std::vector<Input> tensor_inputs;
+  /// Conditions on the scalar inputs alone, to be tested in order. When one is false, or throws,
+  /// the plan does not apply to the call, which needs a plan of its own.
+  std::vector<Expr> guards;
+  std::vector<Tunable> tunables;
+  std::vector<ir::Kernel> kernels;  // Not yet optimised. Fills and copies are kernels too.
+  Block body;
+  std::vector<Warning> warnings;
+};
+
+}  // namespace deuteron::plan
