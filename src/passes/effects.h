@@ -1,0 +1,26 @@
+// What an op depends on, and changes, apart from its operands and results.
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "ir/ir.h"
+
+namespace deuteron {
+
+/// Whether the op itself must run even if nothing uses its results. Its regions are not searched.
+bool has_effect(const ir::Op* op);
+
+/// The `Tensor::storage` numbers that may be written at or under `op`.
+std::set<int> storages_written(ir::Op* op);
+
+/// Whether the op skips masked lanes, so that it means something else in another loop.
+bool reads_masks(const ir::Op* op);
+
+/// The axes of the op's operands and results, each once.
+std::vector<ir::Axis*> axes_of(const ir::Op* op);
+
+bool has_axis(const ir::Value* value, const ir::Axis* axis);
+bool has_axis(const ir::Op* op, const ir::Axis* axis);
+
+}  // namespace deuteron

@@ -1,0 +1,139 @@
+#include "passes/simplify.h"
+
+#include <algorithm>
+
+#include "ir/rewrite.h"
+#include "passes/affine_indices.h"
+#include "passes/fold.h"
+#include "passes/integer_facts.h"
+#include "passes/redundancy.h"
+
+namespace deuteron {
+namespace {
+
+using ir::Builder;
+using ir::Op;
+using ir::OpKind;
+using ir::Value;
+using ir::ValueMap;
+
+/// Rules that would have to make up a layout leave such ops alone.
+bool has_layout(const Op* op) {
+  const auto has = [](const Value* value) { return value->type.layout.has_value(); };
+  return std::any_of(op->operands.begin(), op->operands.end(), has) ||
+         std::any_of(op->results.begin(), op->results.end(), has);
+}
+
+/// One sweep of local rules. Each says if it replaced its op, as `ir::rewrite` asks.
+class Folder {
+ public:
+  bool sweep(ir::Kernel& kernel) {
+    ir::rewrite(kernel, [&](Op* op, Builder& builder, ValueMap& map) {
+      const bool replaced = apply(op, builder, map);
+      changed_ |= replaced;
+      return replaced;
+    });
+    return changed_;
+  }
+
+ private:
+  bool apply(Op* op, Builder& builder, ValueMap& map) {
+    if (op->kind == OpKind::If) return fold_if(op, builder, map);
+    if (op->kind == OpKind::For) return fold_loop({op}, map);
+    if (has_layout(op)) return false;
+    if (op->kind == OpKind::Load || op->kind == OpKind::Store)
+      return fold_access({op}, builder, map);
+    Value* simpler = fold(op, builder);
+    if (simpler != nullptr) replace(op->result(), simpler, builder, map);
+    return simpler != nullptr;
+  }
+
+  static void replace(Value* result, Value* simpler, Builder& builder, ValueMap& map) {
+    if (simpler->is_scalar()) simpler = builder.splat(simpler, result->type.axes);
+    if (simpler->def != nullptr && simpler->name.empty()) simpler->name = result->name;
+    map.set(result, simpler);
+  }
+
+  bool fold_access(ir::Access access, Builder& builder, ValueMap& map) {
+    for (int i = 0; i <= access.tensor()->rank(); ++i) {
+      access.op->operands[i] = without_splat(access.op->operands[i]);
+    }
+    if (access.mask()->as_int() != 0) {
+      changed_ |= make_indices_affine(access, builder);
+      return false;
+    }
+    if (!access.is_store()) {
+      Value* zero = builder.kernel().constant(access.tensor()->dtype, int64_t{0});
+      replace(access.value(), zero, builder, map);
+    }
+    return true;
+  }
+
+  bool fold_if(Op* op, Builder& builder, ValueMap& map) {
+    if (const auto condition = op->operands[0]->as_int()) {
+      const ir::Region& taken = op->regions[*condition != 0 ? 0 : 1];
+      for (Op* inner : taken.ops) builder.append(inner);
+      map.set(op->results, taken.yields);
+      return true;
+    }
+    for (size_t i = 0; i < op->results.size(); ++i) {
+      if (op->regions[0].yields[i] != op->regions[1].yields[i]) continue;
+      map.set(op->results[i], op->regions[0].yields[i]);
+      changed_ = true;
+    }
+    return false;
+  }
+
+  bool fold_loop(ir::Loop loop, ValueMap& map) {
+    const bool never_runs = known_length(loop.range()).high <= 0;
+    for (size_t i = 0; i < loop.carry_count(); ++i) {
+      if (!never_runs && loop.next(i) != loop.carried(i) && loop.next(i) != loop.init(i)) continue;
+      map.set(loop.op->results[i], loop.init(i));
+      map.set(loop.carried(i), loop.init(i));
+      ir::replace_uses(loop.op, map);
+      changed_ = true;
+    }
+    return never_runs;
+  }
+
+  bool changed_ = false;
+};
+
+/// acc + dot(a, b, 0) => dot(a, b, acc). A broadcast is cheaper to add afterwards than to start
+/// from.
+bool accumulate_in_dots(ir::Kernel& kernel) {
+  if (ir::ops_of_kind(kernel.root, OpKind::Dot).empty()) return false;
+  const ir::Uses uses(kernel);
+  bool changed = false;
+  for (Op* add : ir::ops_of_kind(kernel.root, OpKind::Add)) {
+    for (const int side : {1, 0}) {
+      const Value* product = add->operands[side];
+      Value* acc = add->operands[1 - side];
+      if (!product->is(OpKind::Dot) || !is_constant(product->def->operands[2], 0) ||
+          uses.of(product).size() != 1 || uses.parent(product->def) != uses.parent(add) ||
+          acc->is_scalar() || acc->is(OpKind::Broadcast) || has_layout(add)) {
+        continue;
+      }
+      const Op* dot = product->def;
+      *add = {OpKind::Dot, {dot->operands[0], dot->operands[1], acc}, add->results, {}, dot->attrs,
+              dot->loc};
+      changed = true;
+      break;
+    }
+  }
+  return changed;
+}
+
+}  // namespace
+
+void simplify(ir::Kernel& kernel) {
+  for (bool changed = true; changed;) {
+    changed = Folder().sweep(kernel);
+    changed |= hoist_invariants(kernel);
+    changed |= merge_equal_ops(kernel);
+    remove_dead_code(kernel);
+    if (!changed) changed = accumulate_in_dots(kernel);
+  }
+}
+
+}  // namespace deuteron
