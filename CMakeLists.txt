@@ -34,6 +34,10 @@ target_include_directories(deuteron PUBLIC include src PRIVATE ${PROJECT_BINARY_
 target_compile_options(deuteron PRIVATE ${deuteron_warnings})
 target_link_libraries(deuteron PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
+# The emulator runs every instruction of every test kernel, which is too slow unoptimised.
+file(GLOB emulator_sources src/cuda/emulator/*.cpp)
+set_source_files_properties(${emulator_sources} PROPERTIES COMPILE_OPTIONS -O3)
+
 if(DEUTERON_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
   add_subdirectory(python)
 endif()

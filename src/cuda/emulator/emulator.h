@@ -31,7 +31,8 @@ class EmulatedKernel {
  private:
   Program program_;
   std::vector<TensorShape> tensors_;
-  void* entry_;
+  void (*entry_)(void** parameters) = nullptr;
+  int registers_ = 0;  // Of each thread, as the launch bounds allow.
 };
 
 }  // namespace deuteron::cuda

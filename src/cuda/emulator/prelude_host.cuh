@@ -1,0 +1,229 @@
+// The host's twin of cuda/prelude.cuh, name for name, and the parts of CUDA C++ that emitted code
+// uses. It follows prelude_calls.h. No #include: it is compiled with every kernel.
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+// The library fills this in when it loads the kernel.
+extern "C" {
+deuteron::cuda::emulator::Calls deuteron_calls;
+}
+
+#define DEVICE static inline
+#define __device__
+#define __forceinline__ inline
+#define __global__
+#define __grid_constant__
+#define __align__(bytes) __attribute__((aligned(bytes)))
+
+// These stand between `void` and the kernel's name. Each ends that declaration, exports its
+// numbers, and begins the declaration again.
+#define DEUTERON_EXPORT(name, ...) \
+  deuteron_unused();               \
+  extern "C" const int name[3] = {__VA_ARGS__}; \
+  extern "C" void
+#define __cluster_dims__(...) DEUTERON_EXPORT(deuteron_cluster_dims, __VA_ARGS__)
+#define __launch_bounds__(...) DEUTERON_EXPORT(deuteron_launch_bounds, __VA_ARGS__)
+
+namespace deuteron {
+
+template <int... Index, typename... Parameters>
+void call(void (*kernel)(Parameters...), void** addresses) {
+  if constexpr (sizeof...(Index) == sizeof...(Parameters)) {
+    kernel(*static_cast<Parameters*>(addresses[Index])...);
+  } else {
+    call<Index..., sizeof...(Index)>(kernel, addresses);
+  }
+}
+// 0 just past the last parameter.
+template <typename... Parameters>
+int parameter_bytes(void (*)(Parameters...), int index) {
+  const int bytes[] = {sizeof(Parameters)..., 0};
+  return bytes[index];
+}
+
+template <typename To, typename From>
+To same_bits(From from) {
+  To to = {};
+  __builtin_memcpy(&to, &from, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
+  return to;
+}
+inline f32 flush(f32 x) { return __builtin_fabsf(x) < 0x1p-126f ? __builtin_copysignf(0, x) : x; }
+
+}  // namespace deuteron
+
+// CUDA's mathematical library.
+
+#define DEUTERON_UNARY(name) extern "C" f32 name##f(f32); extern "C" f64 name(f64);
+#define DEUTERON_BINARY(name) extern "C" f32 name##f(f32, f32); extern "C" f64 name(f64, f64);
+DEUTERON_UNARY(exp) DEUTERON_UNARY(exp2) DEUTERON_UNARY(exp10) DEUTERON_UNARY(expm1)
+DEUTERON_UNARY(log) DEUTERON_UNARY(log2) DEUTERON_UNARY(log10) DEUTERON_UNARY(log1p)
+DEUTERON_UNARY(sin) DEUTERON_UNARY(cos) DEUTERON_UNARY(tan)
+DEUTERON_UNARY(asin) DEUTERON_UNARY(acos) DEUTERON_UNARY(atan)
+DEUTERON_UNARY(sinh) DEUTERON_UNARY(cosh) DEUTERON_UNARY(tanh)
+DEUTERON_UNARY(asinh) DEUTERON_UNARY(acosh) DEUTERON_UNARY(atanh)
+DEUTERON_UNARY(sqrt) DEUTERON_UNARY(cbrt) DEUTERON_UNARY(fabs)
+DEUTERON_UNARY(erf) DEUTERON_UNARY(erfc) DEUTERON_UNARY(lgamma) DEUTERON_UNARY(tgamma)
+DEUTERON_UNARY(floor) DEUTERON_UNARY(ceil) DEUTERON_UNARY(trunc)
+DEUTERON_UNARY(rint) DEUTERON_UNARY(nearbyint) DEUTERON_UNARY(round)
+DEUTERON_BINARY(pow) DEUTERON_BINARY(fmod) DEUTERON_BINARY(remainder) DEUTERON_BINARY(copysign)
+DEUTERON_BINARY(fmax) DEUTERON_BINARY(fmin) DEUTERON_BINARY(atan2) DEUTERON_BINARY(hypot)
+extern "C" f32 fmaf(f32, f32, f32);
+extern "C" f64 fma(f64, f64, f64);
+DEVICE f32 rsqrtf(f32 x) { return 1 / sqrtf(x); }
+DEVICE f64 rsqrt(f64 x) { return 1 / sqrt(x); }
+template <typename T>
+DEVICE bool isnan(T x) { return __builtin_isnan(x); }
+template <typename T>
+DEVICE bool isinf(T x) { return __builtin_isinf(x); }
+template <typename T>
+DEVICE bool isfinite(T x) { return __builtin_isfinite(x); }
+DEVICE i32 abs(i32 x) { return x < 0 ? -x : x; }
+DEVICE i64 abs(i64 x) { return x < 0 ? -x : x; }
+// For integers: `a | b` keeps floats out, whose NaNs these would treat wrongly.
+template <typename A, typename B>
+DEVICE auto min(A a, B b) -> decltype(a | b) { return a < b ? a : b; }
+template <typename A, typename B>
+DEVICE auto max(A a, B b) -> decltype(a | b) { return a < b ? b : a; }
+DEVICE f32 __uint_as_float(u32 bits) { return deuteron::same_bits<f32>(bits); }
+DEVICE u32 __float_as_uint(f32 x) { return deuteron::same_bits<u32>(x); }
+DEVICE f64 __longlong_as_double(i64 bits) { return deuteron::same_bits<f64>(bits); }
+DEVICE i64 __double_as_longlong(f64 x) { return deuteron::same_bits<i64>(x); }
+
+DEVICE i32 thread_index() { return deuteron_calls.thread_index(); }
+DEVICE i32 block_index() { return deuteron_calls.block_index(); }
+DEVICE i32 block_count() { return deuteron_calls.block_count(); }
+
+// Numbers.
+
+DEVICE f32 f32_from_bits(u32 bits) { return __uint_as_float(bits); }
+DEVICE f64 f64_from_bits(u64 bits) { return __longlong_as_double(bits); }
+DEVICE f32 widen_f16(u16 bits) { return deuteron_calls.widen_f16(bits); }
+DEVICE u32 pack_f16(f32 low, f32 high) { return deuteron_calls.pack(false, low, high); }
+DEVICE u32 pack_bf16(f32 low, f32 high) { return deuteron_calls.pack(true, low, high); }
+DEVICE f32 maximum(f32 a, f32 b) {
+  if (a == b) return __builtin_signbit(a) ? b : a;
+  return a > b ? a : b > a ? b : __builtin_nanf("");
+}
+DEVICE f32 minimum(f32 a, f32 b) { return -maximum(-a, -b); }
+DEVICE f32 approx_exp2(f32 a) { return deuteron::flush(exp2f(a)); }
+DEVICE f32 approx_log2(f32 a) { return log2f(deuteron::flush(a)); }
+// The instruction promises 11 bits, and a test should feel that.
+DEVICE f32 approx_tanh(f32 a) {
+  return isnan(a) ? a : __uint_as_float((__float_as_uint(tanhf(a)) + 0x800) & ~0xFFFu);
+}
+DEVICE f32 approx_reciprocal(f32 a) { return deuteron::flush(1 / deuteron::flush(a)); }
+
+// Memory.
+
+template <typename T, int N>
+struct alignas(sizeof(T) * N) Vector {
+  T at[N];
+};
+template <int N, typename T>
+DEVICE void global_load(T* to, const void* address) {
+  deuteron_calls.global_load(to, address, sizeof(Vector<T, N>));
+}
+template <int N, typename T>
+DEVICE void global_store(void* address, const T* from) {
+  deuteron_calls.global_store(address, from, sizeof(Vector<T, N>));
+}
+DEVICE u32 shared_base() { return deuteron_calls.shared_base(); }
+template <int N, typename T>
+DEVICE void shared_load(T* to, u32 address) {
+  deuteron_calls.shared_load(to, address, sizeof(Vector<T, N>));
+}
+template <int N, typename T>
+DEVICE void shared_store(u32 address, const T* from) {
+  deuteron_calls.shared_store(address, from, sizeof(Vector<T, N>));
+}
+DEVICE void store_matrices(u32 address, const u32* words) {
+  deuteron_calls.store_matrices(address, words);
+}
+
+// Threads.
+
+template <typename T>
+DEVICE T shuffle_xor(T x, int lanes) {
+  const u64 bits = deuteron::same_bits<u64>(x);
+  return deuteron::same_bits<T>(deuteron_calls.shuffle(bits, thread_index() ^ lanes));
+}
+DEVICE i32 warp_uniform(i32 x) { return static_cast<i32>(deuteron_calls.shuffle(x, 0)); }
+DEVICE void sync_warp() { deuteron_calls.sync_warp(); }
+DEVICE void named_sync(u32 id, u32 threads) { deuteron_calls.named_barrier(id, threads, true); }
+DEVICE void named_arrive(u32 id, u32 threads) { deuteron_calls.named_barrier(id, threads, false); }
+DEVICE void cluster_arrive() { deuteron_calls.cluster_arrive(); }
+DEVICE void cluster_wait() { deuteron_calls.cluster_wait(); }
+template <int Count>
+DEVICE void grow_registers() {
+  deuteron_calls.set_registers(Count, true);
+}
+template <int Count>
+DEVICE void shrink_registers() {
+  deuteron_calls.set_registers(Count, false);
+}
+
+// Barriers in shared memory.
+
+DEVICE void barrier_init(u32 barrier, u32 count) { deuteron_calls.barrier_init(barrier, count); }
+DEVICE void fence_barrier_init() {}
+DEVICE void barrier_expect(u32 barrier, u32 bytes) { deuteron_calls.barrier_arrive(barrier, bytes); }
+DEVICE void barrier_arrive(u32 barrier) { deuteron_calls.barrier_arrive(barrier, 0); }
+DEVICE u32 remote_address(u32 address, u32 rank) { return deuteron_calls.remote_address(address, rank); }
+DEVICE void barrier_arrive_in(u32 barrier, u32 rank) { deuteron_calls.barrier_arrive_in(barrier, rank); }
+DEVICE void barrier_wait(u32 barrier, u32 parity) { deuteron_calls.barrier_wait(barrier, parity); }
+DEVICE void send_word(u32 address, u32 word, u32 barrier, u32 rank) {
+  deuteron_calls.send_word(address, word, barrier, rank);
+}
+
+// TMA.
+
+DEVICE void fence_async_proxy() { deuteron_calls.fence_async_proxy(); }
+template <int Rank>
+DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]) {
+  deuteron_calls.tma_load(to, &map, barrier, at, Rank);
+}
+template <int Rank>
+DEVICE void tma_multicast(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank], u16 ranks) {
+  deuteron_calls.tma_multicast(to, &map, barrier, at, Rank, ranks);
+}
+template <int Rank>
+DEVICE void tma_store(const TensorMap& map, u32 from, const i32 (&at)[Rank]) {
+  deuteron_calls.tma_store(&map, from, at, Rank);
+}
+DEVICE void tma_store_commit() { deuteron_calls.tma_store_commit(); }
+template <int Pending>
+DEVICE void tma_store_wait() {
+  deuteron_calls.tma_store_wait(Pending);
+}
+
+// wgmma.
+
+enum class Operands { f16, bf16 };
+template <Operands Type, int N, bool TransposeA, bool TransposeB>
+DEVICE void wgmma_shared(f32* d, u64 a, u64 b, bool add) {
+  deuteron_calls.wgmma({d, nullptr, a, b, N, Type == Operands::bf16, TransposeA, TransposeB, add});
+}
+template <Operands Type, int N, bool TransposeB>
+DEVICE void wgmma_registers(f32* d, const u32* a, u64 b, bool add) {
+  deuteron_calls.wgmma({d, a, 0, b, N, Type == Operands::bf16, false, TransposeB, add});
+}
+DEVICE void wgmma_fence() { deuteron_calls.wgmma_fence(); }
+DEVICE void wgmma_commit() { deuteron_calls.wgmma_commit(); }
+template <int Pending>
+DEVICE void wgmma_wait() {
+  deuteron_calls.wgmma_wait(Pending);
+}
+DEVICE void pin(f32&) {}
+DEVICE void pin(u32&) {}
