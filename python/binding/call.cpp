@@ -1,0 +1,244 @@
+#include "call.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "known_objects.h"
+#include "tensor_reader.h"
+
+namespace deuteron::python {
+namespace {
+
+using frontend::Object;
+
+constexpr int64_t kAbsent = -1;
+constexpr int kMaxDepth = 32;
+
+int64_t to_int(nb::handle object, std::string_view name) {
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+  if (value == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  if (overflow == 0) return value;
+  throw Error(Code::Argument, fmt("{} does not fit in 64 bits", name))
+      .help("pass a float, or an integer in [-2**63, 2**63)");
+}
+
+bool is_constexpr_wrapper(nb::handle object) {
+  static nb::handle type;
+  if (!type) type = import_from("deuteron.language", "constexpr").release();
+  return object.type().is(type);
+}
+
+bool has_text_keys(nb::handle keys) {
+  for (const nb::handle key : keys) {
+    if (!PyUnicode_Check(key.ptr())) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::shared_ptr<const Source> to_source(nb::handle record) {
+  return std::make_shared<const Source>(Source{str_of(record.attr("path")),
+                                               str_of(record.attr("text")),
+                                               nb::cast<int>(record.attr("first_line"))});
+}
+
+Call::Call(nb::handle function) {
+  handles_.reserve(12);
+  tensors_.reserve(8);
+  handles_.push_back({nb::borrow(function), true});
+}
+
+void Call::rewind(Mark mark) {
+  signature_.rewind(mark.signature);
+  handles_.resize(mark.handles);
+}
+
+Device Call::device() const {
+  if (const std::optional<Device> device = signature_.device()) return *device;
+  if (named_device_) return *named_device_;
+  throw Error(Code::Argument, "no argument says which device the kernel is to run on")
+      .help("pass a tensor or a torch.device");
+}
+
+void Call::read(nb::handle object, Origin origin, Object* description) {
+  if (!object) return signature_.add_word(kAbsent);
+  if (torch_ != nullptr && torch_->is_plain_tensor(object)) {
+    return read_tensor(object, torch_, origin, description);
+  }
+  if (PyModule_Check(object.ptr())) {
+    return read_handle(Kind::Opaque, object, {origin.name, true}, description);
+  }
+  if (read_plain(object, origin, description)) return;
+  if (const int known = find_known(object); known >= 0) {
+    read_handle(Kind::Known, object, origin, description);
+    if (description != nullptr) description->text = frontend::known_names()[known];
+    return signature_.add_word(known);
+  }
+  if (read_torch(object, origin, description) || read_container(object, origin, description))
+    return;
+  if (PyFunction_Check(object.ptr())) return read_function(object, origin, description);
+  if (is_constexpr_wrapper(object)) {
+    return read(nb::getattr(object, "value"), {origin.name, true}, description);
+  }
+  if (nb::hasattr(object.type(), "__dlpack__")) {
+    return read_tensor(object, nullptr, origin, description);
+  }
+  if (PyIndex_Check(object.ptr()) != 0) {
+    return read_scalar(Kind::Int, to_int(object, origin.name), origin, description);
+  }
+  read_handle(Kind::Opaque, object, origin, description);
+}
+
+void Call::add_kind(Kind kind, Object* description) {
+  signature_.add_word(static_cast<int64_t>(kind));
+  if (description != nullptr) description->kind = kind;
+}
+
+bool Call::read_plain(nb::handle object, Origin origin, Object* description) {
+  PyObject* raw = object.ptr();
+  if (object.is_none()) {
+    add_kind(Kind::None, description);
+  } else if (PyBool_Check(raw)) {
+    read_scalar(Kind::Bool, int64_t{raw == Py_True}, origin, description);
+  } else if (PyLong_Check(raw)) {
+    read_scalar(Kind::Int, to_int(object, origin.name), origin, description);
+  } else if (PyFloat_Check(raw)) {
+    read_scalar(Kind::Float, PyFloat_AS_DOUBLE(raw), origin, description);
+  } else if (PyUnicode_Check(raw)) {
+    read_text(Kind::Text, view_of(object), description);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+bool Call::read_torch(nb::handle object, Origin origin, Object* description) {
+  if (torch_ == nullptr) return false;
+  if (const std::optional<ir::DType> dtype = torch_->to_dtype(object)) {
+    add_kind(Kind::DType, description);
+    signature_.add_word(static_cast<int64_t>(*dtype));
+    if (description != nullptr) description->dtype = *dtype;
+  } else if (torch_->is_device(object)) {
+    const std::optional<Device> device = torch_->to_device(object);
+    if (!named_device_) named_device_ = device;
+    read_text(Kind::Device, device ? to_text(*device) : str_of(object), description);
+  } else if (torch_->is_tensor(object)) {
+    read_tensor(object, torch_, origin, description);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+bool Call::read_container(nb::handle object, Origin origin, Object* description) {
+  PyObject* raw = object.ptr();
+  if (PyTuple_Check(raw)) {
+    const nb::object fields =
+        PyTuple_CheckExact(raw) ? nb::object() : nb::getattr(object, "_fields", nb::handle());
+    read_items(Kind::Tuple, object, fields, origin, description);
+  } else if (PyList_Check(raw)) {
+    read_items(Kind::List, checked(PyList_AsTuple(raw)), {}, origin, description);
+  } else if (PyDict_Check(raw) && has_text_keys(object)) {
+    const nb::object values = checked(PySequence_Tuple(checked(PyMapping_Values(raw)).ptr()));
+    read_items(Kind::Dict, values, checked(PyMapping_Keys(raw)), origin, description);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void Call::read_scalar(Kind kind, ir::Number value, Origin origin, Object* description) {
+  add_kind(kind, description);
+  signature_.add_word(origin.constant ? 1 : 0);
+  int input = -1;
+  if (origin.constant) {
+    signature_.add_word(std::visit([](auto it) { return std::bit_cast<int64_t>(it); }, value));
+  } else {
+    input = signature_.add_scalar(value);
+  }
+  if (description == nullptr) return;
+  description->input = input;
+  description->number = value;
+}
+
+void Call::read_text(Kind kind, std::string_view text, Object* description) {
+  add_kind(kind, description);
+  signature_.add_text(text);
+  if (description != nullptr) description->text = text;
+}
+
+void Call::read_tensor(nb::handle object, const PyTorch* torch, Origin origin,
+                       Object* description) {
+  const TensorReader reader(object, torch, origin.name);
+  const TensorRef& tensor = reader.tensor();
+  tensors_.push_back(nb::borrow(object));
+  if (reader.capsule()) tensors_.push_back(reader.capsule());
+  add_kind(Kind::Tensor, description);
+  const int input = signature_.add_tensor(tensor, origin.name);
+  if (description == nullptr) return;
+  description->input = input;
+  description->dtype = tensor.dtype;
+  description->sizes.assign(tensor.sizes.begin(), tensor.sizes.end());
+  description->strides.assign(tensor.strides.begin(), tensor.strides.end());
+  description->alignment_bytes = signature_.inputs()[input].alignment_bytes;
+}
+
+/// `items` is a tuple, which cannot change under us. `keys` may be null.
+void Call::read_items(Kind kind, nb::handle items, nb::handle keys, Origin origin,
+                      Object* description) {
+  if (++depth_ > kMaxDepth) {
+    throw Error(Code::Argument, fmt("{} contains itself, or is nested too deeply", origin.name))
+        .help("pass only the items that the kernel needs");
+  }
+  const Py_ssize_t size = PyTuple_GET_SIZE(items.ptr());
+  add_kind(kind, description);
+  signature_.add_word(size);
+  if (description != nullptr) description->items.resize(size);
+  for (Py_ssize_t i = 0; i < size; ++i) {
+    read(PyTuple_GET_ITEM(items.ptr(), i), origin,
+         description != nullptr ? &description->items[i] : nullptr);
+  }
+  if (keys) {
+    for (const nb::handle key : keys) {
+      signature_.add_text(view_of(key));
+      if (description != nullptr) description->keys.emplace_back(view_of(key));
+    }
+  }
+  signature_.add_word(kAbsent);
+  --depth_;
+}
+
+/// The front end can tell two such objects apart only by their handles and their attributes, and
+/// each attribute that it asks for is guarded in its turn. So the object itself is not in the key.
+void Call::read_handle(Kind kind, nb::handle object, Origin origin, Object* description) {
+  const auto found = std::find_if(handles_.begin(), handles_.end(),
+                                  [&](const Handle& it) { return it.object.is(object); });
+  const int64_t number = found - handles_.begin();
+  if (found == handles_.end()) handles_.push_back({nb::borrow(object), origin.constant});
+  add_kind(kind, description);
+  signature_.add_word(number);
+  if (description == nullptr) return;
+  description->handle = number;
+  if (kind != Kind::Known) {
+    description->text = str_of(import_from("deuteron._source", "name_of")(object));
+  }
+}
+
+void Call::read_function(nb::handle function, Origin origin, Object* description) {
+  PyObject* code = PyFunction_GetCode(function.ptr());
+  read_handle(Kind::Function, function, origin, description);
+  signature_.add_word(reinterpret_cast<intptr_t>(code));
+  if (description == nullptr) return;
+  described_code_.push_back(nb::borrow(code));
+  const nb::object record = import_from("deuteron._source", "find_source")(function);
+  if (record.is_none()) {
+    description->kind = Kind::Opaque;
+    return;
+  }
+  description->source = to_source(record);
+  description->lambda_column = nb::cast<int>(record.attr("lambda_column"));
+}
+
+}  // namespace deuteron::python

@@ -1,0 +1,83 @@
+// Reading the Python objects of one call into a signature.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "frontend/frontend.h"
+#include "objects.h"
+#include "pytorch.h"
+#include "runtime/signature.h"
+
+namespace deuteron::python {
+
+/// The record `deuteron._source.Source`.
+std::shared_ptr<const Source> to_source(nb::handle record);
+
+/// One walk both builds the key and, when a kernel is to be compiled, describes the object to the
+/// front end. So nothing can be described without being guarded.
+class Call {
+ public:
+  /// Where an object came from.
+  struct Origin {
+    std::string_view name;  // For errors. It must outlive the call.
+    bool constant = false;  // Whether its scalars go into the key, or become inputs.
+  };
+
+  /// An object that has attributes; see `frontend::Object::handle`.
+  struct Handle {
+    nb::object object;
+    bool constant = false;
+  };
+
+  struct Mark {
+    Signature::Mark signature;
+    size_t handles = 0;
+  };
+
+  /// The kernel's own function has the handle 0.
+  explicit Call(nb::handle function);
+
+  /// `object` is null for one that does not exist. `description` may be null too.
+  void read(nb::handle object, Origin origin, frontend::Object* description);
+
+  Mark mark() const { return {signature_.mark(), handles_.size()}; }
+  void rewind(Mark mark);
+
+  Signature& signature() { return signature_; }
+  const Signature& signature() const { return signature_; }
+  const Handle& handle(int64_t number) const { return handles_[number]; }
+
+  /// That of the tensors, else of the first device among the arguments.
+  Device device() const;
+
+  /// The code objects that were described. The key has their addresses, so they must outlive it.
+  const std::vector<nb::object>& described_code() const { return described_code_; }
+
+ private:
+  using Kind = frontend::Object::Kind;
+
+  void add_kind(Kind kind, frontend::Object* description);
+  bool read_plain(nb::handle object, Origin origin, frontend::Object* description);
+  bool read_torch(nb::handle object, Origin origin, frontend::Object* description);
+  bool read_container(nb::handle object, Origin origin, frontend::Object* description);
+  void read_scalar(Kind kind, ir::Number value, Origin origin, frontend::Object* description);
+  void read_text(Kind kind, std::string_view text, frontend::Object* description);
+  void read_tensor(nb::handle object, const PyTorch* torch, Origin origin,
+                   frontend::Object* description);
+  void read_items(Kind kind, nb::handle items, nb::handle keys, Origin origin,
+                  frontend::Object* description);
+  void read_handle(Kind kind, nb::handle object, Origin origin, frontend::Object* description);
+  void read_function(nb::handle function, Origin origin, frontend::Object* description);
+
+  const PyTorch* torch_ = PyTorch::if_imported();
+  Signature signature_;
+  std::vector<Handle> handles_;
+  std::vector<nb::object> tensors_;  // Held, since other threads run while a kernel does.
+  std::vector<nb::object> described_code_;
+  std::optional<Device> named_device_;
+  int depth_ = 0;
+};
+
+}  // namespace deuteron::python

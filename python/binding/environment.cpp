@@ -1,0 +1,135 @@
+#include "environment.h"
+
+#include <algorithm>
+
+#include "host_code.h"
+
+namespace deuteron::python {
+namespace {
+
+using frontend::Object;
+
+nb::object fetch_global(PyObject* function, nb::handle name) {
+  PyObject* value = PyDict_GetItem(PyFunction_GetGlobals(function), name.ptr());
+  if (value != nullptr) return nb::borrow(value);
+  PyObject* builtins = reinterpret_cast<PyFunctionObject*>(function)->func_builtins;
+  return nb::borrow(PyDict_GetItem(builtins, name.ptr()));
+}
+
+nb::object fetch_attribute(PyObject* object, nb::handle name) {
+  PyObject* value = PyObject_GetAttr(object, name.ptr());
+  if (value == nullptr) {
+    if (PyErr_ExceptionMatches(PyExc_AttributeError) == 0) throw nb::python_error();
+    PyErr_Clear();
+  }
+  return nb::steal(value);
+}
+
+/// Null if there is no such object.
+nb::object fetch(const Lookup& lookup, PyObject* owner) {
+  switch (lookup.kind) {
+    case Lookup::Kind::Global:
+      return fetch_global(owner, lookup.name);
+    case Lookup::Kind::Closure:
+      return nb::borrow(PyCell_GET(PyTuple_GET_ITEM(PyFunction_GetClosure(owner), lookup.cell)));
+    case Lookup::Kind::Attribute:
+      return fetch_attribute(owner, lookup.name);
+    case Lookup::Kind::Default:
+      return lookup.parameter.default_in(owner);
+  }
+  return {};
+}
+
+/// Globals are constants. What an argument holds or captures is an argument too.
+bool read(const Lookup& lookup, Call& call, Object* description) {
+  const Call::Handle& owner = call.handle(lookup.handle);
+  const bool constant = owner.constant || lookup.kind == Lookup::Kind::Global;
+  const nb::object value = fetch(lookup, owner.object.ptr());
+  call.read(value, {view_of(lookup.name), constant}, description);
+  return value.is_valid();
+}
+
+void set_storages(std::vector<Object>& objects, const std::vector<int>& storages) {
+  for (Object& object : objects) {
+    if (object.kind == Object::Kind::Tensor) object.storage = storages[object.input];
+    set_storages(object.items, storages);
+  }
+}
+
+}  // namespace
+
+bool replay(const std::vector<Lookup>& lookups, Call& call) {
+  const Key& key = call.signature().key();
+  for (const Lookup& lookup : lookups) {
+    const auto begin = static_cast<ptrdiff_t>(key.size());
+    read(lookup, call, nullptr);
+    if (!std::equal(key.begin() + begin, key.end(), lookup.answer.begin(), lookup.answer.end())) {
+      return false;
+    }
+  }
+  return true;
+}
+
+std::optional<Object> RecordingEnvironment::ask(Lookup lookup) {
+  for (size_t i = 0; i < lookups_.size(); ++i) {
+    const Lookup& old = lookups_[i];
+    if (old.kind == lookup.kind && old.handle == lookup.handle && old.name.equal(lookup.name)) {
+      return answers_[i];
+    }
+  }
+  const Key& key = call_.signature().key();
+  const auto begin = static_cast<ptrdiff_t>(key.size());
+  std::vector<Object> answer(1);
+  const bool exists = read(lookup, call_, answer.data());
+  number_storages(answer);
+  lookup.answer.assign(key.begin() + begin, key.end());
+  lookups_.push_back(std::move(lookup));
+  return answers_.emplace_back(exists ? std::optional(answer[0]) : std::nullopt);
+}
+
+std::optional<Object> RecordingEnvironment::lookup(const Object& function,
+                                                   const std::string& name) {
+  Lookup lookup{Lookup::Kind::Global, function.handle, interned(name.c_str())};
+  const nb::object code = call_.handle(function.handle).object.attr("__code__");
+  for (const nb::handle captured : nb::getattr(code, "co_freevars")) {
+    if (view_of(captured) == name) {
+      lookup.kind = Lookup::Kind::Closure;
+      break;
+    }
+    ++lookup.cell;
+  }
+  return ask(std::move(lookup));
+}
+
+std::optional<Object> RecordingEnvironment::attribute(const Object& object,
+                                                      const std::string& name) {
+  return ask({Lookup::Kind::Attribute, object.handle, interned(name.c_str())});
+}
+
+std::optional<Object> RecordingEnvironment::default_of(const Object& function,
+                                                       const std::string& name) {
+  for (const Parameter& parameter : parameters_of(call_.handle(function.handle).object)) {
+    if (view_of(parameter.name) != name) continue;
+    return ask({Lookup::Kind::Default, function.handle, parameter.name, 0, parameter});
+  }
+  return std::nullopt;
+}
+
+std::optional<Object> RecordingEnvironment::trace(const std::string& expression,
+                                                  const std::vector<std::string>& names,
+                                                  const std::vector<Object>& values) {
+  return trace_host_code(call_, expression, names, values);
+}
+
+void RecordingEnvironment::number_storages(std::vector<Object>& objects) {
+  const std::vector<int> now = call_.signature().storages();
+  for (size_t i = storages_.size(); i < now.size(); ++i) storages_.push_back(now[i]);
+  set_storages(objects, storages_);
+}
+
+std::optional<std::vector<int>> RecordingEnvironment::misstated_storages() const {
+  std::vector<int> storages = call_.signature().storages();
+  return storages == storages_ ? std::nullopt : std::optional(std::move(storages));
+}
+
+}  // namespace deuteron::python

@@ -1,0 +1,63 @@
+// Resolving a kernel's names for the front end, and checking on later calls that they still hold.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "call.h"
+#include "frontend/frontend.h"
+#include "parameters.h"
+
+namespace deuteron::python {
+
+/// One question that the front end asked, and the part of the key that the answer made.
+struct Lookup {
+  enum class Kind { Global, Closure, Attribute, Default };
+
+  Kind kind = Kind::Global;
+  int64_t handle = 0;  // Of the function or object that was asked.
+  nb::object name;
+  int cell = 0;         // Of Closure.
+  Parameter parameter;  // Of Default.
+  Key answer;
+};
+
+/// Asks each question again, and says whether all the answers are the same. The tensors and
+/// scalars among them join `call` under the numbers that they had the first time.
+bool replay(const std::vector<Lookup>& lookups, Call& call);
+
+class RecordingEnvironment : public frontend::Environment {
+ public:
+  /// `storages` is what `misstated_storages` gave after an earlier attempt, or empty.
+  RecordingEnvironment(Call& call, std::vector<int> storages)
+      : call_(call), storages_(std::move(storages)) {}
+
+  std::optional<frontend::Object> lookup(const frontend::Object& function,
+                                         const std::string& name) override;
+  std::optional<frontend::Object> attribute(const frontend::Object& object,
+                                            const std::string& name) override;
+  std::optional<frontend::Object> default_of(const frontend::Object& function,
+                                             const std::string& name) override;
+  std::optional<frontend::Object> trace(const std::string& expression,
+                                        const std::vector<std::string>& names,
+                                        const std::vector<frontend::Object>& values) override;
+
+  /// Sets `Object::storage` in all the tensors of `objects`.
+  void number_storages(std::vector<frontend::Object>& objects);
+
+  /// A global can overlap two arguments that the front end was told lie apart. This gives the right
+  /// numbers then, to compile again with.
+  std::optional<std::vector<int>> misstated_storages() const;
+
+  const std::vector<Lookup>& lookups() const { return lookups_; }
+
+ private:
+  std::optional<frontend::Object> ask(Lookup lookup);
+
+  Call& call_;
+  std::vector<int> storages_;
+  std::vector<Lookup> lookups_;
+  std::vector<std::optional<frontend::Object>> answers_;
+};
+
+}  // namespace deuteron::python

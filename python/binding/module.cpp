@@ -1,0 +1,127 @@
+// The extension `deuteron._core`. python/deuteron/_core.pyi lists what it defines.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+
+#include "errors.h"
+#include "kernel.h"
+#include "toolchain.h"
+
+namespace deuteron::python {
+namespace {
+
+using namespace nb::literals;
+
+/// Gives what `action` gives. An error from it that has no place gets the kernel's.
+template <typename Action>
+auto locating_errors(const Kernel& kernel, Action action) {
+  try {
+    return action();
+  } catch (...) {
+    set_python_error(kernel.definition());
+  }
+  throw nb::python_error();
+}
+
+/// A slot, and not a method, so that a call goes through no dispatcher.
+PyObject* call_kernel(PyObject* self, PyObject* args, PyObject* kwargs) {
+  if (!nb::inst_ready(self)) {
+    PyErr_SetString(PyExc_TypeError, "the kernel was never initialised");
+    return nullptr;
+  }
+  Kernel& kernel = *nb::inst_ptr<Kernel>(self);
+  try {
+    return kernel.call(self, args, kwargs).release().ptr();
+  } catch (...) {
+    set_python_error(kernel.definition());
+    return nullptr;
+  }
+}
+
+/// A kernel's function refers back to it, through its globals.
+int traverse_kernel(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<Kernel>(self)->function().ptr());
+  return 0;
+}
+
+void construct(Kernel* kernel, nb::handle function, nb::handle source, std::vector<bool> constexprs,
+               bool has_key, bool interpret, bool print_code, int reserved_sms,
+               const std::string& index_dtype, std::string dot_precision, bool fast_math,
+               std::vector<int64_t> block_sizes, std::map<std::string, int64_t> hints) {
+  if (!PyFunction_Check(function.ptr())) throw nb::type_error("a kernel needs a Python function");
+  new (kernel) Kernel(function, source,
+                      {.constexprs = std::move(constexprs),
+                       .has_key = has_key,
+                       .interpret = interpret,
+                       .print_code = print_code,
+                       .reserved_sms = reserved_sms,
+                       .frontend = {.index_dtype = ir::parse_dtype(index_dtype),
+                                    .dot_precision = std::move(dot_precision),
+                                    .fast_math = fast_math},
+                       .config = {std::move(block_sizes), std::move(hints)}});
+}
+
+nb::object to_code(nb::handle self, const nb::tuple& args, const std::string& emit,
+                   const std::optional<std::string>& target) {
+  auto& kernel = nb::cast<Kernel&>(self);
+  return to_python(locating_errors(kernel, [&] {
+    if (emit != "ir" && emit != "cuda" && emit != "ptx" && emit != "cpp") {
+      throw Error(Code::Argument, fmt("there is no kind of code called '{}'", emit))
+          .help("choose ir, cuda, ptx or cpp");
+    }
+    const std::shared_ptr<Specialization> code = kernel.specialize(self, args, {target, emit});
+    const nb::gil_scoped_release release;
+    if (emit == "ir") return code->ir();
+    return emit == "ptx" ? code->ptx() : code->source();
+  }));
+}
+
+nb::tuple compile(nb::handle self, const nb::tuple& args,
+                  const std::optional<std::string>& target) {
+  auto& kernel = nb::cast<Kernel&>(self);
+  const CompileTimes times = locating_errors(kernel, [&] {
+    const std::shared_ptr<Specialization> code = kernel.specialize(self, args, {target});
+    const nb::gil_scoped_release release;
+    code->load();
+    return code->times();
+  });
+  return nb::make_tuple(times.passes_seconds, times.native_seconds);
+}
+
+void define_kernel(nb::module_& module) {
+  static const std::array<PyType_Slot, 3> kSlots{
+      {{Py_tp_call, reinterpret_cast<void*>(&call_kernel)},
+       {Py_tp_traverse, reinterpret_cast<void*>(&traverse_kernel)},
+       {0, nullptr}}};
+  nb::class_<Kernel>(module, "Kernel", nb::type_slots(kSlots.data()))
+      .def("__init__", &construct, "function"_a, "source"_a, "constexprs"_a, "has_key"_a,
+           "interpret"_a, "print_code"_a, "reserved_sms"_a, "index_dtype"_a, "dot_precision"_a,
+           "fast_math"_a, "block_sizes"_a, "hints"_a)
+      .def("_to_code", &to_code, "args"_a, "emit"_a, "target"_a.none())
+      .def("_compile", &compile, "args"_a, "target"_a.none())
+      .def("reset", &Kernel::reset, "Forgets all compiled code. The disk cache keeps its copies.");
+}
+
+void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error&) {
+    set_python_error();
+  }
+}
+
+}  // namespace
+}  // namespace deuteron::python
+
+NB_MODULE(_core, module) {
+  // Kernels are mostly globals, which Python need not free before it exits.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(&deuteron::python::translate_error);
+  module.attr("__version__") = DEUTERON_VERSION;
+  deuteron::python::define_kernel(module);
+  deuteron::python::define_toolchain(module);
+}

@@ -1,0 +1,208 @@
+#include "python_host.h"
+
+#include "errors.h"
+#include "host_code.h"
+#include "runtime/plan_executor.h"
+#include "tensor_reader.h"
+
+namespace deuteron::python {
+namespace {
+
+nb::handle object_of(const void* object) {
+  return static_cast<PyObject*>(const_cast<void*>(object));
+}
+
+bool is_torch_tensor(const Input& input) {
+  const PyTorch* torch = PyTorch::if_imported();
+  return input.object != nullptr && torch != nullptr && torch->is_tensor(object_of(input.object));
+}
+
+/// Kernels have no backward yet. Whatever one computes from tensors that require gradients gets a
+/// `grad_fn` that raises, so that no gradient is lost in silence.
+class GradientGuard {
+ public:
+  explicit GradientGuard(const Loc& definition) : definition_(definition) {}
+
+  void note_source(nb::handle tensor) {
+    const PyTorch& torch = PyTorch::get();
+    if (torch.requires_grad(tensor) && torch.is_grad_enabled()) {
+      sources_.push_back(nb::borrow(tensor));
+    }
+  }
+
+  void check_writable(const Input& input) const {
+    if (sources_.empty()) return;
+    if (!nb::cast<bool>(helper("is_leaf_or_its_view")(object_of(input.object)))) return;
+    throw Error(Code::Argument,
+                fmt("the kernel writes to {}, a leaf that requires gradients", input.name))
+        .help("call it under torch.no_grad(), or pass a clone");
+  }
+
+  void mark(nb::handle tensor) const {
+    if (sources_.empty()) return;
+    nb::list sources;
+    for (const nb::object& source : sources_) sources.append(source);
+    const Error error =
+        Error(Code::Unsupported, definition_,
+              "a gradient must pass through this kernel, but "
+              "kernels have no backward")
+            .help("wrap the call in a torch.autograd.Function, or detach its arguments");
+    helper("refuse_backward")(tensor, sources, to_exception(error));
+  }
+
+  /// The same allocation may be returned twice, or through several views.
+  void mark_once(nb::handle allocation) const {
+    if (!sources_.empty() && !PyTorch::get().requires_grad(allocation)) mark(allocation);
+  }
+
+ private:
+  static nb::object helper(const char* name) { return import_from("deuteron._autograd", name); }
+
+  const Loc& definition_;
+  std::vector<nb::object> sources_;
+};
+
+class PythonHost : public Host {
+ public:
+  PythonHost(const Specialization& specialization, const Call& call, const Loc& definition)
+      : specialization_(specialization), call_(call), device_(call.device()), guard_(definition) {}
+
+  nb::object run() {
+    for (const Input& input : call_.signature().inputs()) {
+      if (is_torch_tensor(input)) guard_.note_source(object_of(input.object));
+    }
+    for_each_written([&](const Input& input) { guard_.check_writable(input); });
+    // Before the launches, since one that fails may have written something.
+    for_each_written([](const Input& it) { PyTorch::get().bump_version(object_of(it.object)); });
+    Frame frame;
+    const plan::Result& result = execute(specialization_, call_.signature(), *this, frame);
+    for_each_written([&](const Input& input) { guard_.mark(object_of(input.object)); });
+    return build(result, frame, true);
+  }
+
+  HostTensor allocate(ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides) override {
+    // `empty_like` has the fewest arguments to parse, so it is the cheapest way to a tensor.
+    PyTorch& torch = PyTorch::get();
+    const Signature& signature = call_.signature();
+    for (size_t i = 0; i < signature.inputs().size(); ++i) {
+      if (!signature.has_layout(static_cast<int>(i), dtype, sizes, strides)) continue;
+      const nb::handle model = object_of(signature.inputs()[i].object);
+      if (torch.is_plain_tensor(model)) return own(torch.empty_like(model));
+    }
+    return own(torch.empty(device_, dtype, sizes, strides));
+  }
+
+  void launch(Executable& executable, const ir::Arguments& arguments) override {
+    const PyTorch* torch = PyTorch::if_imported();
+    const bool has_stream = device_.kind == Device::Kind::Cuda && torch != nullptr;
+    void* stream = has_stream ? torch->current_stream(device_.index) : nullptr;
+    const nb::gil_scoped_release release;
+    executable.launch(arguments, stream);
+  }
+
+  void call_back(const plan::Callback& callback, const Loc& loc, Frame& frame) override {
+    nb::dict locals;
+    for (size_t i = 0; i < callback.names.size(); ++i) {
+      locals[to_python(callback.names[i])] = build(callback.values[i], frame, false);
+    }
+    const nb::object value = run_host_code(call_, callback.expression, locals, loc);
+    if (callback.tensor >= 0) {
+      frame.tensors[callback.tensor] = accept_tensor(value, callback, loc, frame);
+    }
+    if (callback.scalar >= 0) frame.scalars[callback.scalar] = accept_scalar(value, callback, loc);
+  }
+
+ private:
+  template <typename Action>
+  void for_each_written(Action action) const {
+    for (const plan::Input& entry : specialization_.plan().tensor_inputs) {
+      const Input& input = call_.signature().inputs()[entry.input];
+      if (entry.written && is_torch_tensor(input)) action(input);
+    }
+  }
+
+  /// A slot is only ever dropped with the GIL held.
+  static HostTensor own(nb::object tensor) {
+    const TensorReader reader(tensor, &PyTorch::get(), "a new tensor");
+    const auto drop = [](void* object) { object_of(object).dec_ref(); };
+    return {reader.tensor().data, reader.tensor().dtype, {tensor.release().ptr(), drop}};
+  }
+
+  HostTensor accept_tensor(nb::handle value, const plan::Callback& callback, const Loc& loc,
+                           const Frame& frame) {
+    ir::Ints sizes;
+    for (const plan::Expr& size : callback.sizes) {
+      sizes.push_back(evaluate_int(size, frame.scalars, loc));
+    }
+    PyTorch& torch = PyTorch::get();
+    const nb::handle dtype = torch.from_dtype(callback.dtype);
+    nb::object tensor = import_from("deuteron._host_code", "conform")(
+        value, dtype, to_python(sizes), torch.from_device(device_));
+    if (tensor.is_none()) {
+      throw Error(Code::HostCode, loc,
+                  fmt("this should give a {} tensor of shape [{}] on {}, but does not",
+                      str_of(dtype), join(sizes), device_))
+          .help("compute it outside the kernel, and pass it as an argument");
+    }
+    guard_.note_source(value);
+    return own(std::move(tensor));
+  }
+
+  static ir::Number accept_scalar(nb::handle value, const plan::Callback& callback,
+                                  const Loc& loc) {
+    double real = 0;
+    int64_t integer = 0;
+    if (callback.dtype == ir::DType::Bool) return int64_t{static_cast<bool>(nb::bool_(value))};
+    if (ir::is_float(callback.dtype) && nb::try_cast(value, real)) return real;
+    if (ir::is_int(callback.dtype) && PyLong_Check(value.ptr()) && nb::try_cast(value, integer)) {
+      return integer;
+    }
+    throw Error(
+        Code::HostCode, loc,
+        fmt("this should give an {}, but gives {}", callback.dtype, view_of(nb::repr(value))))
+        .help("compute it outside the kernel, and pass it as an argument");
+  }
+
+  static nb::object build_scalar(const plan::Expr& expr, const Frame& frame) {
+    const ir::Number number = evaluate(expr, frame.scalars);
+    if (expr.type == ir::DType::Bool) return nb::bool_(std::get<int64_t>(number) != 0);
+    return std::visit([](auto value) { return nb::cast(value); }, number);
+  }
+
+  nb::object build_tensor(const HostTensor& tensor, bool is_returned) const {
+    const nb::handle base = object_of(tensor.base.get());
+    if (is_returned && !tensor.is_input) guard_.mark_once(base);
+    if (!tensor.is_view) return nb::borrow(base);
+    return PyTorch::get().view(base, tensor.sizes, tensor.strides, tensor.offset);
+  }
+
+  nb::object build(const plan::Result& result, const Frame& frame, bool is_returned) const {
+    using Kind = plan::Result::Kind;
+    if (result.kind == Kind::None) return nb::none();
+    if (result.kind == Kind::Tensor) return build_tensor(frame.tensors[result.tensor], is_returned);
+    if (result.kind == Kind::Scalar) return build_scalar(result.scalar, frame);
+    if (result.kind == Kind::Text) return to_python(result.text);
+    if (result.kind == Kind::DType) return nb::borrow(PyTorch::get().from_dtype(result.dtype));
+
+    nb::list items;
+    for (const plan::Result& item : result.items) items.append(build(item, frame, is_returned));
+    if (result.kind == Kind::Tuple) return nb::tuple(items);
+    if (result.kind == Kind::List) return std::move(items);
+    nb::dict entries;
+    for (size_t i = 0; i < items.size(); i += 2) entries[items[i]] = items[i + 1];
+    return std::move(entries);
+  }
+
+  const Specialization& specialization_;
+  const Call& call_;
+  Device device_;
+  GradientGuard guard_;
+};
+
+}  // namespace
+
+nb::object run_plan(const Specialization& specialization, const Call& call, const Loc& definition) {
+  return PythonHost(specialization, call, definition).run();
+}
+
+}  // namespace deuteron::python

@@ -1,0 +1,133 @@
+#include "pytorch.h"
+
+namespace deuteron::python {
+namespace {
+
+/// In the order of `ir::DType`.
+constexpr std::array kDTypeNames{"bool",     "int8",    "int16",  "int32",  "int64",
+                                 "uint8",    "uint16",  "uint32", "uint64", "float16",
+                                 "bfloat16", "float32", "float64"};
+static_assert(kDTypeNames.size() == static_cast<size_t>(ir::DType::F64) + 1);
+
+const dlpack::ExchangeTable* find_exchange_table(nb::handle tensor_type) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  const nb::object capsule = nb::getattr(tensor_type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return nullptr;
+  const auto* table =
+      static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  while (table != nullptr && table->version.major != dlpack::kMajorVersion) table = table->older;
+  return table != nullptr && table->view_object != nullptr ? table : nullptr;
+}
+
+bool is_true(const nb::object& flag) { return flag.ptr() == Py_True; }
+
+}  // namespace
+
+PyTorch* PyTorch::if_imported() {
+  // The GIL guards it. A static's own guard would deadlock, since importing lets go of the GIL.
+  static PyTorch* instance = nullptr;
+  if (instance == nullptr && imported("torch")) {
+    auto* made = new PyTorch(nb::module_::import_("torch"));
+    if (instance == nullptr) instance = made;
+  }
+  return instance;
+}
+
+PyTorch& PyTorch::get() {
+  if (PyTorch* torch = if_imported()) return *torch;
+  try {
+    nb::module_::import_("torch");
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_ImportError)) throw;
+    throw Error(Code::Toolchain, "a kernel's results are PyTorch tensors, but PyTorch is missing")
+        .help("install it: pip install torch");
+  }
+  return *if_imported();
+}
+
+PyTorch::PyTorch(nb::handle module)
+    : module_(nb::borrow(module)),
+      tensor_type_(module.attr("Tensor")),
+      parameter_type_(module.attr("nn").attr("Parameter")),
+      device_type_(module.attr("device")),
+      empty_strided_(module.attr("empty_strided")),
+      empty_like_(module.attr("empty_like")),
+      is_grad_enabled_(module.attr("is_grad_enabled")),
+      is_neg_(tensor_type_.attr("is_neg")),
+      increment_version_(module.attr("autograd").attr("graph").attr("increment_version")),
+      exchange_table_(find_exchange_table(tensor_type_)) {
+  for (const char* name : kDTypeNames) dtypes_.emplace_back(module.attr(name));
+}
+
+bool PyTorch::overrides_dispatch(nb::handle tensor) const {
+  return !is_plain_tensor(tensor) &&
+         !nb::getattr(tensor.type(), dispatch_name_).is(nb::getattr(tensor_type_, dispatch_name_));
+}
+
+bool PyTorch::requires_grad(nb::handle tensor) const {
+  return is_true(nb::getattr(tensor, requires_grad_name_));
+}
+
+bool PyTorch::is_negated(nb::handle tensor) const { return is_true(is_neg_(tensor)); }
+
+bool PyTorch::is_grad_enabled() const { return is_true(is_grad_enabled_()); }
+
+std::optional<ir::DType> PyTorch::to_dtype(nb::handle object) const {
+  for (size_t i = 0; i < dtypes_.size(); ++i) {
+    if (object.is(dtypes_[i])) return static_cast<ir::DType>(i);
+  }
+  return std::nullopt;
+}
+
+std::optional<Device> PyTorch::to_device(nb::handle device) const {
+  const std::string type = str_of(device.attr("type"));
+  if (type == "cpu") return Device{Device::Kind::Cpu};
+  if (type == "meta") return Device{Device::Kind::Meta};
+  if (type != "cuda") return std::nullopt;
+  const nb::object index = device.attr("index");
+  if (!index.is_none()) return Device{Device::Kind::Cuda, nb::cast<int>(index)};
+  const nb::object cuda = module_.attr("cuda");
+  const bool started = is_true(cuda.attr("is_initialized")());
+  return Device{Device::Kind::Cuda, started ? nb::cast<int>(cuda.attr("current_device")()) : 0};
+}
+
+nb::object PyTorch::from_device(Device device) {
+  for (const auto& [known, object] : devices_) {
+    if (known == device) return object;
+  }
+  nb::object object = device_type_(to_python(to_text(device)));
+  devices_.emplace_back(device, object);
+  return object;
+}
+
+nb::object PyTorch::empty(Device device, ir::DType dtype, const ir::Ints& sizes,
+                          const ir::Ints& strides) {
+  const nb::object size_tuple = to_python(sizes);
+  const nb::object stride_tuple = to_python(strides);
+  const nb::object place = from_device(device);
+  const std::array values{size_tuple.ptr(), stride_tuple.ptr(), from_dtype(dtype).ptr(),
+                          place.ptr()};
+  return checked(
+      PyObject_Vectorcall(empty_strided_.ptr(), values.data(), 2, allocation_keywords_.ptr()));
+}
+
+nb::object PyTorch::view(nb::handle base, const ir::Ints& sizes, const ir::Ints& strides,
+                         int64_t offset) const {
+  const nb::object tensor = is_tensor(base) ? nb::borrow(base) : module_.attr("from_dlpack")(base);
+  offset += nb::cast<int64_t>(tensor.attr("storage_offset")());
+  return tensor.attr("as_strided")(to_python(sizes), to_python(strides), offset);
+}
+
+void* PyTorch::current_stream(int gpu) const {
+  if (exchange_table_ == nullptr) {
+    const nb::object stream = module_.attr("cuda").attr("current_stream")(gpu).attr("cuda_stream");
+    return PyLong_AsVoidPtr(stream.ptr());
+  }
+  void* stream = nullptr;
+  if (exchange_table_->current_stream(dlpack::DeviceType::Cuda, gpu, &stream) != 0) {
+    throw nb::python_error();
+  }
+  return stream;
+}
+
+}  // namespace deuteron::python

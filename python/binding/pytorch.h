@@ -1,0 +1,75 @@
+// What the binding uses of PyTorch, all through Python, so that it depends on no version of it.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "dlpack.h"
+#include "objects.h"
+#include "runtime/device.h"
+
+namespace deuteron::python {
+
+/// It is made once and never destroyed, since it would outlive the interpreter.
+class PyTorch {
+ public:
+  /// Null until someone has imported it: no argument can be a tensor before that.
+  static PyTorch* if_imported();
+  static PyTorch& get();
+
+  bool is_plain_tensor(nb::handle object) const {
+    return object.type().is(tensor_type_) || object.type().is(parameter_type_);
+  }
+  bool is_tensor(nb::handle object) const {
+    return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr()));
+  }
+  bool is_device(nb::handle object) const { return object.type().is(device_type_); }
+
+  /// Whether a tensor's class gives its elements a meaning of its own, as FakeTensor does.
+  bool overrides_dispatch(nb::handle tensor) const;
+  bool requires_grad(nb::handle tensor) const;
+  /// Whether a tensor's values are the negations of what its memory holds.
+  bool is_negated(nb::handle tensor) const;
+  bool is_grad_enabled() const;
+
+  /// Null for a PyTorch that has none.
+  const dlpack::ExchangeTable* exchange_table() const { return exchange_table_; }
+
+  std::optional<ir::DType> to_dtype(nb::handle object) const;
+  nb::handle from_dtype(ir::DType dtype) const { return dtypes_[static_cast<size_t>(dtype)]; }
+
+  /// Nothing for a kind of device that kernels do not run on.
+  std::optional<Device> to_device(nb::handle device) const;
+  nb::object from_device(Device device);
+
+  nb::object empty(Device device, ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides);
+  nb::object empty_like(nb::handle tensor) const { return empty_like_(tensor); }
+  /// `base` may be any DLPack array. `offset` counts from its first element.
+  nb::object view(nb::handle base, const ir::Ints& sizes, const ir::Ints& strides,
+                  int64_t offset) const;
+
+  void bump_version(nb::handle tensor) const { increment_version_(tensor); }
+  void* current_stream(int gpu) const;
+
+ private:
+  explicit PyTorch(nb::handle module);
+
+  nb::object module_;
+  nb::object tensor_type_;
+  nb::object parameter_type_;
+  nb::object device_type_;
+  nb::object empty_strided_;
+  nb::object empty_like_;
+  nb::object is_grad_enabled_;
+  nb::object is_neg_;
+  nb::object increment_version_;
+  nb::object requires_grad_name_ = interned("requires_grad");
+  nb::object dispatch_name_ = interned("__torch_dispatch__");
+  nb::object allocation_keywords_ = nb::make_tuple(interned("dtype"), interned("device"));
+  const dlpack::ExchangeTable* exchange_table_;
+  std::vector<nb::object> dtypes_;
+  std::vector<std::pair<Device, nb::object>> devices_;
+};
+
+}  // namespace deuteron::python

@@ -1,0 +1,92 @@
+"""Finding the source text of a function. `inspect` would do, at many times the cost."""
+
+import linecache
+from types import CodeType, FunctionType, ModuleType
+from typing import NamedTuple
+
+# Their functions are the compiler's to know or to refuse, never to inline.
+_LIBRARIES = ("torch", "numpy", "triton")
+
+
+class Source(NamedTuple):
+    path: str
+    text: str
+    first_line: int
+    lambda_column: int = 0  # In bytes, from 1. A lambda ends the text.
+
+
+def find_source(function: FunctionType) -> Source | None:
+    code = function.__code__
+    if str(function.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES:
+        return None
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    if not 0 < code.co_firstlineno <= len(lines):
+        return None
+    return _find_lambda(code, lines) if code.co_name == "<lambda>" else _find_def(code, lines)
+
+
+def name_of(value: object) -> str:
+    """What an error should call an object."""
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if type(value).__module__ == "torch" and type(value).__name__ in ("dtype", "memory_format"):
+        return str(value)
+    name = getattr(value, "__name__", None)
+    if not isinstance(name, str):
+        return f"an object of type {type(value).__name__}"
+    module = str(getattr(value, "__module__", None))
+    return f"{module}.{name}" if module.partition(".")[0] in (*_LIBRARIES, "math") else name
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _find_def(code: CodeType, lines: list[str]) -> Source | None:
+    first = code.co_firstlineno
+    end = max(last or first for _, last, _, _ in code.co_positions())
+    # The bytecode says nothing of statements that were optimised away, nor of a last bracket.
+    indent = _indent(lines[first - 1])
+    for number in range(end, len(lines)):
+        text = lines[number].lstrip()
+        if not text or text[0] == "#":
+            continue
+        if _indent(lines[number]) <= indent and text[0] not in ")]}":
+            break
+        end = number + 1
+    own = lines[first - 1 : end]
+    # A file that was edited after its import may have anything at these lines.
+    is_def = own[0].lstrip().startswith(("@", "def", "async"))
+    return Source(code.co_filename, "".join(own), first) if is_def else None
+
+
+def _find_lambda(code: CodeType, lines: list[str]) -> Source | None:
+    """Several may share a line: ours is the innermost whose body holds all of the bytecode."""
+    import ast
+
+    spans = [
+        ((line, column), (last, end_column))
+        for line, last, column, end_column in code.co_positions()
+        if line and last and column is not None and end_column
+    ]
+    try:
+        nodes = ast.walk(ast.parse("".join(lines)))
+    except SyntaxError:
+        return None
+    found = [
+        node
+        for node in nodes
+        if isinstance(node, ast.Lambda)
+        and node.lineno == code.co_firstlineno
+        and all(
+            (node.body.lineno, node.body.col_offset) <= begin
+            and end <= (node.body.end_lineno, node.body.end_col_offset)
+            for begin, end in spans
+        )
+    ]
+    if not found or (len(found) > 1 and not spans):
+        return None
+    node = found[-1]
+    own = lines[node.lineno - 1 : node.end_lineno]
+    own[-1] = own[-1].encode()[: node.end_col_offset].decode()
+    return Source(code.co_filename, "".join(own), node.lineno, node.col_offset + 1)

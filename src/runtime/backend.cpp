@@ -1,0 +1,128 @@
+#include "runtime/backend.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
+#include <optional>
+
+#include "cpu/program.h"
+#include "runtime/cuda_device.h"
+#include "support/error.h"
+
+namespace deuteron {
+namespace {
+
+/// The best-known card of each architecture, for when there is no GPU to ask.
+constexpr std::array<cuda::Target, 6> kArchitectures{{{80, 108, 166912},
+                                                      {86, 84, 101376},
+                                                      {89, 128, 101376},
+                                                      {},
+                                                      {100, 148, 232448},
+                                                      {120, 170, 101376}}};
+
+std::string architecture_names() {
+  return join(kArchitectures, ", ", [](const cuda::Target& target) { return target.arch(); });
+}
+
+std::optional<int> parse_number(std::string_view text) {
+  int number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc{} || end != text.data() + text.size() || number < 0) return std::nullopt;
+  return number;
+}
+
+const cuda::Target* find_architecture(int capability) {
+  for (const cuda::Target& target : kArchitectures) {
+    if (target.capability == capability) return &target;
+  }
+  return nullptr;
+}
+
+std::optional<int> parse_capability(std::string_view arch) {
+  if (!arch.starts_with("sm_")) return std::nullopt;
+  arch.remove_prefix(3);
+  if (arch.ends_with('a')) arch.remove_suffix(1);
+  const std::optional<int> capability = parse_number(arch);
+  return capability && find_architecture(*capability) != nullptr ? capability : std::nullopt;
+}
+
+/// Nothing if the variable is unset or empty.
+std::optional<bool> read_switch(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  for (const char* on : {"1", "true", "yes", "on"}) {
+    if (strcasecmp(value, on) == 0) return true;
+  }
+  for (const char* off : {"0", "false", "no", "off"}) {
+    if (strcasecmp(value, off) == 0) return false;
+  }
+  throw Error(Code::Config, fmt("{} is '{}'", name, value)).help("set it to 1 or 0");
+}
+
+bool interpreting() {
+  if (const std::optional<bool> ours = read_switch("DEUTERON_INTERPRET")) return *ours;
+  return read_switch("HELION_INTERPRET").value_or(false);
+}
+
+int capability_from_environment() {
+  const char* arch = std::getenv("DEUTERON_ARCH");
+  if (arch == nullptr || *arch == '\0') return 0;
+  if (const std::optional<int> capability = parse_capability(arch)) return *capability;
+  throw Error(Code::Config, fmt("DEUTERON_ARCH is '{}'", arch))
+      .help(fmt("unset it, or set it to one of {}", architecture_names()));
+}
+
+}  // namespace
+
+Backend choose_backend(Device device) {
+  if (interpreting()) return {Backend::Kind::Interpreter};
+  if (device.kind == Device::Kind::Cuda) return cuda_backend(device);
+  if (read_switch("DEUTERON_EMULATE").value_or(false)) {
+    return {Backend::Kind::Emulator, -1, capability_from_environment()};
+  }
+  return {Backend::Kind::Cpu};
+}
+
+Backend cuda_backend(Device device) {
+  const int gpu = device.kind == Device::Kind::Cuda ? device.index : -1;
+  return {Backend::Kind::Cuda, gpu, capability_from_environment()};
+}
+
+Backend parse_backend(std::string_view target) {
+  if (target == "cpu") return {Backend::Kind::Cpu};
+  if (target == "cuda") return cuda_backend({Device::Kind::Cuda, 0});
+  if (target.starts_with("cuda:")) {
+    const std::optional<int> gpu = parse_number(target.substr(std::strlen("cuda:")));
+    if (gpu) return cuda_backend({Device::Kind::Cuda, *gpu});
+  }
+  if (const std::optional<int> capability = parse_capability(target)) {
+    return {Backend::Kind::Cuda, -1, *capability};
+  }
+  throw Error(Code::Argument, fmt("there is no target '{}'", target))
+      .help(fmt("choose cpu, cuda, cuda:N, or one of {}", architecture_names()));
+}
+
+cuda::Target cuda_target(const Backend& backend) {
+  const cuda::Target* named = find_architecture(backend.capability);
+  if (backend.gpu < 0) return named != nullptr ? *named : cuda::Target{};
+
+  const CudaDevice device = cuda_device(backend.gpu);
+  if (named == nullptr) return device.target;
+  if (named->capability > device.target.capability) {
+    throw Error(Code::Device, fmt("DEUTERON_ARCH asks for {}, but {} is {}", named->arch(),
+                                  device.name, device.target.arch()))
+        .help("unset DEUTERON_ARCH");
+  }
+  return {named->capability, device.target.sm_count,
+          std::min(named->smem_bytes, device.target.smem_bytes)};
+}
+
+int processor_count(const Backend& backend) {
+  return backend.emits_cuda() ? cuda_target(backend).sm_count : cpu::Target::host().threads;
+}
+
+}  // namespace deuteron

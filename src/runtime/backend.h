@@ -1,0 +1,36 @@
+// Which back end serves a call.
+#pragma once
+
+#include <string_view>
+
+#include "cuda/program.h"
+#include "runtime/device.h"
+
+namespace deuteron {
+
+struct Backend {
+  enum class Kind { Interpreter, Cpu, Emulator, Cuda };
+
+  Kind kind = Kind::Cpu;
+  int gpu = -1;        // The device of Cuda. Without one, code is compiled but never loaded.
+  int capability = 0;  // Of Emulator and Cuda. When 0, it is the GPU's, or else an H100's.
+
+  bool emits_cuda() const { return kind == Kind::Emulator || kind == Kind::Cuda; }
+};
+
+/// For tensors on `device`, under DEUTERON_INTERPRET, DEUTERON_EMULATE and DEUTERON_ARCH as they
+/// stand now. It is cheap enough for every call.
+Backend choose_backend(Device device);
+
+/// `target` is "cpu", a GPU of this machine ("cuda", "cuda:1"), or an architecture ("sm_90a").
+Backend parse_backend(std::string_view target);
+
+/// What CUDA text is generated for when no target is named: the GPU that `device` is, else none.
+Backend cuda_backend(Device device);
+
+cuda::Target cuda_target(const Backend& backend);
+
+/// The multiprocessors of a GPU, or the threads of the CPU.
+int processor_count(const Backend& backend);
+
+}  // namespace deuteron

@@ -1,0 +1,136 @@
+#include "runtime/plan_executor.h"
+
+#include <utility>
+
+namespace deuteron {
+namespace {
+
+/// Each `run` gives the plan's result if the plan has returned, and null if it goes on.
+class Executor {
+ public:
+  Executor(const Specialization& specialization, Host& host, Frame& frame)
+      : specialization_(specialization), host_(host), frame_(frame) {}
+
+  const plan::Result* run(const plan::Block& block) {
+    for (const plan::Statement& statement : block) {
+      const auto visit = [&](const auto& action) { return run(action, statement.loc); };
+      if (const plan::Result* result = std::visit(visit, statement.action)) return result;
+    }
+    return nullptr;
+  }
+
+ private:
+  int64_t integer(const plan::Expr& expr, const Loc& loc) const {
+    return evaluate_int(expr, frame_.scalars, loc);
+  }
+
+  ir::Ints integers(const std::vector<plan::Expr>& exprs, const Loc& loc) const {
+    ir::Ints values;
+    values.reserve(exprs.size());
+    for (const plan::Expr& expr : exprs) values.push_back(integer(expr, loc));
+    return values;
+  }
+
+  const plan::Result* run(const plan::Assign& assign, const Loc& loc) {
+    frame_.scalars[assign.slot] = evaluate(assign.value, frame_.scalars, loc);
+    return nullptr;
+  }
+
+  const plan::Result* run(const plan::Check& check, const Loc& loc) {
+    if (integer(check.condition, loc) != 0) return nullptr;
+    throw Error(check.code, loc, message_of(check, frame_.scalars));
+  }
+
+  const plan::Result* run(const plan::Allocate& allocate, const Loc& loc) {
+    const ir::Ints sizes = integers(allocate.sizes, loc);
+    const ir::Ints strides = integers(allocate.strides, loc);
+    frame_.tensors[allocate.slot] = {};  // In a loop, this lets the last round's memory be reused.
+    frame_.tensors[allocate.slot] = host_.allocate(allocate.dtype, sizes, strides);
+    return nullptr;
+  }
+
+  const plan::Result* run(const plan::View& view, const Loc& loc) {
+    HostTensor tensor = frame_.tensors[view.base];
+    tensor.is_view = true;
+    tensor.sizes = integers(view.sizes, loc);
+    tensor.strides = integers(view.strides, loc);
+    tensor.offset = integer(view.offset, loc);
+    // An empty base has no address, and a view of it no elements.
+    if (tensor.data != nullptr) {
+      tensor.data = static_cast<char*>(tensor.data) + tensor.offset * ir::size_bytes(tensor.dtype);
+    }
+    frame_.tensors[view.slot] = std::move(tensor);
+    return nullptr;
+  }
+
+  const plan::Result* run(const plan::Launch& launch, const Loc& loc) {
+    ir::Arguments arguments;
+    arguments.tensors.reserve(launch.tensors.size());
+    arguments.scalars.reserve(launch.scalars.size());
+    for (const plan::TensorSlot slot : launch.tensors) {
+      arguments.tensors.push_back(frame_.tensors[slot].data);
+    }
+    for (const plan::Expr& scalar : launch.scalars) {
+      arguments.scalars.push_back(evaluate(scalar, frame_.scalars, loc));
+    }
+    host_.launch(specialization_.executable(launch.kernel), arguments);
+    return nullptr;
+  }
+
+  const plan::Result* run(const plan::For& loop, const Loc& loc) {
+    int64_t index = integer(loop.begin, loc);
+    const int64_t end = integer(loop.end, loc);
+    const int64_t step = integer(loop.step, loc);
+    while (step > 0 ? index < end : index > end) {
+      frame_.scalars[loop.slot] = index;
+      if (const plan::Result* result = run(loop.body)) return result;
+      if (__builtin_add_overflow(index, step, &index)) break;
+    }
+    return nullptr;
+  }
+
+  const plan::Result* run(const plan::If& branch, const Loc& loc) {
+    return run(integer(branch.condition, loc) != 0 ? branch.then_body : branch.else_body);
+  }
+
+  const plan::Result* run(const plan::Callback& callback, const Loc& loc) {
+    host_.call_back(callback, loc, frame_);
+    return nullptr;
+  }
+
+  static const plan::Result* run(const plan::Return& statement, const Loc& /*loc*/) {
+    return &statement.value;
+  }
+
+  const Specialization& specialization_;
+  Host& host_;
+  Frame& frame_;
+};
+
+HostTensor borrow(const Input& input, bool written) {
+  if (written && input.read_only) {
+    throw Error(Code::Argument, fmt("the kernel writes to {}, which is read-only", input.name))
+        .help("pass a copy of it");
+  }
+  return {.data = input.data,
+          .dtype = input.dtype,
+          .base = std::shared_ptr<void>(std::shared_ptr<void>(), input.object),  // Owns nothing.
+          .is_input = true};
+}
+
+}  // namespace
+
+const plan::Result& execute(const Specialization& specialization, const Signature& signature,
+                            Host& host, Frame& frame) {
+  const plan::Plan& plan = specialization.plan();
+  frame.scalars = specialization.initial_scalars(signature.inputs());
+  frame.tensors.resize(plan.tensor_slots);
+  for (const plan::Input& input : plan.tensor_inputs) {
+    frame.tensors[input.slot] = borrow(signature.inputs()[input.input], input.written);
+  }
+  const plan::Result* result = Executor(specialization, host, frame).run(plan.body);
+  expect(result != nullptr, "a launch plan ended without returning");
+  return *result;
+}
+
+}  // namespace deuteron

@@ -1,0 +1,147 @@
+#include "runtime/signature.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+namespace deuteron {
+namespace {
+
+constexpr int kVectorBytes = 16;
+constexpr int64_t kEndOfOverlaps = -1;
+
+int64_t span_bytes(const TensorRef& tensor, std::string_view name) {
+  if (std::find(tensor.sizes.begin(), tensor.sizes.end(), 0) != tensor.sizes.end()) return 0;
+  int64_t last = 0;
+  for (size_t i = 0; i < tensor.sizes.size(); ++i) {
+    if (tensor.strides[i] < 0 && tensor.sizes[i] > 1) {
+      throw Error(Code::Argument, fmt("{} has a negative stride", name)).help("pass a copy of it");
+    }
+    last += (tensor.sizes[i] - 1) * tensor.strides[i];
+  }
+  return (last + 1) * ir::size_bytes(tensor.dtype);
+}
+
+/// There are only two classes, so that the offsets of a sliced tensor need at most two kernels.
+int alignment_bytes(const TensorRef& tensor, std::string_view name) {
+  const auto address = reinterpret_cast<uintptr_t>(tensor.data);
+  if (address % kVectorBytes == 0) return kVectorBytes;
+  const int element_bytes = ir::size_bytes(tensor.dtype);
+  if (address % element_bytes == 0) return element_bytes;
+  throw Error(Code::Argument, fmt("the address of {} is not a multiple of its {}-byte elements",
+                                  name, element_bytes))
+      .help("pass a copy of it");
+}
+
+}  // namespace
+
+Signature::Signature() {
+  // Room for most calls, which then allocate once for each.
+  key_.reserve(120);
+  inputs_.reserve(8);
+}
+
+void Signature::add_text(std::string_view text) {
+  add_word(static_cast<int64_t>(text.size()));
+  for (size_t i = 0; i < text.size(); i += sizeof(int64_t)) {
+    int64_t word = 0;
+    std::memcpy(&word, text.data() + i, std::min(sizeof word, text.size() - i));
+    add_word(word);
+  }
+}
+
+void Signature::add_backend(const Backend& backend) {
+  key_.insert(key_.end(), {static_cast<int64_t>(backend.kind), backend.gpu, backend.capability});
+}
+
+int Signature::add_scalar(ir::Number value) {
+  inputs_.push_back({.number = value});
+  return static_cast<int>(inputs_.size()) - 1;
+}
+
+int Signature::add_tensor(const TensorRef& tensor, std::string_view name) {
+  const int number = static_cast<int>(inputs_.size());
+  check_device(tensor.device, name);
+  inputs_.push_back({.object = tensor.object,
+                     .name = name,
+                     .data = tensor.data,
+                     .dtype = tensor.dtype,
+                     .span_bytes = span_bytes(tensor, name),
+                     .alignment_bytes = alignment_bytes(tensor, name),
+                     .read_only = tensor.read_only,
+                     .layout = key_.size()});
+  const Input& input = inputs_.back();
+  if (input.data == nullptr && input.span_bytes > 0 && device_.kind != Device::Kind::Meta) {
+    throw Error(Code::Argument, fmt("{} has elements but no memory", name))
+        .help("pass an ordinary tensor whose storage has not been freed");
+  }
+
+  add_word(static_cast<int64_t>(tensor.dtype));
+  add_word(static_cast<int64_t>(tensor.sizes.size()));
+  key_.insert(key_.end(), tensor.sizes.begin(), tensor.sizes.end());
+  key_.insert(key_.end(), tensor.strides.begin(), tensor.strides.end());
+  key_.insert(key_.end(), {static_cast<int64_t>(device_.kind), device_.index});
+  add_word(input.alignment_bytes);
+  for (int earlier = 0; earlier < number; ++earlier) {
+    if (overlap(earlier, number)) add_word(earlier);
+  }
+  add_word(kEndOfOverlaps);
+  return number;
+}
+
+void Signature::check_device(Device device, std::string_view name) {
+  if (first_tensor_ < 0) {
+    first_tensor_ = static_cast<int>(inputs_.size());
+    device_ = device;
+  } else if (device != device_) {
+    throw Error(Code::Device, fmt("{} is on {}, but {} is on {}", inputs_[first_tensor_].name,
+                                  device_, name, device))
+        .help("move all of a kernel's tensors to one device, with .to(device)");
+  }
+}
+
+bool Signature::overlap(int a, int b) const {
+  const Input& left = inputs_[a];
+  const Input& right = inputs_[b];
+  if (left.span_bytes == 0 || right.span_bytes == 0) return false;
+  if (device_.kind == Device::Kind::Meta) return left.object == right.object;
+  const auto distance =
+      reinterpret_cast<intptr_t>(right.data) - reinterpret_cast<intptr_t>(left.data);
+  return distance < left.span_bytes && -distance < right.span_bytes;
+}
+
+void Signature::rewind(Mark mark) {
+  key_.resize(mark.words);
+  inputs_.resize(mark.inputs);
+  if (first_tensor_ >= static_cast<int>(mark.inputs)) first_tensor_ = -1;
+}
+
+std::optional<Device> Signature::device() const {
+  return first_tensor_ < 0 ? std::nullopt : std::optional(device_);
+}
+
+std::vector<int> Signature::storages() const {
+  std::vector<int> storages(inputs_.size());
+  std::iota(storages.begin(), storages.end(), 0);
+  for (int b = 0; b < static_cast<int>(inputs_.size()); ++b) {
+    for (int a = 0; a < b; ++a) {
+      if (!overlap(a, b)) continue;
+      const int kept = std::min(storages[a], storages[b]);
+      const int dropped = std::max(storages[a], storages[b]);
+      std::replace(storages.begin(), storages.end(), dropped, kept);
+    }
+  }
+  return storages;
+}
+
+bool Signature::has_layout(int input, ir::DType dtype, const ir::Ints& sizes,
+                           const ir::Ints& strides) const {
+  if (inputs_[input].object == nullptr) return false;
+  const int64_t* words = &key_[inputs_[input].layout];
+  return words[0] == static_cast<int64_t>(dtype) &&
+         words[1] == static_cast<int64_t>(sizes.size()) &&
+         std::equal(sizes.begin(), sizes.end(), words + 2) &&
+         std::equal(strides.begin(), strides.end(), words + 2 + sizes.size());
+}
+
+}  // namespace deuteron

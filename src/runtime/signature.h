@@ -1,0 +1,90 @@
+// One call, split into what compiled code may assume (the key) and what it is given (the inputs).
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "ir/ir.h"
+#include "runtime/backend.h"
+#include "runtime/device.h"
+
+namespace deuteron {
+
+using Key = std::vector<int64_t>;
+
+/// A caller's tensor, borrowed.
+struct TensorRef {
+  void* data = nullptr;  // Of the first element. On the meta device it is only an offset.
+  Device device;
+  ir::DType dtype = ir::DType::F32;
+  std::span<const int64_t> sizes;
+  std::span<const int64_t> strides;  // In elements.
+  bool read_only = false;
+  void* object = nullptr;  // The caller's own name for it.
+};
+
+/// A tensor or a run-time scalar; see `plan::Input`.
+struct Input {
+  ir::Number number = int64_t{0};
+
+  void* object = nullptr;  // Null for a scalar.
+  std::string_view name;   // Of the argument or global that it came from.
+  void* data = nullptr;
+  ir::DType dtype = ir::DType::F32;
+  int64_t span_bytes = 0;  // From the first element to the end of the last.
+  int alignment_bytes = 1;
+  bool read_only = false;
+  size_t layout = 0;  // Where its dtype, rank, sizes and strides stand in the key.
+};
+
+/// Two calls with equal keys can run the same code. So every `add` is self-delimiting, and the
+/// caller adds a word for the kind of each thing before the thing itself.
+class Signature {
+ public:
+  /// A point that `rewind` can return to.
+  struct Mark {
+    size_t words = 0;
+    size_t inputs = 0;
+  };
+
+  Signature();
+
+  void add_word(int64_t word) { key_.push_back(word); }
+  void add_text(std::string_view text);
+  void add_backend(const Backend& backend);
+
+  /// These give the input's number. A scalar's value is no part of the key.
+  int add_scalar(ir::Number value);
+  /// Adds the dtype, sizes, strides, alignment, and which earlier tensors this one overlaps.
+  /// Throws if no kernel could take it along with those. `name` must outlive the signature.
+  int add_tensor(const TensorRef& tensor, std::string_view name);
+
+  Mark mark() const { return {key_.size(), inputs_.size()}; }
+  void rewind(Mark mark);
+
+  const Key& key() const { return key_; }
+  const std::vector<Input>& inputs() const { return inputs_; }
+
+  /// Of all the tensors, if there are any.
+  std::optional<Device> device() const;
+
+  /// For each input, the least number of one that it overlaps, directly or through others.
+  std::vector<int> storages() const;
+
+  /// Whether a tensor lies as a new one of this dtype, these sizes and these strides would.
+  bool has_layout(int input, ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides) const;
+
+ private:
+  void check_device(Device device, std::string_view name);
+  bool overlap(int a, int b) const;
+
+  Key key_;
+  std::vector<Input> inputs_;
+  Device device_;
+  int first_tensor_ = -1;
+};
+
+}  // namespace deuteron

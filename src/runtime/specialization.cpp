@@ -1,0 +1,153 @@
+#include "runtime/specialization.h"
+
+#include <algorithm>
+#include <future>
+#include <utility>
+
+#include "ir/printer.h"
+#include "passes/optimize.h"
+#include "runtime/nvrtc.h"
+#include "runtime/stopwatch.h"
+#include "support/math.h"
+
+namespace deuteron {
+namespace {
+
+bool is_registered(const plan::Tunable& tunable) { return tunable.slot >= 0; }
+
+void check_block_sizes(const plan::Plan& plan, const std::vector<int64_t>& block_sizes) {
+  if (block_sizes.size() > plan.tunables.size()) {
+    const std::string names = join(plan.tunables, ", ", [](const auto& it) { return it.name; });
+    throw Error(Code::Config, fmt("the config has {} block sizes, but the kernel takes {}: [{}]",
+                                  block_sizes.size(), plan.tunables.size(), names))
+        .help("give one for each tile without a block_size, and each register_block_size");
+  }
+  for (size_t i = 0; i < block_sizes.size(); ++i) {
+    const plan::Tunable& tunable = plan.tunables[i];
+    if (is_registered(tunable) && block_sizes[i] != 0 && !is_power_of_two(block_sizes[i])) {
+      throw Error(Code::Config,
+                  fmt("the config gives {} the block size {}", tunable.name, block_sizes[i]))
+          .help("a registered block size must be a power of two");
+    }
+  }
+}
+
+/// Makes the registered block sizes that one kernel chose binding for the later ones.
+void share_block_sizes(const plan::Plan& plan, const std::vector<int64_t>& chosen,
+                       std::vector<int64_t>& block_sizes) {
+  for (size_t i = 0; i < std::min(chosen.size(), block_sizes.size()); ++i) {
+    if (!is_registered(plan.tunables[i]) || chosen[i] == 0) continue;
+    if (block_sizes[i] != 0 && block_sizes[i] != chosen[i]) {
+      throw Error(Code::Config, fmt("{} has the block size {}, but a loop over it needs {}",
+                                    plan.tunables[i].name, block_sizes[i], chosen[i]))
+          .help(fmt("set entry {} of the config's block_sizes to {}", i, chosen[i]));
+    }
+    block_sizes[i] = chosen[i];
+  }
+}
+
+}  // namespace
+
+Specialization::Specialization(plan::Plan plan, Options options, double frontend_seconds)
+    : plan_(std::move(plan)), options_(std::move(options)), times_{frontend_seconds} {
+  check_block_sizes(plan_, options_.config.block_sizes);
+}
+
+std::vector<ir::Number> Specialization::scalar_inputs(const std::vector<Input>& inputs) const {
+  std::vector<ir::Number> slots(plan_.scalar_slots);
+  for (const plan::Input& input : plan_.scalar_inputs)
+    slots[input.slot] = inputs[input.input].number;
+  return slots;
+}
+
+std::vector<ir::Number> Specialization::initial_scalars(const std::vector<Input>& inputs) const {
+  std::vector<ir::Number> slots = scalar_inputs(inputs);
+  for (size_t i = 0; i < plan_.tunables.size(); ++i) {
+    const plan::Tunable& tunable = plan_.tunables[i];
+    if (!is_registered(tunable)) continue;
+    slots[tunable.slot] = block_sizes_[i] != 0 ? block_sizes_[i] : tunable.fallback;
+  }
+  return slots;
+}
+
+bool Specialization::accepts(const std::vector<Input>& inputs) const {
+  if (plan_.guards.empty()) return true;
+  const std::vector<ir::Number> slots = scalar_inputs(inputs);
+  try {
+    return std::all_of(plan_.guards.begin(), plan_.guards.end(),
+                       [&](const plan::Expr& guard) { return evaluate_int(guard, slots) != 0; });
+  } catch (const Error&) {
+    return false;  // The call's own plan will raise it, at the right line.
+  }
+}
+
+void Specialization::optimize_kernels() {
+  if (optimized_.size() == plan_.kernels.size()) return;
+  const Stopwatch watch;
+  std::vector<ir::Kernel> kernels;
+  for (const ir::Kernel& kernel : plan_.kernels) optimize(kernels.emplace_back(kernel.clone()));
+  optimized_ = std::move(kernels);
+  times_.passes_seconds += watch.seconds();
+}
+
+void Specialization::generate_kernels() {
+  if (!generated_.empty()) return;
+  optimize_kernels();
+  const Stopwatch watch;
+  Config config = options_.config;
+  config.block_sizes.resize(plan_.tunables.size());
+  std::vector<std::unique_ptr<GeneratedKernel>> kernels;
+  for (const ir::Kernel& kernel : optimized_) {
+    kernels.push_back(generate_kernel(kernel, options_.backend, config, options_.reserved_sms));
+    share_block_sizes(plan_, kernels.back()->block_sizes(), config.block_sizes);
+  }
+  generated_ = std::move(kernels);
+  block_sizes_ = std::move(config.block_sizes);
+  times_.passes_seconds += watch.seconds();
+}
+
+std::string Specialization::ir() {
+  const std::lock_guard lock(mutex_);
+  optimize_kernels();
+  return join(optimized_, "\n", [](const ir::Kernel& kernel) { return ir::print(kernel); });
+}
+
+std::string Specialization::source() {
+  const std::lock_guard lock(mutex_);
+  if (!is_loaded()) generate_kernels();
+  return join(generated_, "\n", [](const auto& kernel) { return kernel->source(); });
+}
+
+std::string Specialization::ptx() {
+  expect(backend().emits_cuda(), "only CUDA has PTX");
+  const std::lock_guard lock(mutex_);
+  if (!is_loaded()) generate_kernels();
+  const std::string arch = cuda_target(backend()).arch();
+  return join(generated_, "\n",
+              [&](const auto& kernel) { return compile_cuda(kernel->source(), arch).ptx; });
+}
+
+void Specialization::load() {
+  const std::lock_guard lock(mutex_);
+  if (is_loaded()) return;
+  generate_kernels();
+
+  // The native compiler takes most of a first call, so a plan's kernels compile side by side.
+  const Stopwatch watch;
+  std::vector<std::future<std::unique_ptr<Executable>>> jobs;
+  for (const auto& kernel : generated_) {
+    const std::launch policy = jobs.empty() ? std::launch::deferred : std::launch::async;
+    jobs.push_back(std::async(policy, &GeneratedKernel::load, kernel.get()));
+  }
+  executables_.clear();
+  for (auto& job : jobs) executables_.push_back(job.get());
+  times_.native_seconds = watch.seconds();
+  loaded_.store(true, std::memory_order_release);
+}
+
+CompileTimes Specialization::times() {
+  const std::lock_guard lock(mutex_);
+  return times_;
+}
+
+}  // namespace deuteron

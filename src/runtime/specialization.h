@@ -1,0 +1,70 @@
+// A launch plan for one back end, compiled as far as anyone has needed.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "ir/plan.h"
+#include "runtime/generated_kernel.h"
+#include "runtime/signature.h"
+
+namespace deuteron {
+
+struct CompileTimes {
+  double passes_seconds = 0;  // Ours, from parsing to emission.
+  double native_seconds = 0;  // NVRTC or the C++ compiler, the disk cache, and loading.
+};
+
+/// Thread-safe: each stage (optimise, generate, load) runs once, and other threads wait for it. A
+/// stage that throws is tried again the next time.
+class Specialization {
+ public:
+  struct Options {
+    Backend backend;
+    Config config;
+    int reserved_sms = 0;
+  };
+
+  Specialization(plan::Plan plan, Options options, double frontend_seconds);
+
+  const plan::Plan& plan() const { return plan_; }
+  const Backend& backend() const { return options_.backend; }
+
+  /// Whether the plan's guards hold for a call that has its key.
+  bool accepts(const std::vector<Input>& inputs) const;
+
+  /// Texts with a piece for each of the plan's kernels. `ptx` needs a back end that emits CUDA.
+  std::string ir();
+  std::string source();
+  std::string ptx();
+
+  void load();
+  bool is_loaded() const { return loaded_.load(std::memory_order_acquire); }
+  CompileTimes times();
+
+  /// These need `is_loaded()`, and `executable` a back end that can run here.
+  Executable& executable(int kernel) const { return *executables_[kernel]; }
+  /// The plan's scalar slots, as they stand before its first statement.
+  std::vector<ir::Number> initial_scalars(const std::vector<Input>& inputs) const;
+
+ private:
+  void optimize_kernels();
+  void generate_kernels();
+  std::vector<ir::Number> scalar_inputs(const std::vector<Input>& inputs) const;
+
+  const plan::Plan plan_;
+  const Options options_;
+
+  std::mutex mutex_;
+  std::vector<ir::Kernel> optimized_;
+  std::vector<std::unique_ptr<GeneratedKernel>> generated_;
+  std::vector<int64_t> block_sizes_;  // The config's, and the registered ones once generated.
+  std::vector<std::unique_ptr<Executable>> executables_;
+  std::atomic<bool> loaded_ = false;
+  CompileTimes times_;
+};
+
+}  // namespace deuteron

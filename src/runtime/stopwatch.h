@@ -1,0 +1,18 @@
+// Timing the stages of a compilation.
+#pragma once
+
+#include <chrono>
+
+namespace deuteron {
+
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace deuteron
