@@ -1,13 +1,13 @@
 #include "passes/bind_block_sizes.h"
 
 #include <algorithm>
-#include <cmath>
 #include <unordered_set>
 
 #include "ir/rewrite.h"
 #include "passes/effects.h"
 #include "passes/integer_facts.h"
 #include "passes/simplify.h"
+#include "passes/spell_log_sum_exp.h"
 
 namespace deuteron {
 namespace {
@@ -121,26 +121,13 @@ Value* multiply_and_reduce(Builder& builder, const Op* dot) {
 }
 
 std::vector<Value*> log_sum_exp_of_one(Builder& builder, ir::LogSumExp op) {
-  const auto number = [&](double n) { return builder.kernel().constant(op.top()->dtype(), n); };
-  const auto times = [&](Value* x, double n) {
-    return builder.pointwise(OpKind::Mul, {x, number(n)});
-  };
-  Value* score = times(drop_dim(builder, op.scores(), op.dim()), op.scale());
-  Value* top = score;
-  Value* origin = score;
-  if (op.is_running()) {
-    top = builder.pointwise(OpKind::Max, {op.old_top(), score});
-    Value* is_empty = builder.pointwise(OpKind::Eq, {top, number(-HUGE_VAL)});
-    origin = builder.pointwise(OpKind::Select, {is_empty, number(0), top});
-  }
-  const auto exponential = [&](Value* x) {
-    return builder.pointwise(OpKind::Exp,
-                             {times(builder.pointwise(OpKind::Sub, {x, origin}), op.gain())});
-  };
-  Value* weight = exponential(score);
+  Value* score = drop_dim(builder, op.scores(), op.dim());
+  Value* top = spell_scaled(builder, op, score);
+  if (op.is_running()) top = builder.pointwise(OpKind::Max, {op.old_top(), top});
+  Value* weight = spell_weights(builder, op, score, top);
   Value* weights = builder.reshape(weight, op.weights()->type.axes);
   if (!op.is_running()) return {top, weight, weights};
-  Value* rescale = exponential(op.old_top());
+  Value* rescale = spell_rescale(builder, op, top);
   Value* kept = builder.pointwise(OpKind::Mul, {op.old_total(), rescale});
   return {top, builder.pointwise(OpKind::Add, {kept, weight}), weights, rescale};
 }

@@ -1,5 +1,6 @@
 #include "passes/optimize.h"
 
+#include "passes/find_log_sum_exp.h"
 #include "passes/pass_runner.h"
 #include "passes/simplify.h"
 
@@ -8,6 +9,8 @@ namespace deuteron {
 void optimize(ir::Kernel& kernel) {
   const PassRunner run{kernel};
   run.check("frontend");
+  run("simplify", simplify);
+  run("find_log_sum_exp", find_log_sum_exp);
   run("simplify", simplify);
 }
 

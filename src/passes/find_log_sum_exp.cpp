@@ -1,0 +1,224 @@
+#include "passes/find_log_sum_exp.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <optional>
+#include <unordered_map>
+
+#include "ir/rewrite.h"
+#include "passes/fold.h"
+#include "passes/linear_form.h"
+
+namespace deuteron {
+namespace {
+
+using ir::Op;
+using ir::OpKind;
+using ir::Value;
+
+/// The values that one `LogSumExp` op can give. It goes where `top` is defined.
+struct Match {
+  Value* scores = nullptr;
+  int dim = 0;
+  Value* top = nullptr;
+  double scale = 1;
+  Value* old_top = nullptr;
+  double gain = 0;
+  Value* old_total = nullptr;
+  Value* total = nullptr;
+  std::vector<Value*> weights;
+  std::vector<Value*> rescales;
+};
+
+bool is_reduction(const Op* op, OpKind combiner) {
+  return op->kind == OpKind::Reduce && ir::combiner_of(op) == combiner;
+}
+
+/// Whether a back end can hold `factor`, and multiply it by a modest constant, in an f32.
+bool is_usable_factor(double factor) { return factor > 1e-30 && factor < 1e30; }
+
+/// Searches the ops of one region, which all see the same masks.
+class Matcher {
+ public:
+  Matcher(const std::vector<Op*>& ops, const ir::Uses& uses) : ops_(ops), uses_(uses) {}
+
+  std::optional<Match> match(const Op* maximum) const {
+    const Match whole{maximum->operands[0], static_cast<int>(maximum->get("dim")),
+                      maximum->result()};
+    for (const Op* op : ops_) {
+      if (op->kind != OpKind::Max || op->result()->type != whole.top->type) continue;
+      for (const int side : {0, 1}) {
+        Match running = whole;
+        running.top = op->result();
+        running.scale = multiple_of(op->operands[side], whole.top);
+        running.old_top = op->operands[1 - side];
+        if (is_usable_factor(running.scale) && complete(running)) return running;
+      }
+    }
+    Match match = whole;
+    return complete(match) ? std::optional(match) : std::nullopt;
+  }
+
+ private:
+  /// The `k` for which `value` is `k * atom`; or else 0.
+  static double multiple_of(const Value* value, const Value* atom) {
+    const LinearForm form(value);
+    LinearForm wanted;
+    wanted.add(atom, ir::dims_without(atom->type.rank(), -1), form.factor_of(atom));
+    return form.is_close_to(wanted, atom->dtype()) ? form.factor_of(atom) : 0;
+  }
+
+  /// `top` and, in the running form, any `top == -inf ? 0 : top`, which is what the op measures
+  /// from.
+  std::vector<const Value*> origins(const Match& match) const {
+    std::vector<const Value*> found{match.top};
+    if (match.old_top == nullptr) return found;
+    for (const Op* user : uses_.of(match.top)) {
+      if (user->kind != OpKind::Select) continue;
+      const Value* test = user->operands[0];
+      const int empty = test->is(OpKind::Eq) ? 1 : 2;
+      if ((test->is(OpKind::Eq) || test->is(OpKind::Ne)) && test->def->operands[0] == match.top &&
+          is_constant(test->def->operands[1], -HUGE_VAL) && is_constant(user->operands[empty], 0)) {
+        found.push_back(user->result());
+      }
+    }
+    return found;
+  }
+
+  /// The `gain` for which `value` is `exp(gain * (scale * x - top))`; or else 0. `x` is the scores
+  /// or the old top.
+  double gain_of(const Value* value, const Value* x, double scale, const Match& match) const {
+    if ((!value->is(OpKind::Exp) && !value->is(OpKind::Exp2)) || value->type != x->type) return 0;
+    const int rank = x->type.rank();
+    const LinearForm exponent(value->def->operands[0]);
+    for (const Value* origin : origins(match)) {
+      const double gain = -exponent.factor_of(origin);
+      LinearForm wanted;
+      wanted.add(x, ir::dims_without(rank, -1), gain * scale);
+      wanted.add(origin, ir::dims_without(rank, x == match.scores ? match.dim : -1), -gain);
+      if (!is_usable_factor(gain) || !exponent.is_close_to(wanted, x->dtype())) continue;
+      const double natural = value->is(OpKind::Exp2) ? gain * std::numbers::ln2 : gain;
+      return is_close(1, natural, x->dtype()) ? 1 : natural;
+    }
+    return 0;
+  }
+
+  std::vector<Value*> exponentials_of(const Value* x, double scale, const Match& match) const {
+    std::vector<Value*> found;
+    for (const Op* op : ops_) {
+      if (op->results.size() == 1 &&
+          is_close(match.gain, gain_of(op->result(), x, scale, match), x->dtype())) {
+        found.push_back(op->result());
+      }
+    }
+    return found;
+  }
+
+  bool is_known_before(const Value* value, const Op* op) const {
+    return std::find(std::find(ops_.begin(), ops_.end(), op), ops_.end(), value->def) == ops_.end();
+  }
+
+  /// Finds `old_total * rescale + sum`.
+  bool find_running_total(const Value* sum, Match& match) const {
+    for (const Op* add : uses_.of(sum)) {
+      const Op* product = add;
+      if (add->kind == OpKind::Add) {
+        const Value* other = add->operands[add->operands[0] == sum ? 1 : 0];
+        if (!other->is(OpKind::Mul)) continue;
+        product = other->def;
+      } else if (add->kind != OpKind::Fma || add->operands[2] != sum) {
+        continue;
+      }
+      for (const int side : {0, 1}) {
+        Value* old_total = product->operands[1 - side];
+        if (std::count(match.rescales.begin(), match.rescales.end(), product->operands[side]) > 0 &&
+            old_total->type == sum->type && is_known_before(old_total, match.top->def) &&
+            uses_.parent(add) == uses_.parent(sum->def)) {
+          match.old_total = old_total;
+          match.total = add->result();
+          return true;
+        }
+      }
+    }
+    return false;
+  }
+
+  /// Given the tops, finds the rest.
+  bool complete(Match& match) const {
+    for (const Op* sum : ops_) {
+      if (!is_reduction(sum, OpKind::Add) || sum->get("dim") != match.dim) continue;
+      match.gain = gain_of(sum->operands[0], match.scores, match.scale, match);
+      if (match.gain == 0) continue;
+      match.weights = exponentials_of(match.scores, match.scale, match);
+      match.total = sum->result();
+      if (match.old_top == nullptr) return true;
+      match.rescales = exponentials_of(match.old_top, 1, match);
+      if (find_running_total(sum->result(), match)) return true;
+    }
+    return false;
+  }
+
+  const std::vector<Op*>& ops_;
+  const ir::Uses& uses_;
+};
+
+/// Divides `scores` by the positive constant factors in it, and multiplies `scale` by them. A lane
+/// that is selected to be -inf is so at any scale.
+Value* take_out_scale(Value* scores, double& scale, ir::Builder& builder) {
+  const Op* op = scores->def;
+  if (op == nullptr) return scores;
+  if (const double factor = constant_factor(op);
+      is_usable_factor(scale * factor) && op->operands[0]->type == scores->type) {
+    scale *= factor;
+    return take_out_scale(op->operands[0], scale, builder);
+  }
+  if (op->kind != OpKind::Select) return scores;
+  for (const int arm : {1, 2}) {
+    if (!is_constant(op->operands[3 - arm], -HUGE_VAL)) continue;
+    std::vector<Value*> operands = op->operands;
+    operands[arm] = take_out_scale(operands[arm], scale, builder);
+    if (operands != op->operands) return builder.value(OpKind::Select, operands, scores->type);
+  }
+  return scores;
+}
+
+void replace(const Match& match, const ir::Uses& uses, ir::Builder& builder, ir::ValueMap& map) {
+  Value* scores = map(match.scores);
+  double scale = match.scale;
+  // Scores that are needed beyond the maximum and the exponent are computed anyway, and may be
+  // compared with the top, which must then not be rounded differently.
+  if (uses.of(match.scores).size() <= 1 + match.weights.size()) {
+    scores = take_out_scale(scores, scale, builder);
+  }
+  const ir::LogSumExp op = builder.log_sum_exp(scores, match.dim, scale, match.gain,
+                                               map(match.old_top), map(match.old_total));
+  map.set(match.top, op.top());
+  map.set(match.total, op.total());
+  for (Value* weights : match.weights) map.set(weights, op.weights());
+  for (Value* rescale : match.rescales) map.set(rescale, op.rescale());
+}
+
+}  // namespace
+
+void find_log_sum_exp(ir::Kernel& kernel) {
+  const ir::Uses uses(kernel);
+  std::unordered_map<const Op*, Match> matches;
+  ir::walk(kernel.root, [&](const Op* parent) {
+    for (const ir::Region& region : parent->regions) {
+      for (const Op* op : region.ops) {
+        if (!is_reduction(op, OpKind::Max) || !ir::is_float(op->result()->dtype())) continue;
+        if (const auto match = Matcher(region.ops, uses).match(op)) {
+          matches.emplace(match->top->def, *match);
+        }
+      }
+    }
+  });
+  ir::rewrite(kernel, [&](const Op* op, ir::Builder& builder, ir::ValueMap& map) {
+    const auto found = matches.find(op);
+    if (found != matches.end()) replace(found->second, uses, builder, map);
+    return found != matches.end();
+  });
+}
+
+}  // namespace deuteron
