@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -53,14 +53,18 @@ def _only_in_kernels(name: str) -> NoReturn:
     )
 
 
-@dataclass(frozen=True)
-class constexpr:
-    """Makes an argument a compile-time constant.
+if TYPE_CHECKING:
+    constexpr: TypeAlias = Any  # A parameter with this annotation takes any value.
+else:
 
-    Annotate the parameter (``n: dl.constexpr``) or wrap the argument (``f(dl.constexpr(4))``).
-    """
+    @dataclass(frozen=True)
+    class constexpr:
+        """Makes an argument a compile-time constant.
 
-    value: Any
+        Annotate the parameter (``n: dl.constexpr``) or wrap the argument (``f(dl.constexpr(4))``).
+        """
+
+        value: Any
 
 
 class Tile:

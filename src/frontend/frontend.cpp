@@ -1,15 +1,17 @@
 #include "frontend/frontend.h"
 
+#include "frontend/evaluator.h"
+
 namespace deuteron::frontend {
 
 const std::vector<std::string>& known_names() {
-  static const std::vector<std::string> names;
+  static const std::vector<std::string> names = builtin_paths();
   return names;
 }
 
-plan::Plan compile(const Object& kernel, const std::vector<Object>&, Environment&, const Options&) {
-  throw Error(Code::Unsupported,
-              fmt("{} cannot be compiled: no construct is supported", kernel.text));
+plan::Plan compile(const Object& kernel, const std::vector<Object>& arguments,
+                   Environment& environment, const Options& options) {
+  return Evaluator(environment, options).compile(kernel, arguments);
 }
 
 }  // namespace deuteron::frontend

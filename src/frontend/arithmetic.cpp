@@ -1,0 +1,164 @@
+#include "frontend/arithmetic.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace deuteron::frontend {
+namespace {
+
+bool needs_floats(OpKind kind) {
+  return kind == OpKind::Div || kind == OpKind::Fma || (kind >= OpKind::Exp && kind <= OpKind::Cos);
+}
+bool is_rounding(OpKind kind) { return kind >= OpKind::Floor && kind <= OpKind::Trunc; }
+bool is_logical(OpKind kind) {
+  return kind == OpKind::Not || (kind >= OpKind::And && kind <= OpKind::Xor);
+}
+bool is_shift(OpKind kind) { return kind == OpKind::Shl || kind == OpKind::Shr; }
+
+bool all_scalars(const Values& operands) {
+  return std::all_of(operands.begin(), operands.end(),
+                     [](const Value& x) { return x.is_scalar(); });
+}
+
+/// What an arithmetic op on bool tensors comes to.
+OpKind on_bools(const Context& context, OpKind kind) {
+  if (kind == OpKind::Add || kind == OpKind::Max) return OpKind::Or;
+  if (kind == OpKind::Mul || kind == OpKind::Min) return OpKind::And;
+  if (is_logical(kind) || kind == OpKind::Select) return kind;
+  throw context.error(Code::Type, fmt("'{}' does not apply to bool tensors", kind))
+      .help("use ~, &, | and ^, or convert the tensor with .to(dtype)");
+}
+
+/// The dtype that integers are compared in: a Python int must not wrap into a narrower one.
+DType comparison_type(Context& context, DType dtype, const Values& operands) {
+  if (ir::is_float(dtype) || dtype == DType::U64) return dtype;
+  if (dtype == DType::Bool) dtype = DType::I32;
+  for (const Value& operand : operands) {
+    const auto* expr = operand.as<Expr>();
+    const std::optional<int64_t> literal = expr != nullptr ? as_int(*expr) : std::nullopt;
+    if (operand.is_scalar() && dtype != DType::I64 &&
+        !(literal && ir::wrap_to(dtype, *literal) == *literal)) {
+      dtype = promote(dtype, result_type(context, {operand}));
+    }
+  }
+  return dtype;
+}
+
+Tensor integer_power(Context& context, Tensor base, const Value& exponent) {
+  int64_t count = context.static_int(exponent, "the exponent of an integer");
+  if (count < 0) {
+    throw context.error(Code::Type, "an integer cannot be raised to a negative power")
+        .help("convert the base with .float()");
+  }
+  Device& device = *context.device;
+  Tensor result = splat(device.kernel.constant(base.dtype(), int64_t{1}), base.shape);
+  for (; count > 0; count /= 2) {
+    if (count % 2 != 0) result = map(device, OpKind::Mul, {result, base});
+    if (count > 1) base = map(device, OpKind::Mul, {base, base});
+  }
+  return result;
+}
+
+/// The exponents that PyTorch computes without `pow`, so results agree with its.
+Tensor float_power(Device& device, const Tensor& base, const Tensor& exponent) {
+  const std::optional<double> literal = exponent.weak ? exponent.value->as_float() : std::nullopt;
+  const Tensor one = weak_scalar(device.kernel.constant(base.dtype(), 1.0));
+  const auto square = [&] { return map(device, OpKind::Mul, {base, base}); };
+  if (literal == 1.0) return base;
+  if (literal == 2.0) return square();
+  if (literal == 3.0) return map(device, OpKind::Mul, {square(), base});
+  if (literal == 0.5) return map(device, OpKind::Sqrt, {base});
+  if (literal == -0.5) return map(device, OpKind::Rsqrt, {base});
+  if (literal == -1.0) return map(device, OpKind::Div, {one, base});
+  if (literal == -2.0) return map(device, OpKind::Div, {one, square()});
+  return map(device, OpKind::Pow, {base, exponent});
+}
+
+Tensor select(Context& context, const Values& operands) {
+  const Tensor condition = context.tensor(operands[0]);
+  if (condition.dtype() != DType::Bool) context.wrong_type("the condition", "bool", condition);
+  const Values arms{operands[1], operands[2]};
+  DType dtype = result_type(context, arms);
+  if (!condition.weak && all_scalars(arms) && ir::is_int(dtype)) dtype = DType::I64;
+  return map(*context.device, OpKind::Select,
+             {condition, context.tensor(arms[0], dtype), context.tensor(arms[1], dtype)});
+}
+
+/// Division on behalf of device code, which may never run and so must not fault on the host.
+Expr divide_for_device(OpKind kind, const Expr& a, const Expr& b, const Loc& loc) {
+  const Expr by_zero = equal(b, integer(0));
+  const Expr quotient = apply(kind, {a, choose(by_zero, integer(1), b)}, loc);
+  if (quotient.type != DType::F64) return choose(by_zero, integer(0), quotient);
+  return choose(by_zero, kind == OpKind::Mod ? real(NAN) : a * real(INFINITY), quotient);
+}
+
+}  // namespace
+
+DType result_type(Context& context, const Values& operands) {
+  // Tensors with dimensions, tensors without, and Python numbers; a later class counts only if its
+  // category is higher.
+  std::array<std::optional<DType>, 3> classes;
+  const bool numbers_alone = all_scalars(operands);
+  for (const Value& operand : operands) {
+    const auto* x = operand.as<Tensor>();
+    DType dtype = x != nullptr ? x->dtype() : operand.get<Expr>().type;
+    if (numbers_alone && x == nullptr) {
+      dtype = context.require_device("a tensor operator").dtype_of(operand.get<Expr>());
+    } else if (!numbers_alone && operand.is_scalar()) {
+      dtype = std::array{DType::Bool, DType::I64, DType::F32}.at(category(dtype));
+    }
+    std::optional<DType>& known = classes.at(operand.is_scalar() ? 2 : x->rank() == 0 ? 1 : 0);
+    known = promote(known.value_or(dtype), dtype);
+  }
+  std::optional<DType> result;
+  for (const std::optional<DType>& dtype : classes) {
+    if (dtype && (!result || category(*dtype) > category(*result))) result = dtype;
+  }
+  return *result;
+}
+
+Tensor tensor_op(Context& context, OpKind kind, const Values& given) {
+  Values operands;
+  for (const Value& operand : given) operands.push_back(context.numeric(operand));
+  Device& device = context.require_device("a tensor operator");
+  if (kind == OpKind::Select) return select(context, operands);
+  const bool weak = all_scalars(operands);
+  const bool compares = ir::is_comparison(kind);
+  DType dtype = result_type(context, operands);
+  if (needs_floats(kind)) dtype = float_type(dtype);
+  if (is_rounding(kind) && !ir::is_float(dtype)) return context.tensor(operands[0]);
+  if ((is_logical(kind) || is_shift(kind)) && ir::is_float(dtype)) {
+    throw context.error(Code::Type, "a bitwise operator needs integers or bools, not floats")
+        .help("put comparisons in brackets, as in (a < b) & (c < d)");
+  }
+  if (compares) dtype = comparison_type(context, dtype, operands);
+  if (dtype == DType::Bool && weak && !is_logical(kind)) dtype = device.kernel.index_dtype;
+  if (dtype == DType::Bool) kind = on_bools(context, kind);
+
+  Tensors inputs;
+  for (const Value& operand : operands) {
+    const bool keeps_precision = operand.is_scalar() && !compares;
+    const Tensor rounded = context.tensor(operand, keeps_precision ? compute_type(dtype) : dtype);
+    inputs.push_back(cast(device, rounded, compute_type(dtype)));
+  }
+  Tensor result = kind != OpKind::Pow   ? map(device, kind, inputs)
+                  : ir::is_float(dtype) ? float_power(device, inputs[0], inputs[1])
+                                        : integer_power(context, inputs[0], operands[1]);
+  result.weak = weak;
+  return compares ? result : cast(device, result, dtype);
+}
+
+Value arithmetic(Context& context, OpKind kind, const Values& operands) {
+  std::vector<Expr> scalars;
+  for (const Value& operand : operands) {
+    if (!operand.is<Expr>()) return tensor_op(context, kind, operands);
+    scalars.push_back(context.host.resolve(operand.get<Expr>()));
+  }
+  if (context.device != nullptr && kind >= OpKind::Div && kind <= OpKind::Mod) {
+    return divide_for_device(kind, scalars[0], scalars[1], context.host.loc);
+  }
+  return apply(kind, scalars, context.host.loc);
+}
+
+}  // namespace deuteron::frontend

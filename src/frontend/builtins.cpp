@@ -1,0 +1,128 @@
+#include "frontend/builtins.h"
+
+#include <algorithm>
+#include <array>
+
+namespace deuteron::frontend {
+namespace {
+
+constexpr std::array<std::pair<std::string_view, std::string_view>, 2> kModules{
+    {{"dl.", "deuteron.language."}, {"F.", "torch.nn.functional."}}};
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> words;
+  while (!text.empty()) {
+    words.push_back(text.substr(0, text.find(separator)));
+    text.remove_prefix(std::min(words.back().size() + 1, text.size()));
+  }
+  return words;
+}
+
+const BuiltinTable& table() {
+  static const BuiltinTable all = [] {
+    BuiltinTable made;
+    add_python_builtins(made);
+    add_language_builtins(made);
+    add_creation_builtins(made);
+    add_view_builtins(made);
+    add_pointwise_builtins(made);
+    add_reduction_builtins(made);
+    return made;
+  }();
+  return all;
+}
+
+}  // namespace
+
+Values Call::bind(std::string_view signature) const {
+  std::vector<std::string_view> parameters = split(signature, ' ');
+  const auto star = std::find(parameters.begin(), parameters.end(), "*");
+  const size_t positional = star - parameters.begin();
+  if (star != parameters.end()) parameters.erase(star);
+  const auto misuse = [&](const std::string& what) {
+    return context.error(Code::Argument, fmt("{} {}", title(), what))
+        .help(fmt("in a kernel it takes: {}", signature));
+  };
+  if (arguments.size() > positional) throw misuse("is given too many arguments");
+  Values bound = arguments;
+  bound.resize(parameters.size(), Unbound{});
+  for (const auto& keyword : keywords) {
+    const auto found =
+        std::find_if(parameters.begin(), parameters.end(), [&](std::string_view names) {
+          const auto spellings = split(names.substr(0, names.find('?')), '|');
+          return std::find(spellings.begin(), spellings.end(), keyword.first) != spellings.end();
+        });
+    if (found == parameters.end())
+      throw misuse(fmt("does not support the argument '{}'", keyword.first));
+    Value& value = bound[found - parameters.begin()];
+    if (!value.is<Unbound>()) throw misuse(fmt("is given '{}' twice", keyword.first));
+    value = keyword.second;
+  }
+  for (size_t i = 0; i < bound.size(); ++i) {
+    if (!bound[i].is<Unbound>()) continue;
+    if (!parameters[i].ends_with('?')) throw misuse(fmt("lacks the argument '{}'", parameters[i]));
+    bound[i] = None{};
+  }
+  return bound;
+}
+
+Call& Call::pack(size_t first) {
+  if (arguments.size() <= first ||
+      (arguments.size() == first + 1 && arguments[first].is<Sequence>())) {
+    return *this;
+  }
+  const Value packed =
+      make_sequence({arguments.begin() + static_cast<int>(first), arguments.end()});
+  arguments.resize(first);
+  arguments.push_back(packed);
+  return *this;
+}
+
+std::string Call::title() const {
+  for (const auto& [brief, path] : kModules) {
+    if (name.starts_with(path)) return fmt("{}{}", brief, name.substr(path.size()));
+  }
+  return name.starts_with("builtins.") ? name.substr(name.find('.') + 1) : name;
+}
+
+void BuiltinTable::add(std::string_view names, const Implementation& implementation) {
+  for (const std::string_view word : split(names, ' ')) {
+    std::string name(word);
+    for (const auto& [brief, path] : kModules) {
+      if (name.starts_with(brief)) name.replace(0, brief.size(), path);
+    }
+    if (name.find('.') == std::string::npos) {
+      entries["Tensor." + name] = implementation;
+      name.insert(0, "torch.");
+    }
+    entries[name] = implementation;
+  }
+}
+
+bool is_builtin(const std::string& name) { return table().entries.contains(name); }
+
+Value invoke(Call& call) { return table().entries.at(call.name)(call); }
+
+std::vector<std::string> builtin_paths() {
+  std::vector<std::string> paths;
+  for (const auto& entry : table().entries) {
+    for (const char* root : {"builtins.", "deuteron.", "math.", "torch.", "typing."}) {
+      if (entry.first.starts_with(root)) paths.push_back(entry.first);
+    }
+  }
+  return paths;
+}
+
+int rank_of(Context& context, const Value& tensor) {
+  if (const auto* x = tensor.as<HostTensor>()) return x->rank();
+  if (!tensor.is<Tensor>()) context.wrong_type("the input", "a tensor", tensor);
+  return tensor.get<Tensor>().rank();
+}
+
+DType dtype_of(Context& context, const Value& tensor) {
+  if (const auto* x = tensor.as<HostTensor>()) return x->dtype;
+  if (!tensor.is<Tensor>()) context.wrong_type("the input", "a tensor", tensor);
+  return tensor.get<Tensor>().dtype();
+}
+
+}  // namespace deuteron::frontend

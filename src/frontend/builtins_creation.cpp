@@ -1,0 +1,219 @@
+// Making, filling, copying and converting tensors, on the host and on the device.
+#include <array>
+
+#include "frontend/builtins.h"
+#include "frontend/host_views.h"
+#include "frontend/transfers.h"
+
+namespace deuteron::frontend {
+namespace {
+
+void check_device(Context& context, const Value& device) {
+  if (device.is<None>()) return;
+  if (!device.is<DeviceName>() && !device.is<std::string>()) {
+    context.wrong_type("the device", "a torch.device or a string", device);
+  }
+  const std::string& name =
+      device.is<DeviceName>() ? device.get<DeviceName>().text : device.get<std::string>();
+  const std::string& own = context.host.options.device;
+  if (name != own && name != own.substr(0, own.find(':'))) {
+    throw context.error(Code::Device, fmt("this kernel runs on {}, so it cannot use {}", own, name))
+        .help("take the device from an argument, as in device=x.device");
+  }
+}
+
+/// `fill` is None for a tensor that is left empty.
+Value create(Call& call, const Value& sizes, const Value& fill, DType dtype,
+             const std::optional<Sizes>& strides = std::nullopt) {
+  Context& context = call.context;
+  if (call.name.starts_with("deuteron.")) context.require_device(call.title());
+  if (fill.is<None>()) context.require_host(call.title());
+  if (context.device != nullptr) {
+    const Tensor scalar = context.tensor(fill, dtype);
+    if (scalar.rank() > 0) context.wrong_type("the fill value", "a scalar", fill);
+    return splat(scalar.value, context.shape(sizes));
+  }
+  const Sizes all = context.host_ints(sizes, "a size");
+  const HostTensor made =
+      context.host.allocate(dtype, all, strides.value_or(contiguous_strides(all)));
+  if (!fill.is<None>()) transfer(context, made, fill);
+  return made;
+}
+
+/// Whether a `memory_format` asks for a contiguous tensor.
+bool wants_contiguous(Context& context, const Value& format) {
+  const std::string name = format.is<Builtin>() ? format.get<Builtin>().name : "";
+  if (format.is<None>() || name == "torch.preserve_format") return false;
+  if (name == "torch.contiguous_format") return true;
+  context.wrong_type("memory_format", "torch.contiguous_format or torch.preserve_format", format);
+}
+
+Sizes strides_for(Context& context, const HostTensor& x, const Value& format) {
+  return wants_contiguous(context, format) ? contiguous_strides(x.sizes)
+                                           : strides_like(context.host, x);
+}
+
+Value create_like(Call& call, const Values& a, const Value& fill) {
+  Context& context = call.context;
+  const auto options = a.end() - 3;
+  check_device(context, options[1]);
+  const DType dtype = context.dtype(options[0], dtype_of(context, a[0]));
+  Call size{context, "Tensor.size", {a[0]}};
+  std::optional<Sizes> strides;
+  if (context.device == nullptr) strides = strides_for(context, a[0].get<HostTensor>(), options[2]);
+  return create(call, invoke(size), fill, dtype, strides);
+}
+
+void add_filled(BuiltinTable& table, const std::string& word, const Value& fill) {
+  table.add("torch." + word, [fill](Call& call) {
+    const Values a = call.pack(0).bind("size * dtype? device?");
+    check_device(call.context, a[2]);
+    return create(call, a[0], fill, call.context.dtype(a[1], DType::F32));
+  });
+  table.add("Tensor.new_" + word, [fill](Call& call) {
+    const Values a = call.pack(1).bind("self size * dtype? device?");
+    check_device(call.context, a[3]);
+    return create(call, a[1], fill, call.context.dtype(a[2], dtype_of(call.context, a[0])));
+  });
+  table.add(fmt("torch.{}_like", word), [fill](Call& call) {
+    return create_like(call, call.bind("input * dtype? device? memory_format?"), fill);
+  });
+}
+
+Value fill_value(Context& context, const Value& fill) {
+  if (fill.is<None>()) context.wrong_type("the fill value", "a number", fill);
+  return fill;
+}
+
+void add_full(BuiltinTable& table) {
+  table.add("torch.full", [](Call& call) {
+    const Values a = call.bind("size fill_value * dtype? device?");
+    check_device(call.context, a[3]);
+    const Value fill = call.context.numeric(a[1]);
+    const int kind = category(fill.is<Expr>() ? fill.get<Expr>().type : fill.get<Tensor>().dtype());
+    const DType inferred = std::array{DType::Bool, DType::I64, DType::F32}.at(kind);
+    return create(call, a[0], fill, call.context.dtype(a[2], inferred));
+  });
+  table.add("Tensor.new_full", [](Call& call) {
+    const Values a = call.bind("self size fill_value * dtype? device?");
+    check_device(call.context, a[4]);
+    return create(call, a[1], fill_value(call.context, a[2]),
+                  call.context.dtype(a[3], dtype_of(call.context, a[0])));
+  });
+  table.add("torch.full_like", [](Call& call) {
+    const Values a = call.bind("input fill_value * dtype? device? memory_format?");
+    return create_like(call, a, fill_value(call.context, a[1]));
+  });
+  table.add("dl.full", [](Call& call) {
+    const Values a = call.bind("shape value dtype? device?");
+    return create(call, a[0], fill_value(call.context, a[1]), call.context.dtype(a[2], DType::F32));
+  });
+  table.add("dl.zeros", [](Call& call) {
+    const Values a = call.bind("shape dtype? device?");
+    return create(call, a[0], integer(0), call.context.dtype(a[1], DType::F32));
+  });
+}
+
+Value convert(Context& context, const Value& x, DType dtype) {
+  if (const auto* tensor = x.as<HostTensor>(); tensor != nullptr && context.device == nullptr) {
+    if (tensor->dtype == dtype) return x;
+    return copy_of(context, *tensor, dtype, strides_like(context.host, *tensor));
+  }
+  Tensor result = context.tensor(x, dtype);
+  result.weak = false;
+  return result;
+}
+
+Value to(Call& call) {
+  Context& context = call.context;
+  Values a = call.bind("self dtype? other? * device?");
+  if (a[1].is<DeviceName>() || a[1].is<std::string>()) {
+    a[3] = a[1];
+    a[1] = a[2];
+  }
+  check_device(context, a[3]);
+  const bool follows_tensor = a[1].is<Tensor>() || a[1].is<HostTensor>();
+  return convert(
+      context, a[0],
+      follows_tensor ? dtype_of(context, a[1]) : context.dtype(a[1], dtype_of(context, a[0])));
+}
+
+Value overwrite(Call& call, const Value& target, const Value& source) {
+  if (!target.is<HostTensor>()) {
+    call.context.wrong_type("what is changed in place", "a host tensor", target);
+  }
+  transfer(call.context, target.get<HostTensor>(), source);
+  return target;
+}
+
+void add_copies(BuiltinTable& table) {
+  table.add("Tensor.to Tensor.type_as", to);
+  for (const auto& [name, dtype] :
+       std::initializer_list<std::pair<const char*, DType>>{{"bool", DType::Bool},
+                                                            {"byte", DType::U8},
+                                                            {"char", DType::I8},
+                                                            {"short", DType::I16},
+                                                            {"int", DType::I32},
+                                                            {"long", DType::I64},
+                                                            {"half", DType::F16},
+                                                            {"bfloat16", DType::BF16},
+                                                            {"float", DType::F32},
+                                                            {"double", DType::F64}}) {
+    table.add(fmt("Tensor.{}", name), [wanted = dtype](Call& call) {
+      return convert(call.context, call.bind("self")[0], wanted);
+    });
+  }
+  table.add("clone", [](Call& call) -> Value {
+    const Values a = call.bind("input * memory_format?");
+    const auto* x = a[0].as<HostTensor>();
+    if (x == nullptr) return call.context.tensor(a[0]);
+    return copy_of(call.context, *x, x->dtype, strides_for(call.context, *x, a[1]));
+  });
+  table.add("Tensor.contiguous", [](Call& call) -> Value {
+    const Value self = call.bind("self")[0];
+    const auto* x = self.as<HostTensor>();
+    if (x == nullptr || is_contiguous(call.context.host, *x)) return self;
+    return copy_of(call.context, *x, x->dtype, contiguous_strides(x->sizes));
+  });
+  table.add("Tensor.zero_",
+            [](Call& call) { return overwrite(call, call.bind("self")[0], integer(0)); });
+  table.add("Tensor.fill_ Tensor.copy_", [](Call& call) {
+    const Values a = call.bind("self value|src");
+    return overwrite(call, a[0], a[1]);
+  });
+}
+
+void add_dtypes(BuiltinTable& table) {
+  table.add("torch.promote_types", [](Call& call) {
+    const Values a = call.bind("type1 type2");
+    return promote(call.context.dtype(a[0], DType::Bool), call.context.dtype(a[1], DType::Bool));
+  });
+  table.add("torch.finfo torch.iinfo", [](Call& call) {
+    const DType dtype = call.context.dtype(call.bind("type")[0], DType::F32);
+    if (category(dtype) != (call.name == "torch.finfo" ? 2 : 1)) {
+      throw call.context.error(Code::Type,
+                               fmt("{} does not apply to {}", call.name, torch_name(dtype)));
+    }
+    return Limits{dtype};
+  });
+  table.add("torch.device", [](Call& call) {
+    check_device(call.context, call.bind("device")[0]);
+    return DeviceName{call.context.host.options.device};
+  });
+  table.add("torch.Tensor torch.contiguous_format torch.preserve_format", [](Call& call) -> Value {
+    throw call.context.error(Code::Unsupported, fmt("{} cannot be called in a kernel", call.name));
+  });
+}
+
+}  // namespace
+
+void add_creation_builtins(BuiltinTable& table) {
+  add_filled(table, "empty", None{});
+  add_filled(table, "zeros", integer(0));
+  add_filled(table, "ones", integer(1));
+  add_full(table);
+  add_copies(table);
+  add_dtypes(table);
+}
+
+}  // namespace deuteron::frontend

@@ -1,0 +1,150 @@
+// The functions of `deuteron.language` that have no counterpart in PyTorch.
+#include "frontend/arithmetic.h"
+#include "frontend/builtins.h"
+#include "frontend/indexing.h"
+#include "frontend/operators.h"
+
+namespace deuteron::frontend {
+namespace {
+
+Value make_iteration(Call& call, Iteration::Kind kind, std::string_view signature) {
+  Context& context = call.context;
+  const Values a = call.bind(signature);
+  const Value& ends = a[1].is<None>() ? a[0] : a[1];
+  Iteration iteration{kind, ends.is<Sequence>()};
+  iteration.ends = context.one_or_more(ends);
+  const size_t rank = iteration.ends.size();
+  if (rank == 0) throw context.error(Code::Loop, fmt("{} needs at least one bound", call.title()));
+  const auto spread = [&](const Value& value, std::string_view what) {
+    const Values all = value.is<Sequence>() ? context.items(value) : Values(rank, value);
+    if (all.size() == rank) return all;
+    throw context.error(Code::Loop,
+                        fmt("this loop has {} ends, but {} {}", rank, all.size(), what));
+  };
+  iteration.begins = spread(a[1].is<None>() ? integer(0) : a[0], "starts");
+  iteration.steps = spread(a[2], kind == Iteration::Kind::Tile ? "block sizes" : "steps");
+  for (size_t i = 0; i < rank; ++i) {
+    if (iteration.begins[i].is<Tile>() || iteration.ends[i].is<Tile>()) {
+      throw context.error(Code::Loop, "a tile cannot be the bound of a loop")
+          .help(fmt("write {}(t.begin, t.end)", call.title()));
+    }
+    if (kind == Iteration::Kind::Grid && iteration.steps[i].is<None>())
+      iteration.steps[i] = integer(1);
+  }
+  return iteration;
+}
+
+Value register_block_size(Call& call) {
+  Context& context = call.context;
+  context.require_host("dl.register_block_size");
+  const Values a = call.bind("min_or_max max?");
+  const int64_t least = a[1].is<None>() ? 1 : context.static_int(a[0], "the least block size");
+  constexpr int64_t kLargestBlock = int64_t{1} << 30;
+  if (least < 1 || least > kLargestBlock) {
+    throw context.error(Code::Argument, fmt("a block size cannot be at least {}", least));
+  }
+  const Expr most = context.host_int(a[a[1].is<None>() ? 0 : 1], "the largest block size");
+  return context.host.register_block_size(least,
+                                          std::min(context.host.example(most), kLargestBlock));
+}
+
+Value specialize(Context& context, const Value& value) {
+  if (const auto* sequence = value.as<Sequence>()) {
+    Values items;
+    for (const Value& item : *sequence->items) items.push_back(specialize(context, item));
+    return make_sequence(items, sequence->kind, context.host.depth);
+  }
+  return integer(context.static_int(value, "what is specialised"));
+}
+
+Value arange(Call& call) {
+  Context& context = call.context;
+  Device& device = context.require_device(call.title());
+  const Values a = call.bind("start end? step? * dtype? device?");
+  const Iteration range = make_range(context, {a[0], a[1], a[2]});
+  const int64_t step = context.static_int(range.steps[0], "the step");
+  if (step == 0) throw context.error(Code::Argument, "a range's step cannot be 0");
+  ir::Axis* axis = range_axis(context, range.begins[0], range.ends[0], step);
+  if (is_real(axis) && !is_slice(axis)) axis->observable = true;
+  const DType dtype =
+      context.dtype(a[3], call.name == "torch.arange" ? DType::I64 : device.kernel.index_dtype);
+  const Term lanes{&context,
+                   iota(device, axis, dtype == DType::I64 ? dtype : device.kernel.index_dtype)};
+  return context.tensor(
+      (Term{&context, range.begins[0]} + lanes * Term{&context, integer(step)}).value, dtype);
+}
+
+const HostTensor& host_tensor(const Call& call, const Value& value) {
+  if (!value.is<HostTensor>()) {
+    call.context.wrong_type(fmt("the first argument of {}", call.title()), "a host tensor", value);
+  }
+  return value.get<HostTensor>();
+}
+
+void add_accesses(BuiltinTable& table) {
+  table.add("dl.load", [](Call& call) {
+    const Values a = call.bind("tensor index extra_mask? eviction_policy?");
+    return load(call.context, host_tensor(call, a[0]), a[1], a[2]);
+  });
+  table.add("dl.store", [](Call& call) {
+    const Values a = call.bind("tensor index value extra_mask?");
+    store(call.context, host_tensor(call, a[0]), a[1], a[2], a[3]);
+    return None{};
+  });
+  table.add("dl.subscript", [](Call& call) {
+    const Values a = call.bind("tensor index");
+    return subscript(call.context, call.context.tensor(a[0]), a[1]);
+  });
+  for (const std::string name : {"index", "begin", "end", "block_size", "id", "count"}) {
+    table.add("dl.tile_" + name, [name](Call& call) {
+      const Value tile = call.bind("tile")[0];
+      if (!tile.is<Tile>()) call.context.wrong_type("the argument", "a tile", tile);
+      return get_attribute(call.context, tile, name);
+    });
+  }
+}
+
+}  // namespace
+
+void add_language_builtins(BuiltinTable& table) {
+  table.add("dl.tile", [](Call& call) {
+    return make_iteration(call, Iteration::Kind::Tile, "begin_or_end end? block_size?");
+  });
+  table.add("dl.grid", [](Call& call) {
+    return make_iteration(call, Iteration::Kind::Grid, "begin_or_end end? step?");
+  });
+  table.add("dl.static_range", [](Call& call) {
+    return make_sequence(
+        call.context.items(make_range(call.context, call.bind("begin_or_end end? step?"))));
+  });
+  table.add("dl.register_block_size", register_block_size);
+  table.add("dl.specialize dl.constexpr", [](Call& call) {
+    const Value value = call.bind("value")[0];
+    if (call.name.ends_with("specialize")) return specialize(call.context, value);
+    const std::optional<Expr> known = call.context.try_constant(value);
+    return known ? *known : value;
+  });
+  table.add("dl.arange torch.arange", arange);
+  table.add("dl.cdiv", [](Call& call) {
+    const Values a = call.bind("a b");
+    return (-(-Term{&call.context, a[0]}).apply(OpKind::FloorDiv, {&call.context, a[1]})).value;
+  });
+  table.add("dl.next_power_of_2", [](Call& call) {
+    return apply(ExprKind::NextPowerOfTwo, call.context.host_int(call.bind("n")[0], "the number"),
+                 call.context.host.loc);
+  });
+  table.add("deuteron.runtime.get_num_sm", [](Call& call) {
+    const Value reserved = call.bind("device * reserved_sms?")[1];
+    const Expr all = integer(call.context.host.options.processor_count);
+    return reserved.is<None>()
+               ? all
+               : larger(all - call.context.host_int(reserved, "reserved_sms"), integer(1));
+  });
+  table.add("dl.make_async_remote_copy dl.remote_barrier", [](Call& call) -> Value {
+    throw call.context.error(Code::Unsupported, fmt("{} needs several devices", call.title()))
+        .help("a kernel runs on one device; communicate between kernels, with torch.distributed");
+  });
+  add_accesses(table);
+}
+
+}  // namespace deuteron::frontend

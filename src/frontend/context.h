@@ -1,0 +1,66 @@
+// Where code is being compiled, and the conversions of values that all constructs need.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "frontend/tensors.h"
+
+namespace deuteron::frontend {
+
+/// In each conversion, `what` names the value in an error: "a dimension".
+class Context {
+ public:
+  explicit Context(const Options& options) : host(options) {}
+
+  Host host;
+  Device* device = nullptr;  // Null in host code.
+
+  Error error(Code code, std::string_view message) const { return host.error(code, message); }
+  [[noreturn]] void wrong_type(std::string_view what, std::string_view wanted,
+                               const Value& found) const;
+
+  Device& require_device(std::string_view what) const;
+  void require_host(std::string_view what) const;
+
+  /// A number that is known at compile time, if need be by specialising the kernel on it.
+  std::optional<Expr> try_constant(const Value& value);
+  int64_t static_int(const Value& value, std::string_view what);
+
+  /// None counts as false.
+  bool static_bool(const Value& value, std::string_view what);
+
+  Expr host_int(const Value& value, std::string_view what) const;
+  std::vector<Expr> host_ints(const Value& sequence, std::string_view what) const;
+
+  /// A dimension below `rank`; it may count from the end.
+  int dim(const Value& value, int rank);
+
+  /// `fallback` for None.
+  DType dtype(const Value& value, DType fallback) const;
+
+  /// What a loop over a sequence or a constant range yields.
+  Values items(const Value& value);
+
+  /// `value`, or a tuple of it alone if it is no sequence.
+  Values one_or_more(const Value& value);
+
+  /// A number or a device tensor. A host tensor is loaded if it has no dimensions.
+  Value numeric(const Value& value);
+  Tensor tensor(const Value& value);
+  Tensor tensor(const Value& value, DType dtype);
+
+  /// An integer scalar in the index dtype.
+  ir::Value* index(const Value& value, std::string_view what);
+
+  /// A size of a device tensor: a tile, a constant, or a product of block sizes and constants.
+  Extent extent(const Value& size);
+  ir::Axis* axis(const Value& size);
+  Shape shape(const Value& sizes);
+
+  /// The number of lanes of an axis, as a Python int.
+  Value size_of(ir::Axis* axis) const;
+};
+
+}  // namespace deuteron::frontend

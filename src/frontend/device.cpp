@@ -1,0 +1,186 @@
+#include "frontend/device.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "ir/evaluate.h"
+#include "ir/rewrite.h"
+
+namespace deuteron::frontend {
+namespace {
+
+void mark_observable(ir::Axis* axis) {
+  if (is_slice(axis)) return;
+  axis->observable = true;
+  for (ir::Axis* factor : axis->factors) mark_observable(factor);
+}
+
+}  // namespace
+
+Device::Device(Host& host, const std::string& name) : host(host) {
+  const size_t earlier = host.plan.kernels.size();
+  kernel.name = earlier == 0 ? name : fmt("{}_{}", name, earlier);
+  kernel.loc = host.loc;
+  kernel.index_dtype = host.index_dtype();
+  kernel.fast_math = host.options.fast_math;
+}
+
+void Device::open(const std::vector<ir::Range>& ranges) {
+  loops = ir::ranges(ir::make_root(kernel, ranges, host.loc));
+  ops = &kernel.body().ops;
+}
+
+void Device::launch() {
+  // A block size that serves only as the size of a tensor leaves an op that nothing uses.
+  ir::for_each_use(kernel.root, [](ir::Value*& value) {
+    if (value->is(OpKind::BlockSize)) mark_observable(value->def->get<Shape>("axis")[0]);
+  });
+  host.loc = kernel.loc;
+  for (const HostTensor& tensor : tensors_) launch_.tensors.push_back(host.slot_of(tensor));
+  launch_.kernel = static_cast<int>(host.plan.kernels.size());
+  host.plan.kernels.push_back(std::move(kernel));
+  host.emit(std::move(launch_));
+}
+
+ir::Value* Device::emit(OpKind kind, const std::vector<ir::Value*>& operands) {
+  const DType dtype = operands.back()->dtype();
+  if (ir::is_int(dtype) && operands.size() == 2) {
+    const int64_t neutral = kind == OpKind::Mul ? 1 : 0;
+    const bool commutes = kind == OpKind::Add || kind == OpKind::Mul;
+    if ((commutes || kind == OpKind::Sub) && operands[1]->as_int() == neutral) return operands[0];
+    if (commutes && operands[0]->as_int() == neutral) return operands[1];
+  }
+  std::array<ir::Number, 3> numbers;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (!operands[i]->constant) return builder().pointwise(kind, operands);
+    numbers.at(i) = *operands[i]->constant;
+  }
+  return kernel.constant(ir::is_comparison(kind) ? DType::Bool : dtype,
+                         ir::evaluate(kind, dtype, numbers[0], numbers[1], numbers[2]));
+}
+
+ir::Value* Device::cast(ir::Value* value, DType dtype) {
+  if (value->dtype() == dtype) return value;
+  if (!value->constant) return builder().cast(value, dtype);
+  return kernel.constant(dtype, ir::convert(*value->constant, value->dtype(), dtype));
+}
+
+ir::Value* Device::parameter(const Expr& expr, DType dtype) {
+  const Expr simplest = host.resolve(expr);
+  if (is_constant(simplest)) return kernel.constant(dtype, simplest.constant);
+  for (size_t i = 0; i < kernel.scalars.size(); ++i) {
+    if (launch_.scalars[i] == simplest && kernel.scalars[i]->dtype() == dtype) {
+      return kernel.scalars[i];
+    }
+  }
+  ir::Value* value = kernel.add_scalar(host.name_of(simplest), dtype);
+  if (ir::is_int(dtype)) {
+    value->multiple_of = host.multiple_of(simplest);
+    value->hint = host.example(simplest);
+  }
+  launch_.scalars.push_back(simplest);
+  return value;
+}
+
+ir::Value* Device::scalar(const Expr& expr, DType dtype) {
+  if (is_constant(expr)) return kernel.constant(dtype, expr.constant);
+  if (host.block_size_of(expr)) {
+    return cast(builder().block_size(registered_axis(expr), kernel.index_dtype), dtype);
+  }
+  if (ir::is_float(dtype)) {
+    return cast(parameter(frontend::cast(expr, DType::F64), std::max(dtype, DType::F32)), dtype);
+  }
+  const bool as_it_is = expr.type != DType::I64 || dtype == DType::I64;
+  return cast(parameter(expr, as_it_is ? expr.type : dtype_of(expr)), dtype);
+}
+
+DType Device::dtype_of(const Expr& expr) {
+  if (expr.type != DType::I64) return std::min(expr.type, DType::F32);
+  return kernel.index_dtype == DType::I32 && host.is_narrow(expr) ? DType::I32 : DType::I64;
+}
+
+ir::Tensor* Device::tensor(const HostTensor& tensor) {
+  ir::Tensor made{tensor.name.empty() ? "tensor" : tensor.name, tensor.dtype};
+  made.alignment_bytes = host.alignment_bytes(tensor);
+  made.storage = static_cast<int>(tensors_.size());
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    if (same_view(tensors_[i], tensor)) return kernel.tensors[i];
+    if (host.storage_of(tensors_[i]) == host.storage_of(tensor)) {
+      made.storage = kernel.tensors[i]->storage;
+    }
+  }
+  for (int i = 0; i < tensor.rank(); ++i) {
+    made.sizes.push_back(parameter(tensor.sizes[i], dtype_of(tensor.sizes[i])));
+    made.strides.push_back(parameter(tensor.strides[i], dtype_of(tensor.strides[i])));
+  }
+  tensors_.push_back(tensor);
+  return kernel.add_tensor(std::move(made));
+}
+
+ir::Axis* Device::axis(const std::string& key, ir::Axis fresh) {
+  ir::Axis*& found = axes_[key];
+  if (found == nullptr) found = kernel.add_axis(std::move(fresh));
+  return found;
+}
+
+ir::Axis* Device::slice(int64_t length) {
+  if (length < 0) throw host.error(Code::Shape, fmt("a tensor cannot have the size {}", length));
+  if (length <= 1) return length == 0 ? empty_axis() : nullptr;
+  return axis(fmt("slice {}", length), {fmt("s{}", length), length});
+}
+
+ir::Axis* Device::product(const Shape& factors) {
+  if (factors.size() <= 1) return factors.empty() ? nullptr : factors[0];
+  for (ir::Axis* known : kernel.axes) {
+    if (known->factors == factors) return known;
+  }
+  const auto name = [](const ir::Axis* factor) { return factor->name; };
+  ir::Axis* made = kernel.add_axis({.name = join(factors, "_", name), .factors = factors});
+  mark_observable(made);
+  return made;
+}
+
+ir::Axis* Device::tile_axis(int part, const std::string& name, int64_t block) {
+  const Loc& loc = host.loc;
+  const int tunable = block == 0 ? host.tunable(part, name) : -1;
+  return axis(fmt("{}:{}:{}:{}:{}", loc.source->path, loc.line, loc.column, part, block),
+              {.name = name, .block = block, .tunable = tunable, .size_hint = 1});
+}
+
+ir::Axis* Device::registered_axis(const Expr& expr) {
+  const std::optional<Host::BlockSize> size = host.block_size_of(expr);
+  if (!size) return nullptr;
+  return axis(fmt("registered {}", size->tunable), {.name = host.name_of(expr),
+                                                    .tunable = size->tunable,
+                                                    .min_block = size->least,
+                                                    .size_hint = size->most,
+                                                    .observable = true});
+}
+
+const ir::Range* Device::loop_over(const ir::Axis* axis) const {
+  const auto found = std::find_if(loops.rbegin(), loops.rend(),
+                                  [&](const ir::Range& range) { return range.axis == axis; });
+  return found == loops.rend() ? nullptr : &*found;
+}
+
+std::optional<ir::Number> fold(const ir::Value* value) {
+  const ir::Op* op = value->def;
+  if (op == nullptr || !value->is_scalar()) return value->constant;
+  if (op->kind == OpKind::BlockSize) {
+    const int64_t block = op->get<Shape>("axis")[0]->block;
+    return block > 0 ? std::optional<ir::Number>(block) : std::nullopt;
+  }
+  if (!ir::is_pointwise(op->kind)) return std::nullopt;
+  std::array<ir::Number, 3> numbers;
+  for (size_t i = 0; i < op->operands.size(); ++i) {
+    const std::optional<ir::Number> number = fold(op->operands[i]);
+    if (!number) return std::nullopt;
+    numbers.at(i) = *number;
+  }
+  const DType dtype = op->operands.back()->dtype();
+  if (op->kind == OpKind::Cast) return ir::convert(numbers[0], dtype, value->dtype());
+  return ir::evaluate(op->kind, dtype, numbers[0], numbers[1], numbers[2]);
+}
+
+}  // namespace deuteron::frontend

@@ -1,0 +1,69 @@
+// Builds one IR kernel, and the launch that passes it its parameters.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "frontend/host.h"
+#include "ir/builder.h"
+
+namespace deuteron::frontend {
+
+class Device {
+ public:
+  Device(Host& host, const std::string& name);
+
+  Host& host;
+  ir::Kernel kernel;
+  std::vector<ir::Op*>* ops = nullptr;  // Where ops go; null until the root exists.
+  std::vector<ir::Range> loops;         // Those round that place, the outermost first.
+
+  ir::Builder builder() { return {kernel, *ops, host.loc}; }
+
+  /// Makes the root and moves into its body.
+  void open(const std::vector<ir::Range>& ranges);
+
+  /// Hands the kernel to the plan, and launches it.
+  void launch();
+
+  /// A pointwise op, folded if its operands are constants.
+  ir::Value* emit(OpKind kind, const std::vector<ir::Value*>& operands);
+  ir::Value* cast(ir::Value* value, DType dtype);
+
+  /// A constant or a parameter. `expr` must fit `dtype`.
+  ir::Value* parameter(const Expr& expr, DType dtype);
+
+  /// A host scalar, converted to any dtype.
+  ir::Value* scalar(const Expr& expr, DType dtype);
+
+  /// The dtype of a host scalar that meets no tensor.
+  DType dtype_of(const Expr& expr);
+
+  ir::Tensor* tensor(const HostTensor& tensor);
+
+  /// The axis of a constant size; see `Shape`.
+  ir::Axis* slice(int64_t length);
+  ir::Axis* product(const Shape& factors);
+
+  /// The axis of the `part`th range of the loop that is being compiled. A `block` of 0 is tuned.
+  ir::Axis* tile_axis(int part, const std::string& name, int64_t block);
+
+  /// The axis of a result of `dl.register_block_size`, or null for any other scalar.
+  ir::Axis* registered_axis(const Expr& expr);
+
+  /// The innermost loop over `axis`, or null.
+  const ir::Range* loop_over(const ir::Axis* axis) const;
+
+ private:
+  ir::Axis* axis(const std::string& key, ir::Axis fresh);
+
+  plan::Launch launch_;
+  std::vector<HostTensor> tensors_;
+  std::map<std::string, ir::Axis*> axes_;
+};
+
+/// The value of a scalar that is computed from constants and from block sizes that the user fixed.
+std::optional<ir::Number> fold(const ir::Value* value);
+
+}  // namespace deuteron::frontend

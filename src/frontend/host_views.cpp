@@ -1,0 +1,205 @@
+#include "frontend/host_views.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace deuteron::frontend {
+namespace {
+
+bool surely(Host& host, const Expr& condition) { return host.decide(condition).value_or(false); }
+bool is_one(Host& host, const Expr& size) { return surely(host, equal(size, integer(1))); }
+
+/// Strides treat a size of 0 as 1. Run-time sizes are left alone, to keep their form: the strides
+/// of an empty tensor address nothing.
+Expr span_of(const Expr& size) { return as_int(size) == 0 ? integer(1) : size; }
+
+std::string describe_sizes(const Host& host, const Sizes& sizes) {
+  return fmt("[{}]", join(sizes, ", ", [&](const Expr& x) { return to_text(host.example(x)); }));
+}
+
+Message with_sizes(const std::string& before, const Sizes& sizes) {
+  Message message{{before + "["}};
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    message.pieces.insert(message.pieces.end(), {i > 0 ? ", " : "", sizes[i]});
+  }
+  message.pieces.emplace_back("]");
+  return message;
+}
+
+/// The dimensions from the innermost to the outermost. A stride of 0 says nothing about its place.
+std::vector<int> memory_order(const Host& host, const HostTensor& x) {
+  std::vector<int> order(x.rank());
+  std::iota(order.rbegin(), order.rend(), 0);
+  const auto key = [&](int dim) {
+    return std::pair(host.example(x.strides[dim]), host.example(x.sizes[dim]));
+  };
+  for (int i = 1; i < x.rank(); ++i) {
+    for (int moving = i, other = i - 1; other >= 0; --other) {
+      const auto inner = key(order[other]);
+      const auto outer = key(order[moving]);
+      if (inner.first == 0 || outer.first == 0) continue;
+      if (inner.first < outer.first) break;
+      if (inner > outer) {
+        std::swap(order[other], order[moving]);
+        moving = other;
+      }
+    }
+  }
+  return order;
+}
+
+}  // namespace
+
+Sizes contiguous_strides(const Sizes& sizes) {
+  Sizes strides(sizes.size(), integer(1));
+  for (size_t i = sizes.size(); i-- > 1;) strides[i - 1] = strides[i] * span_of(sizes[i]);
+  return strides;
+}
+
+Sizes strides_like(Host& host, const HostTensor& x) {
+  if (as_int(product(x.sizes)) == 0) return contiguous_strides(x.sizes);
+  Sizes strides(x.rank());
+  Expr stride = integer(1);
+  bool is_dense = true;
+  for (const int dim : memory_order(host, x)) {
+    is_dense = is_dense && (as_int(x.sizes[dim]) == 1 || x.strides[dim] == stride);
+    strides[dim] = stride;
+    stride = stride * x.sizes[dim];
+  }
+  return is_dense ? x.strides : strides;
+}
+
+bool is_contiguous(Host& host, const HostTensor& x) {
+  if (as_int(product(x.sizes)) == 0) return true;
+  const Sizes wanted = contiguous_strides(x.sizes);
+  for (int i = 0; i < x.rank(); ++i) {
+    if (!surely(host, equal(x.strides[i], wanted[i])) && !is_one(host, x.sizes[i])) return false;
+  }
+  return true;
+}
+
+HostTensor permute(const HostTensor& x, const std::vector<int>& order) {
+  HostTensor result = x;
+  for (int i = 0; i < x.rank(); ++i) {
+    result.sizes[i] = x.sizes[order[i]];
+    result.strides[i] = x.strides[order[i]];
+  }
+  return result;
+}
+
+HostTensor unsqueeze(HostTensor x, int dim) {
+  const Expr stride = dim < x.rank() ? x.sizes[dim] * x.strides[dim] : integer(1);
+  x.sizes.insert(x.sizes.begin() + dim, integer(1));
+  x.strides.insert(x.strides.begin() + dim, stride);
+  return x;
+}
+
+HostTensor select(Host& host, HostTensor x, int dim, const Expr& index) {
+  const Expr size = x.sizes[dim];
+  host.check(both(at_most(integer(0) - size, index), less(index, size)), Code::Index,
+             {{"the index ", index, " is outside a dimension of size ", size}});
+  x.offset = x.offset + choose(less(index, integer(0)), index + size, index) * x.strides[dim];
+  x.sizes.erase(x.sizes.begin() + dim);
+  x.strides.erase(x.strides.begin() + dim);
+  return x;
+}
+
+Span clamp_slice(Host& host, const Slice& slice, const Expr& size) {
+  const auto part = [&](int i) -> std::optional<Expr> {
+    const Value& value = slice.bounds[i];
+    if (value.is<None>()) return std::nullopt;
+    if (value.is<Expr>() && value.get<Expr>().type == DType::I64) return value.get<Expr>();
+    throw host.error(Code::Index, fmt("a slice's bounds are ints, not {}", describe(value)));
+  };
+  const auto clamp = [&](const Expr& bound) {
+    return choose(less(bound, integer(0)), larger(bound + size, integer(0)), smaller(bound, size));
+  };
+  const Expr step = part(2).value_or(integer(1));
+  host.check(less(integer(0), step), Code::Index,
+             {{"the step of a tensor's slice must be positive, not ", step}});
+  if (!part(0) && !part(1) && as_int(step) == 1) return {integer(0), size, step};
+  const Expr begin = part(0) ? clamp(*part(0)) : integer(0);
+  const Expr end = part(1) ? clamp(*part(1)) : size;
+  return {begin, trip_count(begin, end, as_int(step) == 0 ? integer(1) : step), step};
+}
+
+HostTensor narrow(HostTensor x, int dim, const Span& span) {
+  x.offset = x.offset + span.begin * x.strides[dim];
+  x.sizes[dim] = span.length;
+  x.strides[dim] = x.strides[dim] * span.step;
+  return x;
+}
+
+Sizes infer_sizes(Host& host, const HostTensor& x, Sizes sizes) {
+  const Expr count = product(x.sizes);
+  Message message = with_sizes(" elements cannot take the shape ", sizes);
+  message.pieces.insert(message.pieces.begin(), count);
+  const auto open = std::find_if(sizes.begin(), sizes.end(), [&](const Expr& size) {
+    return surely(host, equal(size, integer(-1)));
+  });
+  if (open != sizes.end()) {
+    *open = integer(1);
+    const Expr rest = product(sizes);
+    host.check(less(integer(0), rest), Code::Shape, message);
+    *open = apply(OpKind::FloorDiv, {count, larger(rest, integer(1))});
+  }
+  for (const Expr& size : sizes) host.check(at_most(integer(0), size), Code::Shape, message);
+  host.check(equal(product(sizes), count), Code::Shape, message);
+  return sizes;
+}
+
+std::optional<HostTensor> view(Host& host, const HostTensor& x, const Sizes& sizes) {
+  HostTensor result = x;
+  result.sizes = sizes;
+  result.strides = contiguous_strides(sizes);
+  if (is_contiguous(host, x)) return result;
+  // Each run of dimensions that is evenly spaced in memory must be a run of the new dimensions.
+  int next = static_cast<int>(sizes.size()) - 1;
+  for (int dim = x.rank() - 1; dim >= 0;) {
+    const Expr stride = x.strides[dim];
+    Expr count = x.sizes[dim--];
+    if (is_one(host, count)) continue;
+    while (dim >= 0 &&
+           (is_one(host, x.sizes[dim]) || surely(host, equal(x.strides[dim], count * stride)))) {
+      count = count * x.sizes[dim--];
+    }
+    for (Expr taken = integer(1); !surely(host, equal(taken, count)); --next) {
+      if (next < 0) return std::nullopt;
+      result.strides[next] = taken * stride;
+      taken = taken * sizes[next];
+    }
+  }
+  return result;
+}
+
+HostTensor expand(Host& host, const HostTensor& x, const Sizes& sizes) {
+  const Message message = with_sizes(
+      fmt("a tensor of shape {} cannot expand to ", describe_sizes(host, x.sizes)), sizes);
+  const int extra = static_cast<int>(sizes.size()) - x.rank();
+  if (extra < 0) throw host.error(Code::Shape, "a tensor cannot expand to fewer dimensions");
+  HostTensor result = x;
+  result.sizes.insert(result.sizes.begin(), extra, integer(1));
+  result.strides.insert(result.strides.begin(), extra, integer(0));
+  for (int i = 0; i < result.rank(); ++i) {
+    if (result.sizes[i] == sizes[i] || (i >= extra && as_int(sizes[i]) == -1)) continue;
+    if (is_one(host, result.sizes[i])) {
+      host.check(at_most(integer(0), sizes[i]), Code::Shape, message);
+      result.strides[i] = integer(0);
+    } else {
+      host.check(equal(result.sizes[i], sizes[i]), Code::Shape, message);
+    }
+    result.sizes[i] = sizes[i];
+  }
+  return result;
+}
+
+Sizes broadcast_sizes(Host& host, Sizes a, Sizes b) {
+  if (a.size() < b.size()) std::swap(a, b);
+  for (size_t i = 0; i < b.size(); ++i) {
+    Expr& size = a[a.size() - b.size() + i];
+    if (is_one(host, size)) size = b[i];
+  }
+  return a;
+}
+
+}  // namespace deuteron::frontend

@@ -1,0 +1,47 @@
+// The geometry of host tensors, by PyTorch's rules. Nothing here touches data.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "frontend/host.h"
+
+namespace deuteron::frontend {
+
+using Sizes = std::vector<Expr>;
+
+Sizes contiguous_strides(const Sizes& sizes);
+
+/// The strides that `torch.empty_like(x)` has.
+Sizes strides_like(Host& host, const HostTensor& x);
+
+/// False also where it cannot be known at compile time.
+bool is_contiguous(Host& host, const HostTensor& x);
+
+HostTensor permute(const HostTensor& x, const std::vector<int>& order);
+HostTensor unsqueeze(HostTensor x, int dim);
+
+/// Drops `dim`, keeping the elements at `index`, which may count from the end.
+HostTensor select(Host& host, HostTensor x, int dim, const Expr& index);
+
+/// A Python slice with a positive step, clamped to a dimension of `size` elements.
+struct Span {
+  Expr begin;
+  Expr length;
+  Expr step;
+};
+Span clamp_slice(Host& host, const Slice& slice, const Expr& size);
+HostTensor narrow(HostTensor x, int dim, const Span& span);
+
+/// `sizes` with its -1, if any, worked out so that it has the elements of `x`.
+Sizes infer_sizes(Host& host, const HostTensor& x, Sizes sizes);
+
+/// Gives nothing if the strides do not allow it.
+std::optional<HostTensor> view(Host& host, const HostTensor& x, const Sizes& sizes);
+
+/// A size of -1 keeps that of `x`.
+HostTensor expand(Host& host, const HostTensor& x, const Sizes& sizes);
+
+Sizes broadcast_sizes(Host& host, Sizes a, Sizes b);
+
+}  // namespace deuteron::frontend

@@ -1,0 +1,349 @@
+// `for` statements. A loop's body is compiled again until it is clear which variables it carries,
+// since only running it shows which of its assignments are live.
+#include <algorithm>
+#include <utility>
+
+#include "frontend/arithmetic.h"
+#include "frontend/evaluator.h"
+#include "frontend/operators.h"
+#include "ir/evaluate.h"
+
+namespace deuteron::frontend {
+namespace {
+
+/// For a bound that is loaded from memory.
+constexpr int64_t kUnknownExtent = 1024;
+
+/// For a loop over one tile of an axis whose block size is still open.
+constexpr int64_t kUsualBlock = 128;
+
+const ir::Range* loop_of(const Device& device, const ir::Value* value) {
+  for (const ir::Range& loop : device.loops) {
+    if (loop.position == value || loop.stop == value) return &loop;
+  }
+  return nullptr;
+}
+
+/// A likely value of an integer scalar; a loop's index counts as the loop's end.
+std::optional<int64_t> estimate(const Device& device, const ir::Value* value, int budget = 8) {
+  if (!ir::is_int(value->dtype()) || budget == 0) return std::nullopt;
+  if (const auto known = fold(value)) return std::get<int64_t>(*known);
+  if (const ir::Range* loop = loop_of(device, value))
+    return estimate(device, loop->end, budget - 1);
+  const ir::Op* op = value->def;
+  if (op == nullptr) return value->owner == nullptr ? std::optional(value->hint) : std::nullopt;
+  if (op->kind == OpKind::Cast) return estimate(device, op->operands[0], budget - 1);
+  if (!ir::is_pointwise(op->kind) || op->operands.size() != 2) return std::nullopt;
+  const std::optional<int64_t> a = estimate(device, op->operands[0], budget - 1);
+  const std::optional<int64_t> b = estimate(device, op->operands[1], budget - 1);
+  if (!a || !b) return op->kind == OpKind::Min ? (a ? a : b) : std::nullopt;
+  return std::get<int64_t>(ir::evaluate(op->kind, DType::I64, *a, *b));
+}
+
+int64_t estimate_extent(const Device& device, const ir::Range& range) {
+  const ir::Range* outer = loop_of(device, range.begin);
+  if (outer != nullptr && outer->stop == range.end && outer->axis != nullptr) {
+    return outer->axis->block > 0 ? outer->axis->block
+                                  : std::min(outer->axis->size_hint, kUsualBlock);
+  }
+  const std::optional<int64_t> end = estimate(device, range.end);
+  if (!end) return kUnknownExtent;
+  const int64_t extent = *end - estimate(device, range.begin).value_or(0);
+  return extent > 0 ? extent : *end;
+}
+
+std::string index_name(const Node& target, size_t part, size_t count) {
+  if (target.kind == Syntax::Name) return count == 1 ? target.text : fmt("{}{}", target.text, part);
+  const bool is_named = target.children.size() == count && target[part].kind == Syntax::Name;
+  return is_named ? target[part].text : fmt("i{}", part);
+}
+
+bool is_on_host(const Iteration& iteration, size_t part) {
+  const Value& step = iteration.steps[part];
+  return iteration.begins[part].is<Expr>() && iteration.ends[part].is<Expr>() &&
+         (step.is<Expr>() || step.is<None>());
+}
+
+void check_direction(Context& context, const Iteration& iteration, size_t part) {
+  if (iteration.kind != Iteration::Kind::Tile || !is_on_host(iteration, part)) return;
+  const std::optional<int64_t> begin = as_int(iteration.begins[part].get<Expr>());
+  const std::optional<int64_t> end = as_int(iteration.ends[part].get<Expr>());
+  if (begin && end && *end < *begin) {
+    throw context
+        .error(Code::Loop, fmt("this loop ends at {}, before its start at {}", *end, *begin))
+        .help("to loop over several dimensions, put their sizes in a list: dl.tile([m, n])");
+  }
+}
+
+/// The bounds of the root are constants or parameters.
+ir::Value* bound_of(Context& context, const Value& bound) {
+  if (!bound.is<Expr>()) return context.index(bound, "a loop's bound");
+  const Expr expr = context.host_int(bound, "a loop's bound");
+  context.host.admit_index(expr);
+  return context.device->parameter(expr, context.device->kernel.index_dtype);
+}
+
+ir::Axis* axis_for(Context& context, const Value& block_size, size_t part,
+                   const std::string& name) {
+  Device& device = *context.device;
+  if (block_size.is<None>()) return device.tile_axis(static_cast<int>(part), name, 0);
+  ir::Axis* axis = block_size.is<Expr>() ? device.registered_axis(block_size.get<Expr>()) : nullptr;
+  if (axis != nullptr) return axis;
+  const int64_t block = context.static_int(block_size, "a block size");
+  if (block < 1)
+    throw context.error(Code::Loop, fmt("a block size must be positive, not {}", block));
+  return device.tile_axis(static_cast<int>(part), name, block);
+}
+
+}  // namespace
+
+/// One dimension of a loop. A step that the IR cannot take makes it count iterations instead.
+struct Evaluator::LoopHeader {
+  ir::Range range;
+  std::string name;
+  Value begin;  // None unless it counts iterations.
+  Value step;
+
+  /// Moves into `opened`, the loop that was made from `range`, and gives what it yields.
+  Value enter(Context& context, const ir::Range& opened) const {
+    if (opened.axis != nullptr && context.device->loop_over(opened.axis) != nullptr) {
+      throw context
+          .error(Code::Loop,
+                 fmt("loops that share the block size '{}' cannot be nested", opened.axis->name))
+          .help("register a block size for each");
+    }
+    context.device->loops.push_back(opened);
+    opened.position->name = name;
+    if (opened.axis != nullptr) return Tile{opened};
+    const Term position{&context, weak_scalar(opened.position)};
+    if (begin.is<None>()) return position.value;
+    return weak_scalar(context.index(
+        (Term{&context, begin} + position * Term{&context, step}).value, "a loop's index"));
+  }
+};
+
+void Evaluator::execute_for(const Node& loop) {
+  if (!loop[3].children.empty()) {
+    throw context_.error(Code::Unsupported, "'else' after a loop is not supported in kernels")
+        .help("set a flag before break, and test it after the loop");
+  }
+  const Value iterable = evaluate(loop[1]);
+  const auto* iteration = iterable.as<Iteration>();
+  Variables outer_flags;
+  for (const char* flag : {kSkip, kBroken}) outer_flags.insert(frame_->variables.extract(flag));
+  frame_->variables[kBroken] = boolean(false);
+  const auto unbind_targets = [&] {
+    for_each_bound_name(loop[0], [&](const std::string& name) {
+      frame_->host_names.erase(name);
+      frame_->variables[name] =
+          Unbound{"is the index of a loop that has ended", "read it inside the loop"};
+    });
+  };
+  if (iteration == nullptr) {
+    const Values items = context_.items(iterable);
+    if (!items.empty()) unbind_targets();
+    unroll(loop, items);
+    if (!same(frame_->variables.at(kBroken), boolean(false))) unbind_targets();
+  } else {
+    unbind_targets();
+    if (context_.device != nullptr) {
+      nest(loop, *iteration, Values(iteration->ends.size()));
+    } else if (iteration->kind == Iteration::Kind::Range) {
+      host_loop(loop, *iteration);
+    } else {
+      launch(loop, *iteration);
+    }
+  }
+  for (const char* flag : {kSkip, kBroken}) frame_->variables.erase(flag);
+  frame_->variables.merge(outer_flags);
+}
+
+void Evaluator::run_body(const Node& loop, const Value& index) {
+  Variables& variables = frame_->variables;
+  variables[kSkip] = variables.contains(kBroken) ? variables.at(kBroken) : boolean(false);
+  assign(loop[0], index);
+  execute_block(loop[2]);
+  variables.erase(kSkip);
+}
+
+void Evaluator::unroll(const Node& loop, const Values& items) {
+  for (const Value& item : items) {
+    if (!frame_->exited) run_body(loop, item);
+  }
+}
+
+void Evaluator::host_loop(const Node& loop, const Iteration& range) {
+  const Expr begin = context_.host_int(range.begins[0], "a loop's bound");
+  const Expr end = context_.host_int(range.ends[0], "a loop's bound");
+  const Expr step = context_.host_int(range.steps[0], "a loop's step");
+  host_.check(negation(equal(step, integer(0))), Code::Loop, {{"a range's step cannot be 0"}});
+  plan::Block* outer = host_.block;
+  const Variables before = frame_->variables;
+  const auto statement_count = static_cast<int>(outer->size());
+  const auto kernel_count = static_cast<int>(host_.plan.kernels.size());
+  Differences carried(before, "round a host loop");
+  while (true) {
+    std::vector<Expr> slots;
+    const Variables entry =
+        carried.map(before, [&](const std::string& name, const Value& part, const Form& form) {
+          return slots.emplace_back(host_variable(name, part, form));
+        });
+    const Expr index = host_.variable(begin, index_name(loop[0], 0, 1),
+                                      std::min(host_.multiple_of(begin), host_.multiple_of(step)));
+    plan::For statement{index.slot, begin, end, step};
+    host_.block = &statement.body;
+    const Variables after = run_arm(entry, [&] { run_body(loop, index); });
+    const bool exits = std::exchange(frame_->exited, false);
+    if (!exits && carried.add(after)) {
+      host_.block = outer;
+      outer->erase(outer->begin() + statement_count, outer->end());
+      host_.plan.kernels.erase(host_.plan.kernels.begin() + kernel_count, host_.plan.kernels.end());
+      continue;
+    }
+    // The new values may depend on each other's old ones, so all are computed before any is set.
+    Values nexts;
+    carried.map(exits ? entry : after,
+                [&](const std::string& name, const Value& part, const Form& form) {
+                  return nexts.emplace_back(host_variable(name, part, form));
+                });
+    for (size_t i = 0; i < slots.size(); ++i) assign_slot(slots[i], nexts[i]);
+    host_.block = outer;
+    host_.emit(std::move(statement));
+    auto slot = slots.begin();
+    frame_->variables =
+        carried.map(before, [&](const std::string&, const Value&, const Form&) { return *slot++; });
+    return;
+  }
+}
+
+void Evaluator::launch(const Node& loop, const Iteration& iteration) {
+  frame_->variables.erase(kBroken);
+  Variables before = frame_->variables;
+  for (const auto& [name, value] : before) {
+    if (!value.is<Unbound>() && name != "_") frame_->host_names.insert(name);
+  }
+  // What the body reveals, such as a large global tensor, may call for wider indices.
+  for (bool is_done = false; !is_done;) {
+    Device device(host_, host_.plan.name);
+    context_.device = &device;
+    run_arm(before, [&] { open_root(loop, iteration); });
+    context_.device = nullptr;
+    is_done = device.kernel.index_dtype == host_.index_dtype();
+    if (is_done) device.launch();
+  }
+  for_each_bound_name(loop, [&](const std::string& name) {
+    if (frame_->host_names.contains(name)) return;
+    before[name] = Unbound{"was bound in the device code of an earlier loop",
+                           "store it in a tensor there, and read that", Code::HostCode};
+  });
+  frame_->variables = std::move(before);
+  frame_->host_names.clear();
+  has_launched_ = true;
+}
+
+/// Dimensions whose bounds lie in tensors cannot belong to the root, and become loops within it.
+void Evaluator::open_root(const Node& loop, const Iteration& iteration) {
+  Device& device = *context_.device;
+  std::vector<LoopHeader> headers;
+  std::vector<ir::Range> ranges;
+  for (size_t part = 0; part < iteration.ends.size(); ++part) {
+    if (!is_on_host(iteration, part)) continue;
+    headers.push_back(header_of(loop, iteration, part));
+    ranges.push_back(headers.back().range);
+  }
+  if (ranges.empty()) ranges.push_back({device.kernel.index(0), device.kernel.index(1)});
+  device.open(ranges);
+  ranges = std::exchange(device.loops, {});
+  Values indices(iteration.ends.size());
+  for (size_t part = 0, next = 0; part < indices.size(); ++part) {
+    if (!is_on_host(iteration, part)) continue;
+    indices[part] = headers[next].enter(context_, ranges[next]);
+    ++next;
+  }
+  nest(loop, iteration, indices);
+}
+
+Evaluator::LoopHeader Evaluator::header_of(const Node& loop, const Iteration& iteration,
+                                           size_t part) {
+  check_direction(context_, iteration, part);
+  LoopHeader header{.name = index_name(loop[0], part, iteration.ends.size())};
+  Value begin = iteration.begins[part];
+  Value end = iteration.ends[part];
+  const Value& step = iteration.steps[part];
+  const std::optional<int64_t> literal =
+      step.is<Expr>() ? as_int(host_.resolve(step.get<Expr>())) : std::nullopt;
+  if (iteration.kind == Iteration::Kind::Tile) {
+    header.range.axis = axis_for(context_, step, part, header.name);
+  } else if (literal == 0) {
+    throw context_.error(Code::Loop, "a range's step cannot be 0");
+  } else if (literal > 0) {
+    header.range.step = *literal;
+  } else {
+    for (const Value& bound : {begin, end, step}) bound_of(context_, bound);
+    header.begin = std::exchange(begin, integer(0));
+    header.step = step;
+    const Term distance = Term{&context_, header.begin} - Term{&context_, end};
+    end = (-distance.apply(OpKind::FloorDiv, {&context_, step})).value;
+  }
+  if (begin.is<Expr>() && end.is<Expr>()) end = larger(begin.get<Expr>(), end.get<Expr>());
+  header.range.begin = bound_of(context_, begin);
+  header.range.end = bound_of(context_, end);
+  if (ir::Axis* axis = header.range.axis) {
+    axis->size_hint = std::max(axis->size_hint, estimate_extent(*context_.device, header.range));
+  }
+  return header;
+}
+
+/// Opens a loop for each of `indices` that is still None.
+void Evaluator::nest(const Node& loop, const Iteration& iteration, Values indices) {
+  const auto open =
+      std::find_if(indices.begin(), indices.end(), [](const Value& x) { return x.is<None>(); });
+  if (open == indices.end()) {
+    run_body(loop, iteration.yields_tuples ? make_sequence(indices) : indices[0]);
+    return;
+  }
+  device_loop(header_of(loop, iteration, open - indices.begin()), [&](const Value& index) {
+    *open = index;
+    nest(loop, iteration, indices);
+  });
+}
+
+void Evaluator::device_loop(const LoopHeader& header,
+                            const std::function<void(const Value&)>& body) {
+  Device& device = *context_.device;
+  std::vector<ir::Op*>* outer = device.ops;
+  const size_t op_count = outer->size();
+  const Variables before = frame_->variables;
+  Differences carried(before, "round a loop");
+  while (true) {
+    std::vector<ir::Value*> inits;
+    carried.map(before, [&](const std::string&, const Value& part, const Form& form) {
+      inits.push_back(to_form(part, form));
+      return part;
+    });
+    const ir::Loop made = device.builder().loop(header.range, inits);
+    size_t next = 0;
+    const Variables entry =
+        carried.map(before, [&](const std::string& name, const Value&, const Form& form) {
+          made.carried(next)->name = made.op->results[next]->name = name;
+          return form.wrap(made.carried(next++));
+        });
+    device.ops = &made.body().ops;
+    const Variables after = run_arm(entry, [&] { body(header.enter(context_, made.range())); });
+    const bool is_settled = !carried.add(after);
+    if (is_settled) {
+      next = 0;
+      frame_->variables =
+          carried.map(after, [&](const std::string&, const Value& part, const Form& form) {
+            made.next(next) = to_form(part, form);
+            return form.wrap(made.op->results[next++]);
+          });
+    }
+    device.loops.pop_back();
+    device.ops = outer;
+    if (is_settled) return;
+    outer->resize(op_count);
+  }
+}
+
+}  // namespace deuteron::frontend

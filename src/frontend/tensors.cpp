@@ -1,0 +1,368 @@
+#include "frontend/tensors.h"
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+namespace deuteron::frontend {
+namespace {
+
+bool is_tile(const ir::Axis* axis) { return is_real(axis) && !is_slice(axis); }
+
+/// `x` with leading dimensions of size 1.
+Tensor pad(Tensor x, size_t rank) {
+  x.dims.insert(x.dims.begin(), rank - x.shape.size(), -1);
+  x.shape.insert(x.shape.begin(), rank - x.shape.size(), nullptr);
+  return x;
+}
+
+/// `x` with each axis where `shape` has it, if `shape` has them all in the same order.
+std::optional<Tensor> place_by_identity(const Tensor& x, const Shape& shape) {
+  Tensor placed = splat(x.value, Shape(shape.size()));
+  int at = static_cast<int>(shape.size());
+  for (int i = x.rank() - 1; i >= 0; --i) {
+    if (x.shape[i] == nullptr) continue;
+    while (--at >= 0 && shape[at] != x.shape[i]) {
+    }
+    if (at < 0) return std::nullopt;
+    placed.shape[at] = x.shape[i];
+    placed.dims[at] = x.dims[i];
+  }
+  return placed;
+}
+
+/// `x` at the rank of `shape`. Slices of one length share an axis by chance, so their identity
+/// counts only where PyTorch's alignment would fail.
+Tensor align(const Tensor& x, const Shape& shape) {
+  if (x.shape.size() == shape.size()) return x;
+  const Tensor padded = pad(x, shape.size());
+  for (size_t i = 0; i < shape.size(); ++i) {
+    ir::Axis* axis = padded.shape[i];
+    if (is_tile(axis) ? axis != shape[i] : !unify(axis, shape[i])) {
+      return place_by_identity(x, shape).value_or(padded);
+    }
+  }
+  return padded;
+}
+
+/// Gives dimension `dim` an axis that its own unifies to.
+void retag(Device& device, Tensor& x, int dim, ir::Axis* axis) {
+  const int inner = x.dims[dim];
+  if (inner >= 0 && x.shape[dim] != axis) {
+    Shape axes = x.value->type.axes;
+    axes[inner] = axis;
+    if (has_one_lane(x.shape[dim])) {
+      axes.erase(axes.begin() + inner);
+      for (int& other : x.dims) other = other == inner ? -1 : other - (other > inner ? 1 : 0);
+    }
+    x.value = device.builder().reshape(x.value, axes);
+  }
+  x.shape[dim] = axis;
+}
+
+/// The valid lanes of `axis`, or nothing if all are.
+std::optional<Tensor> lane_mask(Device& device, ir::Axis* axis) {
+  const ir::Range* range = device.loop_over(axis);
+  if (range == nullptr || axis->block == 1) return std::nullopt;
+  ir::Value* count = device.emit(OpKind::Sub, {range->stop, range->position});
+  return map(device, OpKind::Lt, {iota(device, axis, count->dtype()), splat(count, {})});
+}
+
+[[noreturn]] void refuse_reshape(Device& device, const Tensor& x, std::string_view why) {
+  throw device.host
+      .error(Code::Shape,
+             fmt("a tensor of shape {} cannot take this shape: {}", describe(x.shape), why))
+      .help("a reshape may merge tile axes and split them again, and regroup constant sizes");
+}
+
+/// Works out the extent whose factor is -1, if there is one.
+void infer_extent(Device& device, const Tensor& x, std::vector<Extent>& extents) {
+  Extent rest = extent_of(x.shape);
+  Extent* open = nullptr;
+  for (Extent& extent : extents) {
+    if (extent.factor == -1 && open == nullptr) {
+      open = &extent;
+      continue;
+    }
+    if (extent.factor <= 0 || rest.factor % extent.factor != 0) {
+      refuse_reshape(device, x, "the sizes do not match");
+    }
+    rest.factor /= extent.factor;
+    for (const ir::Axis* tile : extent.tiles) {
+      const auto found = std::find(rest.tiles.begin(), rest.tiles.end(), tile);
+      if (found == rest.tiles.end())
+        refuse_reshape(device, x, fmt("it has no axis {}", tile->name));
+      rest.tiles.erase(found);
+    }
+  }
+  if (open != nullptr) {
+    *open = rest;
+  } else if (rest.factor != 1 || !std::all_of(rest.tiles.begin(), rest.tiles.end(), has_one_lane)) {
+    refuse_reshape(device, x, "the sizes do not match");
+  }
+}
+
+/// The tile axes of a shape in order, with the product of the constant sizes between them.
+void collect_runs(const Shape& shape, std::deque<Extent>& runs) {
+  for (ir::Axis* axis : real_axes(shape)) {
+    if (!axis->factors.empty()) {
+      collect_runs(axis->factors, runs);
+    } else if (!is_slice(axis)) {
+      runs.push_back({1, {axis}});
+    } else if (!runs.empty() && runs.back().tiles.empty()) {
+      runs.back().factor *= axis->block;
+    } else {
+      runs.push_back({axis->block});
+    }
+  }
+}
+
+/// Takes from the front of `runs` the axis that spans `extent`.
+ir::Axis* take_axis(Device& device, const Tensor& x, std::deque<Extent>& runs, Extent extent) {
+  Shape factors;
+  while (extent.factor > 1 || !extent.tiles.empty()) {
+    if (runs.empty()) refuse_reshape(device, x, "its axes are in another order");
+    Extent& run = runs.front();
+    if (run.tiles.empty()) {
+      const int64_t length = std::min(run.factor, extent.factor);
+      if (length == 1 || run.factor % length != 0 || extent.factor % length != 0) {
+        refuse_reshape(device, x, "its axes are in another order");
+      }
+      factors.push_back(device.slice(length));
+      extent.factor /= length;
+      if ((run.factor /= length) > 1) continue;
+    } else if (const auto found = std::find(extent.tiles.begin(), extent.tiles.end(), run.tiles[0]);
+               found != extent.tiles.end()) {
+      factors.push_back(*found);
+      extent.tiles.erase(found);
+    } else if (!has_one_lane(run.tiles[0])) {
+      refuse_reshape(device, x, "its axes are in another order");
+    }
+    runs.pop_front();
+  }
+  return device.product(factors);
+}
+
+}  // namespace
+
+Tensor splat(ir::Value* scalar, const Shape& shape) {
+  return {scalar, shape, std::vector<int>(shape.size(), -1)};
+}
+
+Tensor dense(ir::Value* value, const Shape& shape) {
+  Tensor x{value, shape};
+  int next = 0;
+  for (const ir::Axis* axis : shape) x.dims.push_back(is_real(axis) ? next++ : -1);
+  return x;
+}
+
+Shape real_axes(Shape shape) {
+  std::erase_if(shape, [](const ir::Axis* axis) { return !is_real(axis); });
+  return shape;
+}
+
+bool is_empty(const Shape& shape) {
+  return std::find(shape.begin(), shape.end(), empty_axis()) != shape.end();
+}
+
+Tensor iota(Device& device, ir::Axis* axis, DType dtype) {
+  return dense(is_real(axis) ? device.builder().iota(axis, dtype)
+                             : device.kernel.constant(dtype, int64_t{0}),
+               {axis});
+}
+
+ir::Value* materialize(Device& device, const Tensor& x, const std::vector<bool>& wanted) {
+  Shape axes;
+  ir::Ints dims(x.value->type.rank());
+  for (int i = 0; i < x.rank(); ++i) {
+    if (x.dims[i] >= 0) dims[x.dims[i]] = static_cast<int64_t>(axes.size());
+    if (wanted[i] && is_real(x.shape[i])) axes.push_back(x.shape[i]);
+  }
+  return device.builder().broadcast(x.value, axes, dims);
+}
+
+ir::Value* materialize(Device& device, const Tensor& x) {
+  return materialize(device, x, std::vector<bool>(x.shape.size(), true));
+}
+
+std::optional<ir::Axis*> unify(ir::Axis* a, ir::Axis* b) {
+  if (a == b || b == nullptr) return a;
+  if (has_one_lane(a)) return a != nullptr && has_one_lane(b) ? a : b;
+  if (has_one_lane(b)) return a;
+  // A constant size matches a tile whose block size is fixed at it.
+  if (a->block == b->block && a->block > 0 && is_slice(a) != is_slice(b))
+    return is_slice(a) ? b : a;
+  return std::nullopt;
+}
+
+Tensors broadcast(Device& device, Tensors tensors) {
+  int rank = 0;
+  for (const Tensor& x : tensors) rank = std::max(rank, x.rank());
+  Shape shape(rank);
+  Tensors aligned = tensors;
+  for (int next = rank; next >= 0; --next) {
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      if (tensors[i].rank() != next) continue;
+      aligned[i] = align(tensors[i], shape);
+      const Shape before = shape;
+      for (int dim = 0; dim < rank; ++dim) {
+        const std::optional<ir::Axis*> axis = unify(shape[dim], aligned[i].shape[dim]);
+        if (axis) {
+          shape[dim] = *axis;
+          continue;
+        }
+        throw device.host
+            .error(Code::Shape, fmt("the shapes {} and {} do not broadcast", describe(before),
+                                    describe(tensors[i].shape)))
+            .help(
+                "each dimension needs the same tile or size on both sides; add missing ones with "
+                "None");
+      }
+    }
+  }
+  for (Tensor& x : aligned) {
+    for (int dim = 0; dim < rank; ++dim) retag(device, x, dim, shape[dim]);
+  }
+  return aligned;
+}
+
+Tensor broadcast_to(Device& device, const Tensor& x, const Shape& shape) {
+  Tensor result = x;
+  while (result.shape.size() > shape.size() && has_one_lane(result.shape[0])) {
+    result = squeeze(device, result, 0);
+  }
+  bool fits = result.shape.size() <= shape.size();
+  if (fits) result = align(result, shape);
+  for (int dim = 0; fits && dim < result.rank(); ++dim) {
+    fits = has_one_lane(result.shape[dim]) || unify(shape[dim], result.shape[dim]) == shape[dim];
+    if (fits) retag(device, result, dim, shape[dim]);
+  }
+  if (!fits) {
+    throw device.host
+        .error(Code::Shape, fmt("a tensor of shape {} does not fit the shape {}", describe(x.shape),
+                                describe(shape)))
+        .help("each dimension needs the same tile or size, or the size 1");
+  }
+  result.weak = false;
+  return result;
+}
+
+Tensor map(Device& device, OpKind kind, Tensors operands) {
+  const bool weak =
+      std::all_of(operands.begin(), operands.end(), [](const Tensor& x) { return x.weak; });
+  operands = broadcast(device, std::move(operands));
+  Tensor result = splat(nullptr, operands[0].shape);
+  result.weak = weak;
+  std::vector<bool> varies(result.shape.size());
+  const Tensor* first_tile = nullptr;
+  bool agree = true;
+  for (const Tensor& x : operands) {
+    if (x.value->is_scalar()) continue;
+    if (first_tile == nullptr) first_tile = &x;
+    agree = agree && x.dims == first_tile->dims;
+    for (int i = 0; i < x.rank(); ++i) varies[i] = varies[i] || x.dims[i] >= 0;
+  }
+  for (int i = 0, next = 0; i < result.rank(); ++i) {
+    if (varies[i]) result.dims[i] = agree ? first_tile->dims[i] : next++;
+  }
+  std::vector<ir::Value*> values;
+  for (const Tensor& x : operands) {
+    values.push_back(agree || x.value->is_scalar() ? x.value : materialize(device, x, varies));
+  }
+  result.value = device.emit(kind, values);
+  return result;
+}
+
+Tensor cast(Device& device, Tensor x, DType dtype) {
+  x.value = device.cast(x.value, dtype);
+  return x;
+}
+
+Tensor permute(const Tensor& x, const std::vector<int>& order) {
+  Tensor result = x;
+  for (int i = 0; i < x.rank(); ++i) {
+    result.shape[i] = x.shape[order[i]];
+    result.dims[i] = x.dims[order[i]];
+  }
+  return result;
+}
+
+Tensor unsqueeze(Tensor x, int dim) {
+  x.shape.insert(x.shape.begin() + dim, nullptr);
+  x.dims.insert(x.dims.begin() + dim, -1);
+  x.weak = false;
+  return x;
+}
+
+Tensor squeeze(Device& device, const Tensor& x, int dim) {
+  Tensor result = x;
+  retag(device, result, dim, nullptr);
+  result.shape.erase(result.shape.begin() + dim);
+  result.dims.erase(result.dims.begin() + dim);
+  return result;
+}
+
+Extent extent_of(const Shape& shape) {
+  std::deque<Extent> runs;
+  collect_runs(shape, runs);
+  Extent extent{is_empty(shape) ? 0 : 1};
+  for (const Extent& run : runs) {
+    extent.factor *= run.factor;
+    extent.tiles.insert(extent.tiles.end(), run.tiles.begin(), run.tiles.end());
+  }
+  return extent;
+}
+
+ir::Axis* axis_of(Device& device, const Extent& extent) {
+  ir::Axis* constant = device.slice(extent.factor);
+  if (extent.tiles.empty() || constant == empty_axis()) return constant;
+  Shape factors = extent.tiles;
+  if (constant != nullptr) factors.push_back(constant);
+  return device.product(factors);
+}
+
+Tensor reshape(Device& device, const Tensor& x, std::vector<Extent> extents) {
+  if (is_empty(x.shape)) refuse_reshape(device, x, "it is empty");
+  infer_extent(device, x, extents);
+  std::deque<Extent> runs;
+  collect_runs(x.shape, runs);
+  Shape shape;
+  for (const Extent& extent : extents) shape.push_back(take_axis(device, x, runs, extent));
+  if (x.value->is_scalar()) return splat(x.value, shape);
+  if (real_axes(shape) != real_axes(x.shape)) {
+    return dense(device.builder().reshape(materialize(device, x), real_axes(shape)), shape);
+  }
+  Tensor result = splat(x.value, shape);
+  for (int from = 0, to = 0; from < x.rank(); ++from) {
+    if (x.shape[from] == nullptr) continue;
+    while (shape[to] == nullptr) ++to;
+    result.dims[to++] = x.dims[from];
+  }
+  return result;
+}
+
+std::optional<Tensor> product_mask(Device& device, const Shape& shape, int dim) {
+  if (!is_real(shape[dim])) return std::nullopt;
+  const Shape& factors = shape[dim]->factors;
+  std::optional<Tensor> valid;
+  for (size_t i = 0; i < factors.size(); ++i) {
+    const std::optional<Tensor> lanes = lane_mask(device, factors[i]);
+    if (!lanes) continue;
+    Tensor placed = splat(lanes->value, factors);
+    placed.dims[i] = 0;
+    valid = valid ? map(device, OpKind::And, {*valid, placed}) : placed;
+  }
+  if (!valid) return std::nullopt;
+  Tensor mask = splat(device.builder().reshape(materialize(device, *valid), {shape[dim]}), shape);
+  mask.dims[dim] = 0;
+  return mask;
+}
+
+Tensor fill_masked(Device& device, const Tensor& x, int dim, ir::Number filler) {
+  const std::optional<Tensor> valid = product_mask(device, x.shape, dim);
+  if (!valid) return x;
+  return map(device, OpKind::Select,
+             {*valid, x, splat(device.kernel.constant(x.dtype(), filler), {})});
+}
+
+}  // namespace deuteron::frontend

@@ -1,0 +1,68 @@
+// The shapes of device tensors: broadcasting, transposing and reshaping. No dtype is promoted here.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "frontend/device.h"
+
+namespace deuteron::frontend {
+
+using Tensors = std::vector<Tensor>;
+
+/// A Python number that lives on the device.
+inline Tensor weak_scalar(ir::Value* value) { return {value, {}, {}, true}; }
+
+/// `scalar` in every lane.
+Tensor splat(ir::Value* scalar, const Shape& shape);
+
+/// The tensor whose `value` has all the real axes of `shape`, in order.
+Tensor dense(ir::Value* value, const Shape& shape);
+Shape real_axes(Shape shape);
+bool is_empty(const Shape& shape);
+
+/// 0, 1, 2, ... along `axis`.
+Tensor iota(Device& device, ir::Axis* axis, DType dtype);
+
+/// `x` as a value that has the axes of the dimensions `wanted`, which include all that it varies
+/// on.
+ir::Value* materialize(Device& device, const Tensor& x, const std::vector<bool>& wanted);
+ir::Value* materialize(Device& device, const Tensor& x);
+
+/// The axis that two broadcast to.
+std::optional<ir::Axis*> unify(ir::Axis* a, ir::Axis* b);
+
+/// Brings tensors to one shape. Those of lower rank align by their tile axes, or else to the right.
+Tensors broadcast(Device& device, Tensors tensors);
+Tensor broadcast_to(Device& device, const Tensor& x, const Shape& shape);
+
+/// A pointwise op on operands whose dtypes already suit it.
+Tensor map(Device& device, OpKind kind, Tensors operands);
+Tensor cast(Device& device, Tensor x, DType dtype);
+
+Tensor permute(const Tensor& x, const std::vector<int>& order);
+Tensor unsqueeze(Tensor x, int dim);
+
+/// Drops a dimension of size 1.
+Tensor squeeze(Device& device, const Tensor& x, int dim);
+inline bool has_one_lane(const ir::Axis* axis) { return axis == nullptr || axis->block == 1; }
+
+/// A size: a constant times the block sizes of some tile axes.
+struct Extent {
+  int64_t factor = 1;
+  Shape tiles;
+};
+Extent extent_of(const Shape& shape);
+ir::Axis* axis_of(Device& device, const Extent& extent);
+
+/// One extent may have the factor -1.
+Tensor reshape(Device& device, const Tensor& x, std::vector<Extent> extents);
+
+/// Which lanes of `dim` are valid, if its axis is a product of masked ones: the IR does not mask
+/// it.
+std::optional<Tensor> product_mask(Device& device, const Shape& shape, int dim);
+
+/// `x`, with `filler` in the lanes that `product_mask` rules out.
+Tensor fill_masked(Device& device, const Tensor& x, int dim, ir::Number filler);
+
+}  // namespace deuteron::frontend

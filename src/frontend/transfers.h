@@ -1,0 +1,14 @@
+// The fills and copies of host code, compiled as kernels like any other.
+#pragma once
+
+#include "frontend/context.h"
+
+namespace deuteron::frontend {
+
+/// Sets `target` to a host scalar, or to a host tensor that broadcasts to it.
+void transfer(Context& context, const HostTensor& target, const Value& source);
+
+/// A new tensor with the elements of `x`.
+HostTensor copy_of(Context& context, const HostTensor& x, DType dtype, std::vector<Expr> strides);
+
+}  // namespace deuteron::frontend

@@ -1,0 +1,192 @@
+// What an expression of a kernel stands for while the kernel is compiled.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "frontend/ast.h"
+#include "frontend/frontend.h"
+#include "frontend/scalars.h"
+#include "ir/views.h"
+
+namespace deuteron::frontend {
+
+struct Frame;
+struct Value;
+using Values = std::vector<Value>;
+
+struct None {};
+struct Ellipsis {};
+struct DeviceName {
+  std::string text;
+};
+
+/// A variable that cannot be read. `reason` continues a sentence that starts with its name.
+struct Unbound {
+  std::string reason;
+  std::string help;
+  Code code = Code::Name;
+};
+
+/// An f-string that has run-time scalars in it.
+struct Message {
+  std::vector<std::variant<std::string, Expr>> pieces;
+};
+
+/// `torch.finfo(dtype)` or `torch.iinfo(dtype)`.
+struct Limits {
+  DType dtype;
+};
+
+/// A strided view of an input or an allocation.
+struct HostTensor {
+  plan::TensorSlot base = -1;
+  DType dtype = DType::F32;
+  std::vector<Expr> sizes;
+  std::vector<Expr> strides;
+  Expr offset;
+  std::string name;
+
+  int rank() const { return static_cast<int>(sizes.size()); }
+};
+
+bool same_view(const HostTensor& a, const HostTensor& b);
+
+/// The dimensions of a device tensor. Sizes 1 and 0 never reach the IR: null stands for the one and
+/// `empty_axis()` for the other.
+using Shape = std::vector<ir::Axis*>;
+
+ir::Axis* empty_axis();
+inline bool is_real(const ir::Axis* axis) { return axis != nullptr && axis != empty_axis(); }
+
+/// Whether an axis is a constant size. Those that loops run over always have a size hint.
+inline bool is_slice(const ir::Axis* axis) { return axis->size_hint == 0 && axis->factors.empty(); }
+
+/// "[rows, 1, 64]".
+std::string describe(const Shape& shape);
+
+/// A device tensor: an IR value, with transposes and broadcasts still to be applied.
+struct Tensor {
+  ir::Value* value = nullptr;
+  Shape shape;
+  std::vector<int> dims;  // For each of `shape`, the dimension of `value` along it, or -1.
+  bool weak = false;      // A Python scalar, which takes on the dtype of the tensors that it meets.
+
+  DType dtype() const { return value->dtype(); }
+  int rank() const { return static_cast<int>(shape.size()); }
+};
+
+struct Tile {
+  ir::Range range;
+  ir::Value* offset = nullptr;  // The `k` of `tile + k`, if any.
+};
+
+/// Lists are mutable, so copies of a sequence share its items.
+struct Sequence {
+  enum class Kind { Tuple, Size, List, Dict };
+
+  Kind kind = Kind::Tuple;
+  std::shared_ptr<Values> items;
+  std::vector<std::string> keys;  // Of a dict or a named tuple.
+  int depth = -1;                 // The `Host::depth` at which a list may be changed.
+};
+
+struct Slice {
+  Values bounds;  // Begin, end and step.
+};
+
+/// What `range`, `dl.tile` and `dl.grid` give.
+struct Iteration {
+  enum class Kind { Range, Tile, Grid };
+
+  Kind kind = Kind::Range;
+  bool yields_tuples = false;
+  Values begins;
+  Values ends;
+  Values steps;  // Block sizes, for tiles.
+};
+
+/// A function that the front end implements, or a method together with its object.
+struct Builtin {
+  std::string name;
+  Values self;
+};
+
+/// A function to be inlined.
+struct Function {
+  const Node* definition = nullptr;  // A Def or a Lambda.
+  const Object* origin = nullptr;    // Where the names that it does not bind resolve,
+  const Frame* parent = nullptr;     // after this frame, if it was defined in a kernel.
+  Values defaults;                   // If so, one for each parameter.
+};
+
+/// An object that only the environment understands.
+struct Foreign {
+  const Object* object = nullptr;
+};
+
+template <typename T, typename Variant>
+inline constexpr bool kIsAlternative = false;
+template <typename T, typename... All>
+inline constexpr bool kIsAlternative<T, std::variant<All...>> = (std::is_same_v<T, All> || ...);
+
+template <typename T, typename Variant>
+concept AlternativeOf = kIsAlternative<T, Variant>;
+
+/// An `Expr` is a host scalar: a bool, an int or a float.
+struct Value {
+  using Held = std::variant<None, Ellipsis, Unbound, Expr, std::string, Message, DType, DeviceName,
+                            Limits, HostTensor, Tensor, Tile, Sequence, Slice, Iteration, Builtin,
+                            Function, Foreign>;
+
+  Held held;
+
+  Value() = default;
+  template <AlternativeOf<Held> T>
+  Value(T value) : held(std::move(value)) {}
+
+  // Defined once, since so wide a variant is slow to compile.
+  Value(const Value& other);
+  Value(Value&& other) noexcept;
+  Value& operator=(const Value& other);
+  Value& operator=(Value&& other) noexcept;
+  ~Value();
+
+  template <typename T>
+  bool is() const {
+    return std::holds_alternative<T>(held);
+  }
+  template <typename T>
+  const T* as() const {
+    return std::get_if<T>(&held);
+  }
+  template <typename T>
+  const T& get() const {
+    return std::get<T>(held);
+  }
+
+  /// Whether it is a Python number, on the host or on the device.
+  bool is_scalar() const { return is<Expr>() || (is<Tensor>() && get<Tensor>().weak); }
+  bool is_numeric() const { return is<Expr>() || is<Tensor>(); }
+};
+
+Value make_sequence(Values items, Sequence::Kind kind = Sequence::Kind::Tuple, int depth = -1);
+
+/// Whether two values are sure to be interchangeable.
+bool same(const Value& a, const Value& b);
+
+/// The kind of a value, for errors: "a float32 device tensor of shape [i, j]".
+std::string describe(const Value& value);
+
+/// "float32".
+std::string torch_name(DType dtype);
+
+/// PyTorch's `promote_types`.
+DType promote(DType a, DType b);
+
+/// 0 for bool, 1 for integers, 2 for floats.
+inline int category(DType dtype) { return dtype == DType::Bool ? 0 : ir::is_int(dtype) ? 1 : 2; }
+
+}  // namespace deuteron::frontend

@@ -1,0 +1,121 @@
+#include "frontend/variables.h"
+
+#include <utility>
+
+#include "frontend/tensors.h"
+
+namespace deuteron::frontend {
+namespace {
+
+using Pairs = std::vector<std::pair<Value, Value>>;
+
+/// Pairs up what two values hold; false if their tuples and lists are not alike.
+bool pair_parts(const Value& a, const Value& b, Pairs& parts) {
+  const auto* left = a.as<Sequence>();
+  const auto* right = b.as<Sequence>();
+  if (left == nullptr) {
+    parts.emplace_back(a, b);
+    return true;
+  }
+  if (right == nullptr || left->keys != right->keys ||
+      left->items->size() != right->items->size()) {
+    return false;
+  }
+  for (size_t i = 0; i < left->items->size(); ++i) {
+    if (!pair_parts((*left->items)[i], (*right->items)[i], parts)) return false;
+  }
+  return true;
+}
+
+Value map_parts(const Value& value, const std::function<Value(const Value&)>& replace) {
+  if (!value.is<Sequence>()) return replace(value);
+  Sequence sequence = value.get<Sequence>();
+  sequence.items = std::make_shared<Values>(*sequence.items);
+  for (Value& item : *sequence.items) item = map_parts(item, replace);
+  return sequence;
+}
+
+std::optional<Form> form_of(const Value& value) {
+  if (const auto* expr = value.as<Expr>()) return Form{std::min(expr->type, DType::F32), {}, true};
+  if (const auto* x = value.as<Tensor>()) return Form{x->dtype(), x->shape, x->weak};
+  return std::nullopt;
+}
+
+/// A Python number takes on the type of a tensor; tensors must agree.
+std::optional<Form> join(const std::optional<Form>& a, const std::optional<Form>& b) {
+  if (!a || !b) return std::nullopt;
+  if (a->weak && b->weak) return Form{promote(a->dtype, b->dtype), {}, true};
+  if (b->weak) return join(b, a);
+  if (a->weak) return category(a->dtype) <= category(b->dtype) ? b : std::nullopt;
+  if (a->dtype != b->dtype || a->shape.size() != b->shape.size()) return std::nullopt;
+  Form form = *a;
+  for (size_t i = 0; i < form.shape.size(); ++i) {
+    const std::optional<ir::Axis*> axis = unify(a->shape[i], b->shape[i]);
+    if (!axis || has_one_lane(a->shape[i]) != has_one_lane(b->shape[i])) return std::nullopt;
+    form.shape[i] = *axis;
+  }
+  return form;
+}
+
+}  // namespace
+
+Tensor Form::wrap(ir::Value* value) const {
+  return weak ? weak_scalar(value) : dense(value, shape);
+}
+
+Differences::Differences(Variables first, std::string where)
+    : first_(std::move(first)), where_(std::move(where)) {}
+
+bool Differences::add(const Variables& other) {
+  const Unbound partial{fmt("is not bound on every path {}", where_),
+                        "give it a value before the loop or branch"};
+  for (const auto& entry : other) first_.emplace(entry.first, partial);
+  bool revealed = false;
+  for (auto& [name, value] : first_) {
+    if (value.is<Unbound>()) continue;
+    const auto found = other.find(name);
+    if (found == other.end() || found->second.is<Unbound>()) {
+      value = found == other.end() ? partial : found->second;
+      revealed = true;
+      continue;
+    }
+    Pairs parts;
+    std::optional<std::pair<Value, Value>> clash;
+    if (!pair_parts(value, found->second, parts)) clash = {value, found->second};
+    for (size_t i = 0; i < parts.size() && !clash; ++i) {
+      const auto known = forms_.find(name);
+      const std::optional<Form> old = known == forms_.end() ? std::nullopt : known->second[i];
+      if (!old && same(parts[i].first, parts[i].second)) continue;
+      const std::optional<Form> form =
+          join(old ? old : form_of(parts[i].first), form_of(parts[i].second));
+      if (!form) clash = parts[i];
+      revealed = revealed || form != old;
+      forms_[name].resize(parts.size());
+      forms_[name][i] = form;
+    }
+    if (!clash) continue;
+    value = Unbound{
+        fmt("differs {}: it is {}, or else {}", where_, describe(clash->first),
+            describe(clash->second)),
+        "only numbers and device tensors may differ, and they must keep their dtype and shape",
+        Code::Type};
+    revealed = true;
+  }
+  return revealed;
+}
+
+Variables Differences::map(const Variables& path, const Replace& replace) const {
+  Variables result = first_;
+  for (const auto& entry : forms_) {
+    if (result.at(entry.first).is<Unbound>()) continue;
+    const std::string name = entry.first.substr(entry.first.starts_with('$') ? 1 : 0);
+    auto form = entry.second.begin();
+    result[entry.first] = map_parts(path.at(entry.first), [&](const Value& part) {
+      const std::optional<Form>& differing = *form++;
+      return differing ? replace(name, part, *differing) : part;
+    });
+  }
+  return result;
+}
+
+}  // namespace deuteron::frontend

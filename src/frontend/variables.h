@@ -1,0 +1,50 @@
+// Variables, and what becomes of them where run-time paths meet: after branches and round loops.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "frontend/value.h"
+
+namespace deuteron::frontend {
+
+using Variables = std::map<std::string, Value>;
+
+/// The type of a number or device tensor whose value depends on the path taken.
+struct Form {
+  DType dtype = DType::F32;
+  Shape shape;
+  bool weak = false;
+
+  /// The variable that `value`, which has this form's real axes, stands for.
+  Tensor wrap(ir::Value* value) const;
+
+  bool operator==(const Form&) const = default;
+};
+
+/// Finds the numbers and tensors, within variables and their tuples, that differ between paths. A
+/// variable that differs in any other way becomes `Unbound`, so that only reading it is an error.
+class Differences {
+ public:
+  /// `where` completes "differs in type ...".
+  Differences(Variables first, std::string where);
+
+  /// Takes another path into account, and tells whether that revealed anything new.
+  bool add(const Variables& other);
+
+  using Replace =
+      std::function<Value(const std::string& name, const Value& part, const Form& form)>;
+
+  /// The variables of a path, with each part that differs replaced, always in the same order.
+  Variables map(const Variables& path, const Replace& replace) const;
+
+ private:
+  Variables first_;
+  std::string where_;
+  std::map<std::string, std::vector<std::optional<Form>>> forms_;
+};
+
+}  // namespace deuteron::frontend
