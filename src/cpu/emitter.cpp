@@ -1,0 +1,352 @@
+#include "cpu/emitter.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "cpu/expressions.h"
+#include "cpu/nest.h"
+#include "cpu/nest_emitter.h"
+#include "cpu/storage.h"
+#include "passes/integer_facts.h"
+#include "support/math.h"
+
+namespace deuteron::cpu {
+namespace {
+
+using namespace ir;
+using Texts = std::vector<std::string>;
+
+constexpr int64_t kCacheLineBytes = 64;
+
+int64_t lane_count(const Type& type) {
+  return row_major_strides(type.axes)[0] * type.axes[0]->block;
+}
+
+bool is_zeros(const Value* value) {
+  while (value->is(OpKind::Broadcast)) value = value->def->operands[0];
+  return value->as_int() == 0 || value->as_float() == 0.0;
+}
+
+/// A dot's sizes, in blocks.
+struct DotShape {
+  explicit DotShape(const Op* op)
+      : dtype(op->result()->dtype()),
+        batch(op->result()->type.rank() == 3 ? op->result()->type.axes[0] : nullptr),
+        m(op->result()->type.axes.end()[-2]),
+        n(op->result()->type.axes.back()),
+        k(op->operands[0]->type.axes.back()) {}
+
+  int64_t batches() const { return batch != nullptr ? batch->block : 1; }
+
+  /// An operand's strides, without the first if there is no batch.
+  Ints strides(const Ints& all) const {
+    return {all.begin() + (batch != nullptr ? 0 : 1), all.end()};
+  }
+
+  DType dtype;
+  const Axis* batch;
+  const Axis* m;
+  const Axis* n;
+  const Axis* k;
+};
+
+class Emitter {
+ public:
+  Emitter(const Kernel& kernel, const Target& target)
+      : kernel_(kernel), plan_(kernel), scope_{target}, out_(scope_.out) {}
+
+  Program run(const Schedule& schedule) {
+    const std::string body = out_.fresh_name("iterations");
+    const std::string entry = out_.fresh_name("deuteron_" + kernel_.name);
+    constexpr std::string_view kParameters = "void* const* tensors, const i64* scalars";
+    out_.line("namespace dl {\n");
+    out_.block(
+        fmt("DL_NOINLINE void {}({}, char* scratch, i64 first, i64 last)", body, kParameters), [&] {
+          define_tensors();
+          define_scalars();
+          iterate_root();
+        });
+    out_.line("");
+    out_.block(fmt("extern \"C\" i64 {}({})", entry, kParameters), [&] {
+      define_scalars();
+      const bool uneven = !ops_of_kind(kernel_.root, OpKind::For).empty() ||
+                          !ops_of_kind(kernel_.root, OpKind::If).empty();
+      out_.line("const i64 count = {};", join(ranges(kernel_.root), " * ", [&](const Range& range) {
+                  return trip_count(range);
+                }));
+      out_.line("return launch({}, tensors, scalars, count, {}, {}, {});", body, schedule.grain,
+                uneven ? "true" : "false", scratch_bytes_);
+    });
+    out_.line("\n}  // namespace dl");
+    return {entry, out_.text()};
+  }
+
+ private:
+  void define_tensors() {
+    for (size_t i = 0; i < kernel_.tensors.size(); ++i) {
+      const Tensor* tensor = kernel_.tensors[i];
+      const std::string type = memory_type(tensor->dtype);
+      const std::string& name = scope_.tensors[tensor] = out_.fresh_name(tensor->name);
+      out_.line("{}* const {} = ({}*)tensors[{}];", type, name, type, i);
+    }
+  }
+
+  void define_scalars() {
+    for (size_t i = 0; i < kernel_.scalars.size(); ++i) {
+      const Value* scalar = kernel_.scalars[i];
+      define(scalar,
+             fmt(is_float(scalar->dtype()) ? "bit_cast<f64>(scalars[{}])" : "scalars[{}]", i));
+    }
+  }
+
+  void define(const Value* scalar, const std::string& expression) {
+    const std::string& name = scope_.values[scalar] = out_.fresh_name(scalar->name);
+    out_.line("const {} {} = {};", scalar->dtype(), name, expression);
+  }
+
+  /// Every buffer has its own piece of the thread's scratch memory.
+  std::string new_buffer(std::string_view hint, DType dtype, int64_t lanes) {
+    const std::string name = out_.fresh_name(hint);
+    const std::string type = memory_type(dtype);
+    out_.line("{}* {} = ({}*)(scratch + {});", type, name, type, scratch_bytes_);
+    scratch_bytes_ += round_up(lanes * size_bytes(dtype), kCacheLineBytes);
+    return name;
+  }
+
+  /// An unset variable or buffer that can hold `value`.
+  std::string new_home(const Value* value) {
+    if (!value->is_scalar())
+      return new_buffer(value->name, value->dtype(), lane_count(value->type));
+    const std::string name = out_.fresh_name(value->name);
+    out_.line("{} {};", value->dtype(), name);
+    return name;
+  }
+
+  /// Where an op puts its result: straight where a yield would copy it, if possible.
+  std::string home_of(const Value* result) {
+    const auto found = destinations_.find(result);
+    return found != destinations_.end() ? found->second : new_home(result);
+  }
+
+  void assign(const std::string& home, const Value* value) {
+    if (scope_.has(value) && scope_.text(value) == home) return;
+    if (value->is_scalar()) return out_.line("{} = {};", home, scope_.text(value));
+    emit_fill(scope_, value, home, row_major_strides(value->type.axes));
+  }
+
+  /// Prints a region whose yields go to `homes`.
+  void emit(const Region& region, const Texts& homes) {
+    for (size_t i = 0; i < homes.size(); ++i) {
+      const Value* yield = region.yields[i];
+      const bool is_local = std::count(region.ops.begin(), region.ops.end(), yield->def) > 0;
+      if (is_local && !yield->is_scalar()) destinations_.emplace(yield, homes[i]);
+    }
+    for (size_t i = 0; i < region.ops.size(); ++i) {
+      // A stored tile is filled by the same nest that first reduces it.
+      const Op* next = i + 1 < region.ops.size() ? region.ops[i + 1] : nullptr;
+      const bool waits = next != nullptr && next->kind == OpKind::Reduce &&
+                         next->operands[0]->def == region.ops[i] && is_lanewise(region.ops[i]);
+      if (!waits) emit(region.ops[i]);
+    }
+    for (size_t i = 0; i < homes.size(); ++i) assign(homes[i], region.yields[i]);
+  }
+
+  void emit(Op* op) {
+    if (is_lanewise(op)) return lanewise(op->result());
+    out_.quote(op->loc);
+    // clang-format off
+    switch (op->kind) {
+      case OpKind::Reshape: scope_.values[op->result()] = scope_.text(op->operands[0]); return;
+      case OpKind::Store: return emit_store(scope_, op);
+      case OpKind::Reduce: return reduce(op);
+      case OpKind::Dot: return dot(op);
+      case OpKind::For: return loop({op});
+      case OpKind::If: return branch(op);
+      default: internal_error(fmt("the CPU emitter cannot print {}", op->kind));
+    }
+    // clang-format on
+  }
+
+  void lanewise(const Value* value) {
+    if (plan_.is_fused(value)) return;
+    const std::string home = value->is_scalar() ? emit_scalar(scope_, value) : home_of(value);
+    if (!value->is_scalar()) assign(home, value);
+    scope_.values[value] = home;
+  }
+
+  void reduce(const Op* op) {
+    const Value* operand = op->operands[0];
+    const bool fills = !plan_.is_fused(operand) && !scope_.has(operand);
+    const std::string operand_home = fills ? home_of(operand) : "";
+    const std::string home = home_of(op->result());
+    emit_reduce(scope_, op, home, operand_home);
+    if (fills) scope_.values[operand] = operand_home;
+    scope_.values[op->result()] = home;
+  }
+
+  /// Gives a buffer that holds a dot's left operand, and its strides for batch, row and depth.
+  std::pair<std::string, Ints> left_operand(const Value* left, const DotShape& shape,
+                                            const RegisterBlock& block) {
+    const int64_t m = shape.m->block;
+    const int64_t k = shape.k->block;
+    const bool by_columns = !scope_.has(left) && is_column_major(scope_, left);
+    // Columns a power of two apart would compete for a few sets of the cache.
+    const int64_t column_stride = round_up(m, int64_t{2} * block.lanes) + block.lanes;
+    const Ints strides = by_columns ? Ints{k * column_stride, 1, column_stride} : Ints{m * k, k, 1};
+    const std::string buffer = scope_.has(left)
+                                   ? scope_.text(left)
+                                   : new_buffer("left", shape.dtype, shape.batches() * strides[0]);
+    if (!scope_.has(left)) emit_fill(scope_, left, buffer, shape.strides(strides));
+    // The last block of rows reads on past the buffer, wherever in scratch memory that lies.
+    scratch_bytes_ += round_up(block.rows * strides[1] * size_bytes(shape.dtype), kCacheLineBytes);
+    return {buffer, strides};
+  }
+
+  /// Runs `body` for each batch. It is given a function that moves a pointer to that batch.
+  template <typename Body>
+  void each_batch(const DotShape& shape, const Body& body) {
+    const std::string batch = shape.batch != nullptr ? out_.fresh_name("batch") : "";
+    const auto at_batch = [&](const std::string& pointer, int64_t stride) {
+      return batch.empty() ? pointer : fmt("{} + {} * {}", pointer, batch, stride);
+    };
+    if (batch.empty()) return body(at_batch);
+    out_.block(fmt("for (i64 {} = 0; {} < {}; ++{})", batch, batch, lanes(shape.batch), batch),
+               [&] { body(at_batch); });
+  }
+
+  void dot(const Op* op) {
+    const DotShape shape(op);
+    const RegisterBlock block =
+        pick_register_block(scope_.target, shape.dtype, most_lanes(shape.m), most_lanes(shape.n));
+    const auto left = left_operand(op->operands[0], shape, block);
+
+    const int64_t depth = round_up(shape.k->block, block.lanes);
+    const int64_t packed_lanes = depth * round_up(shape.n->block, block.columns());
+    const std::string kind = out_.fresh_name("Dot");
+    out_.line("using {} = Dot<{}, {}, {}, {}, {}, {}, {}, {}>;", kind, shape.dtype, block.lanes,
+              block.rows, block.vectors, left.second[1], left.second[2], depth, shape.n->block);
+
+    const Value* right = op->operands[1];
+    const std::string packed = new_buffer("packed", shape.dtype, shape.batches() * packed_lanes);
+    if (is_column_major(scope_, right)) {
+      const std::string columns = new_buffer("right", shape.dtype, shape.batches() * packed_lanes);
+      emit_fill(scope_, right, columns, shape.strides({packed_lanes, 1, depth}));
+      each_batch(shape, [&](const auto& at_batch) {
+        out_.line("{}::pack_transposed({}, {}, {}, {});", kind, at_batch(columns, packed_lanes),
+                  at_batch(packed, packed_lanes), lanes(shape.n), lanes(shape.k));
+      });
+    } else {
+      emit_pack(scope_, right, packed, shape.strides({packed_lanes, block.columns(), 1}),
+                block.columns(), depth * block.columns());
+    }
+
+    const Value* acc = op->operands[2];
+    const std::string home = home_of(op->result());
+    if (!is_zeros(acc) && !scope_.has(acc)) assign(home, acc);
+    const std::string from = scope_.has(acc) ? scope_.text(acc) : home;
+    const int64_t result_lanes = shape.m->block * shape.n->block;
+    out_.quote(op->loc);
+    each_batch(shape, [&](const auto& at_batch) {
+      out_.line("{}::run({}, {}, {}, {}, {}, {}, {});", kind, at_batch(left.first, left.second[0]),
+                at_batch(packed, packed_lanes),
+                is_zeros(acc) ? "nullptr" : at_batch(from, result_lanes),
+                at_batch(home, result_lanes), lanes(shape.m), lanes(shape.n), lanes(shape.k));
+    });
+    scope_.values[op->result()] = home;
+  }
+
+  std::string lanes(const Axis* axis) const { return scope_.extent(axis).text; }
+  int64_t most_lanes(const Axis* axis) const {
+    return scope_.extent(axis).constant.value_or(axis->block);
+  }
+
+  std::string trip_count(const Range& range) const {
+    return fmt("trip_count({}, {}, {})", scope_.text(range.begin), scope_.text(range.end),
+               range.stride());
+  }
+
+  /// Defines a range's values, and its axis's extent, in the iteration at `position` (an i64).
+  void enter(const Range& range, const std::string& position) {
+    define(range.position, position);
+    define(range.stop, fmt("min<i64>(i64({}) + {}, {})", scope_.text(range.position),
+                           range.stride(), scope_.text(range.end)));
+    if (range.axis == nullptr || is_always_full(range)) return;
+    if (const Bounds length = known_length(range);
+        length.low == length.high && length.low > 0 && length.low < range.stride()) {
+      scope_.extents[range.axis] = Extent::of(length.low);
+      return;
+    }
+    const std::string name = out_.fresh_name(range.axis->name + "_lanes");
+    out_.line("const i64 {} = {} - {};", name, scope_.text(range.stop),
+              scope_.text(range.position));
+    scope_.extents[range.axis] = {name};
+  }
+
+  /// Iterations are numbered in row-major order.
+  void iterate_root() {
+    const std::vector<Range> all = ranges(kernel_.root);
+    out_.quote(kernel_.root->loc);
+    out_.block("for (i64 iteration = first; iteration < last; ++iteration)", [&] {
+      out_.line("i64 rest = iteration;");
+      for (size_t i = all.size(); i-- > 0;) {
+        const std::string trip = i > 0 ? fmt("rest % {}", trip_count(all[i])) : "rest";
+        enter(all[i], fmt("{} + {} * {}", scope_.text(all[i].begin), trip, all[i].stride()));
+        if (i > 0) out_.line("rest /= {};", trip_count(all[i]));
+      }
+      emit(kernel_.body(), {});
+    });
+  }
+
+  /// A carry that cannot be updated in place has two homes, which trade places after each trip.
+  void loop(Loop loop) {
+    Texts homes;
+    Texts next_homes;
+    for (size_t i = 0; i < loop.carry_count(); ++i) {
+      const Value* carried = loop.carried(i);
+      homes.push_back(new_home(carried));
+      const bool in_place = !carried->is_scalar() && plan_.updates_in_place(loop, i);
+      next_homes.push_back(in_place ? homes[i] : new_home(carried));
+      assign(homes[i], loop.init(i));
+      scope_.values[carried] = scope_.values[loop.op->results[i]] = homes[i];
+    }
+    const Range range = loop.range();
+    const std::string at = out_.fresh_name("at");
+    out_.quote(loop.op->loc);
+    out_.block(fmt("for (i64 {} = {}; {} < {}; {} += {})", at, scope_.text(range.begin), at,
+                   scope_.text(range.end), at, range.stride()),
+               [&] {
+                 enter(range, at);
+                 emit(loop.body(), next_homes);
+                 for (size_t i = 0; i < homes.size(); ++i) {
+                   if (homes[i] != next_homes[i])
+                     out_.line("swap({}, {});", homes[i], next_homes[i]);
+                 }
+               });
+    scope_.extents.erase(range.axis);
+  }
+
+  void branch(const Op* op) {
+    Texts homes;
+    for (const Value* result : op->results) homes.push_back(new_home(result));
+    out_.block(fmt("if ({})", scope_.text(op->operands[0])), [&] { emit(op->regions[0], homes); });
+    if (!homes.empty() || !op->regions[1].ops.empty()) {
+      out_.block("else", [&] { emit(op->regions[1], homes); });
+    }
+    for (size_t i = 0; i < homes.size(); ++i) scope_.values[op->results[i]] = homes[i];
+  }
+
+  const Kernel& kernel_;
+  StoragePlan plan_;
+  Scope scope_;
+  CodeWriter& out_;
+  std::unordered_map<const Value*, std::string> destinations_;
+  int64_t scratch_bytes_ = 0;
+};
+
+}  // namespace
+
+Program emit(const Kernel& kernel, const Target& target, const Schedule& schedule) {
+  return Emitter(kernel, target).run(schedule);
+}
+
+}  // namespace deuteron::cpu

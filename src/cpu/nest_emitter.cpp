@@ -1,0 +1,405 @@
+#include "cpu/nest_emitter.h"
+
+#include <functional>
+
+#include "cpu/expressions.h"
+#include "cpu/nest.h"
+#include "ir/views.h"
+
+namespace deuteron::cpu {
+
+using namespace ir;
+
+namespace {
+
+using Action = std::function<void()>;
+using Texts = std::vector<std::string>;
+
+/// Independent sums hide the latency of an addition; a body with more work hides it by itself.
+constexpr int kAccumulators = 4;
+constexpr int kMostUnrolledCycles = 8;
+
+Nest nest_over(const Scope& scope, const Value* value) {
+  return {value->type.axes, [&scope](const Value* x) { return scope.has(x); }};
+}
+
+std::string sum_of(const Texts& terms) { return terms.empty() ? "0" : join(terms, " + "); }
+
+Place whole_buffer(const Ints& strides) {
+  return Place::in_buffer(strides, dims_without(static_cast<int>(strides.size()), -1));
+}
+
+/// Prints one nest: plain loops outside, and a loop over vectors along `dim` inside. Nodes that do
+/// not vary along `dim` are scalars, computed just outside that loop.
+class NestEmitter {
+ public:
+  /// `dim` is -1 in a nest with no axes.
+  NestEmitter(Scope& scope, const Nest& nest, int dim, DType output)
+      : scope_(scope),
+        out_(scope.out),
+        nest_(nest),
+        dim_(dim),
+        lanes_(dim < 0 ? 1 : nest.lanes(scope.target, dim, output)),
+        names_(nest.nodes().size()) {
+    for (const Axis* axis : nest.axes())
+      coordinates_.push_back(out_.fresh_name(axis->name + "_lane"));
+  }
+
+  int lanes() const { return lanes_; }
+  const std::string& coordinate(int dim) const { return coordinates_[dim]; }
+
+  /// The mask of a row's last, partial vector; empty while vectors are full.
+  const std::string& tail() const { return tail_; }
+
+  /// Runs `body` in the outer loops.
+  void rows(const Action& body, int level = 0) {
+    if (level == std::ssize(coordinates_)) {
+      define_nodes(false);
+      return body();
+    }
+    if (level == dim_) return rows(body, level + 1);
+    const std::string& i = coordinates_[level];
+    out_.block(fmt("for (i64 {} = 0; {} < {}; ++{})", i, i, extent(level).text, i),
+               [&] { rows(body, level + 1); });
+  }
+
+  /// Runs `body` for each vector of a row, in groups of `group` where the row is long enough.
+  /// `body` is given the vector's number in its group.
+  void vectors(int group, const std::function<void(const std::string&)>& body) {
+    const Extent length = extent(dim_);
+    const std::string& i = coordinates_[dim_];
+    const auto one = [&](const std::string& number) {
+      define_nodes(true);
+      body(number);
+    };
+    const auto may_hold = [&](int64_t count, int64_t after) {
+      const int64_t most = length.constant.value_or(nest_.axes()[dim_]->block);
+      return (length.constant && after > 0 ? most % after : most) >= count;
+    };
+    out_.line("i64 {} = 0;", i);
+    if (group > 1) {
+      const std::string number = out_.fresh_name("vector");
+      out_.block(fmt("while ({} + {} <= {})", i, group * lanes_, length.text), [&] {
+        out_.line("DL_UNROLL");
+        out_.block(fmt("for (int {} = 0; {} < {}; ++{}, {} += {})", number, number, group, number,
+                       i, lanes_),
+                   [&] { one(number); });
+      });
+    }
+    if (may_hold(lanes_, group > 1 ? group * lanes_ : 0)) {
+      out_.block(fmt("for (; {} + {} <= {}; {} += {})", i, lanes_, length.text, i, lanes_),
+                 [&] { one("0"); });
+    }
+    if (may_hold(1, lanes_)) {
+      out_.block(fmt("if ({} < {})", i, length.text), [&] {
+        tail_ = out_.fresh_name("tail");
+        out_.line("const Mask<{}> {} = first_lanes<{}>({} - {});", lanes_, tail_, lanes_,
+                  length.text, i);
+        one("0");
+        tail_.clear();
+      });
+    }
+  }
+
+  /// Runs `body` for every vector, or once in a nest with no axes.
+  void sweep(const Action& body) {
+    if (dim_ < 0) return rows(body);
+    out_.block("", [&] { rows([&] { vectors(1, [&](const std::string&) { body(); }); }); });
+  }
+
+  /// A node as a vector, or as a scalar.
+  std::string text(int node, bool as_vector) const {
+    return as_vector && !is_vector(node) ? fmt("splat<{}>({})", lanes_, names_[node])
+                                         : names_[node];
+  }
+
+  /// Gives an expression, perhaps after printing statements.
+  std::string read(const std::string& pointer, const Place& place, DType dtype, bool as_vector) {
+    const std::string mask = mask_of(place, as_vector);
+    if (!as_vector) {
+      const std::string element = from_memory(dtype, fmt("{}[{}]", pointer, offset(place, false)));
+      return mask.empty() ? element : fmt("{} ? {} : {}(0)", mask, element, dtype);
+    }
+    if (!is_gather(place)) {
+      return from_memory(dtype, fmt("load<{}>({}{})", lanes_, address(pointer, place),
+                                    mask.empty() ? "" : ", " + mask));
+    }
+    const std::string gathered = out_.fresh_name("gathered");
+    out_.line("Vec<{}, {}> {} = {0};", memory_type(dtype), lanes_, gathered);
+    each_lane(mask, fmt("{}[lane] = {}[{}];", gathered, pointer, offset(place, true)));
+    return from_memory(dtype, gathered);
+  }
+
+  void write(const std::string& pointer, const Place& place, DType dtype, const std::string& x,
+             bool as_vector) {
+    const std::string mask = mask_of(place, as_vector);
+    const std::string bits = to_memory(dtype, x);
+    if (!as_vector) {
+      out_.line("{}{}[{}] = {};", mask.empty() ? "" : fmt("if ({}) ", mask), pointer,
+                offset(place, false), bits);
+    } else if (is_gather(place)) {
+      each_lane(mask, fmt("{}[{}] = {}[lane];", pointer, offset(place, true), bits));
+    } else {
+      out_.line("store({}, {}{});", address(pointer, place), bits, mask.empty() ? "" : ", " + mask);
+    }
+  }
+
+  void write(const std::string& pointer, const Place& place, int node) {
+    write(pointer, place, nest_.nodes()[node].value->dtype(), text(node, dim_ >= 0), dim_ >= 0);
+  }
+
+  /// The element's offset: that of a vector's first lane, or of the lane `lane`.
+  std::string offset(const Place& place, bool of_lane) const {
+    Texts terms;
+    for (const auto& [node, stride] : place.bases) {
+      terms.push_back(
+          scaled(fmt("i64({}{})", names_[node], is_vector(node) ? "[lane]" : ""), 1, stride));
+    }
+    for (const auto& [dim, factor, stride] : place.steps) {
+      const std::string& i = coordinates_[dim];
+      terms.push_back(scaled(of_lane && dim == dim_ ? fmt("({} + lane)", i) : i, factor, stride));
+    }
+    return sum_of(terms);
+  }
+
+ private:
+  Extent extent(int dim) const { return scope_.extent(nest_.axes()[dim]); }
+  bool is_vector(int node) const { return nest_.nodes()[node].varies_along(dim_); }
+
+  bool is_gather(const Place& place) const {
+    for (const Place::Base& base : place.bases) {
+      if (is_vector(base.node)) return true;
+    }
+    return false;
+  }
+
+  /// `x` is an i64, or empty for 1.
+  std::string scaled(const std::string& x, int64_t factor, const Value* stride) const {
+    Texts factors;
+    if (!x.empty()) factors.push_back(x);
+    if (stride != nullptr && !stride->constant) {
+      factors.push_back(fmt("i64({})", scope_.text(stride)));
+    } else if (stride != nullptr) {
+      factor *= *stride->as_int();
+    }
+    if (factor != 1 || factors.empty()) factors.push_back(to_text(factor));
+    return join(factors, " * ");
+  }
+
+  /// A vector's pointer and stride, as two arguments.
+  std::string address(const std::string& pointer, const Place& place) const {
+    Texts strides;
+    for (const auto& [dim, factor, stride] : place.steps) {
+      if (dim == dim_) strides.push_back(scaled("", factor, stride));
+    }
+    return fmt("{} + ({}), {}", pointer, offset(place, false), sum_of(strides));
+  }
+
+  std::string mask_of(const Place& place, bool as_vector) const {
+    Texts masks;
+    if (place.mask >= 0) masks.push_back(text(place.mask, as_vector));
+    if (as_vector && !tail_.empty()) masks.push_back(tail_);
+    return join(masks, " & ");
+  }
+
+  void each_lane(const std::string& mask, const std::string& statement) {
+    out_.block(fmt("for (int lane = 0; lane < {}; ++lane)", lanes_), [&] {
+      out_.line("{}{}", mask.empty() ? "" : fmt("if (({})[lane]) ", mask), statement);
+    });
+  }
+
+  std::string expression(const Node& node, bool as_vector) {
+    const DType dtype = node.value->dtype();
+    if (node.place) {
+      const std::string& pointer = node.op != nullptr
+                                       ? scope_.tensors.at(node.op->get<Tensor*>("tensor"))
+                                       : scope_.values.at(node.value);
+      return read(pointer, *node.place, dtype, as_vector);
+    }
+    if (node.op->kind == OpKind::Iota) {
+      return fmt("iota<{}, {}>({})", dtype, as_vector ? lanes_ : 1, coordinates_[node.dims[0]]);
+    }
+    Texts operands;
+    for (const int operand : node.operands) operands.push_back(text(operand, as_vector));
+    return pointwise_expression(node.op, operands);
+  }
+
+  void define_nodes(bool vectors) {
+    for (int i = 0; i < std::ssize(names_); ++i) {
+      const Node& node = nest_.nodes()[i];
+      if (is_vector(i) != vectors) continue;
+      if (node.op == nullptr && !node.place) {
+        names_[i] = scope_.text(node.value);
+        continue;
+      }
+      if (node.op != nullptr) out_.quote(node.op->loc);
+      const std::string value = expression(node, vectors);
+      names_[i] = out_.fresh_name(node.value->name);
+      out_.line("const {} {} = {};", register_type(node.value->dtype(), vectors ? lanes_ : 1),
+                names_[i], value);
+    }
+  }
+
+  Scope& scope_;
+  CodeWriter& out_;
+  const Nest& nest_;
+  int dim_;
+  int lanes_;
+  Texts coordinates_;
+  Texts names_;  // Of the nodes, as last defined.
+  std::string tail_;
+};
+
+void emit_write(Scope& scope, const Nest& nest, int node, const std::string& pointer,
+                const Place& place) {
+  const int dim = nest.axes().empty() ? -1 : nest.best_dim(scope.target, {place});
+  NestEmitter emitter(scope, nest, dim, nest.nodes()[node].value->dtype());
+  emitter.sweep([&] { emitter.write(pointer, place, node); });
+}
+
+class ReduceEmitter {
+ public:
+  ReduceEmitter(Scope& scope, const Op* op, std::string result, std::string operand_pointer)
+      : scope_(scope),
+        op_(op),
+        type_(op->operands[0]->type),
+        dim_(static_cast<int>(op->get("dim"))),
+        combiner_(combiner_of(op)),
+        identity_(literal(type_.dtype, identity_of(combiner_, type_.dtype))),
+        nest_(nest_over(scope, op->operands[0])),
+        node_(nest_.add(op->operands[0])),
+        result_(std::move(result)),
+        result_place_(Place::in_buffer(row_major_strides(op->result()->type.axes),
+                                       dims_without(type_.rank(), dim_))),
+        operand_pointer_(std::move(operand_pointer)),
+        operand_place_(whole_buffer(row_major_strides(type_.axes))) {}
+
+  void run() {
+    std::vector<Place> outputs{result_place_};
+    if (!operand_pointer_.empty()) outputs.push_back(operand_place_);
+    const int dim = nest_.best_dim(scope_.target, outputs);
+    NestEmitter emitter(scope_, nest_, dim, type_.dtype);
+    if (dim == dim_) {
+      scope_.out.block("", [&] { emitter.rows([&] { fold_row(emitter); }); });
+    } else {
+      accumulate_rows(emitter);
+    }
+  }
+
+ private:
+  std::string operand(NestEmitter& emitter) {
+    if (!operand_pointer_.empty()) emitter.write(operand_pointer_, operand_place_, node_);
+    scope_.out.quote(op_->loc);
+    return emitter.text(node_, true);
+  }
+
+  /// Vectors run along the reduced dimension, and their lanes are combined at the end.
+  void fold_row(NestEmitter& emitter) {
+    CodeWriter& out = scope_.out;
+    const int lanes = emitter.lanes();
+    const bool unroll = nest_.cycles(dim_) <= kMostUnrolledCycles &&
+                        type_.axes[dim_]->block >= int64_t{4} * kAccumulators * lanes;
+    const int count = unroll ? kAccumulators : 1;
+    const std::string partial = out.fresh_name("partial");
+    const std::string identity = fmt("splat<{}>({})", lanes, identity_);
+    out.line("{} {}[] = {{}};", register_type(type_.dtype, lanes), partial,
+             join(Texts(count, identity)));
+    emitter.vectors(count, [&](const std::string& number) {
+      std::string x = operand(emitter);
+      if (!emitter.tail().empty()) x = fmt("select({}, {}, {})", emitter.tail(), x, identity);
+      out.line("{}[{}] = {}({}[{}], {});", partial, number, combiner_, partial, number, x);
+    });
+    const std::string total = fmt("reduce({}, DL_COMBINER({}))", partial, combiner_);
+    if (op_->result()->is_scalar()) return out.line("{} = {};", result_, total);
+    emitter.write(result_, result_place_, type_.dtype, total, false);
+  }
+
+  /// Vectors run along a dimension that stays, and are combined into the result's buffer.
+  void accumulate_rows(NestEmitter& emitter) {
+    const std::vector<Axis*>& axes = op_->result()->type.axes;
+    scope_.out.line("fill<{}>({}, {}, {});", emitter.lanes(), result_,
+                    row_major_strides(axes)[0] * axes[0]->block, identity_);
+    emitter.sweep([&] {
+      const std::string x = operand(emitter);
+      const std::string so_far = emitter.read(result_, result_place_, type_.dtype, true);
+      emitter.write(result_, result_place_, type_.dtype, fmt("{}({}, {})", combiner_, so_far, x),
+                    true);
+    });
+  }
+
+  Scope& scope_;
+  const Op* op_;
+  const Type& type_;
+  int dim_;
+  OpKind combiner_;
+  std::string identity_;
+  Nest nest_;
+  int node_;
+  std::string result_;
+  Place result_place_;
+  std::string operand_pointer_;
+  Place operand_place_;
+};
+
+}  // namespace
+
+std::string Scope::text(const Value* value) const {
+  return value->constant ? literal(value->dtype(), *value->constant) : values.at(value);
+}
+
+Extent Scope::extent(const Axis* axis) const {
+  const auto found = extents.find(axis);
+  return found != extents.end() ? found->second : Extent::of(axis->block);
+}
+
+void emit_fill(Scope& scope, const Value* value, const std::string& pointer, const Ints& strides) {
+  Nest nest = nest_over(scope, value);
+  const int node = nest.add(value);
+  emit_write(scope, nest, node, pointer, whole_buffer(strides));
+}
+
+void emit_pack(Scope& scope, const Value* value, const std::string& pointer, const Ints& strides,
+               int64_t panel_columns, int64_t panel_stride) {
+  Nest nest = nest_over(scope, value);
+  const int node = nest.add(value);
+  const int last = value->type.rank() - 1;
+  const Place row = Place::in_buffer(strides, dims_without(last, -1));
+  NestEmitter emitter(scope, nest, last, value->dtype());
+  const std::string& column = emitter.coordinate(last);
+  // Panels are whole vectors wide, so even a tail is stored whole.
+  emitter.sweep([&] {
+    scope.out.line("store({} + ({}) + u64({}) / {} * {} + u64({}) % {}, {});", pointer,
+                   emitter.offset(row, false), column, panel_columns, panel_stride, column,
+                   panel_columns, emitter.text(node, true));
+  });
+}
+
+bool is_column_major(const Scope& scope, const Value* value) {
+  Nest nest = nest_over(scope, value);
+  nest.add(value);
+  const int last = value->type.rank() - 1;
+  return nest.scattered_reads(last) > nest.scattered_reads(last - 1);
+}
+
+std::string emit_scalar(Scope& scope, const Value* value) {
+  Nest nest = nest_over(scope, value);
+  const int node = nest.add(value);
+  NestEmitter emitter(scope, nest, -1, value->dtype());
+  emitter.rows([] {});
+  return emitter.text(node, false);
+}
+
+void emit_store(Scope& scope, Op* store) {
+  const Access access{store};
+  Nest nest = nest_over(scope, access.value());
+  const int node = nest.add(access.value());
+  const Place place = nest.add_store(store);
+  emit_write(scope, nest, node, scope.tensors.at(access.tensor()), place);
+}
+
+void emit_reduce(Scope& scope, const Op* reduce, const std::string& result,
+                 const std::string& operand_pointer) {
+  ReduceEmitter(scope, reduce, result, operand_pointer).run();
+}
+
+}  // namespace deuteron::cpu
