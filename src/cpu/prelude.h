@@ -102,7 +102,7 @@ DL_INLINE To bit_cast(From from) {
 }
 
 template <int W, typename T>
-DL_INLINE Vec<T, W> splat(T x) {
+DL_INLINE auto splat(T x) {
   return x - Vec<T, W>{};  // Adding 0 would lose the sign of -0.
 }
 

@@ -13,7 +13,9 @@ constexpr int64_t kSamples = 40000;
 double sample(int64_t i) {
   const uint64_t bits = scrambled(i);
   if (i % 2 == 0) return std::bit_cast<float>(static_cast<uint32_t>(bits));
-  return (static_cast<double>(bits % 2000001) / 1e6 - 1) * (i % 8 == 1 ? 160 : i % 8 == 3 ? 5 : 1.5);
+  return (static_cast<double>(bits % 2000001) / 1e6 - 1) * (i % 8 == 1   ? 160
+                                                            : i % 8 == 3 ? 5
+                                                                         : 1.5);
 }
 
 TEST(CpuMath, FunctionsAreWithinFourUlp) {
@@ -43,9 +45,11 @@ TEST(CpuMath, FunctionsAreWithinFourUlp) {
       for (size_t i = 0; i < xs.size(); ++i) {
         const double exact = function(xs[i]);
         const auto rounded = static_cast<float>(exact);
-        const double ulp = std::ldexp(1, std::ilogb(std::max<double>(std::fabs(exact), FLT_MIN)) - 23);
-        const bool close = std::isnan(exact) ? std::isnan(ys[i])
-                                             : ys[i] == rounded || std::fabs(ys[i] - exact) <= 4 * ulp;
+        const double ulp =
+            std::ldexp(1, std::ilogb(std::max<double>(std::fabs(exact), FLT_MIN)) - 23);
+        const bool close = std::isnan(exact)
+                               ? std::isnan(ys[i])
+                               : ys[i] == rounded || std::fabs(ys[i] - exact) <= 4 * ulp;
         ASSERT_TRUE(close) << fmt("{}({}) is {}, not {}, with {}-byte vectors", name, xs[i], ys[i],
                                   exact, target.vector_bytes());
       }

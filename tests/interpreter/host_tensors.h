@@ -110,8 +110,8 @@ class HostTensors {
   void* allocate(int64_t bytes) {
     const int64_t page = sysconf(_SC_PAGESIZE);
     const int64_t usable = round_up(bytes, page);
-    void* start = mmap(nullptr, usable + page, PROT_NONE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* start =
+        mmap(nullptr, usable + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     expect(start != MAP_FAILED && mprotect(start, usable, PROT_READ | PROT_WRITE) == 0,
            "a test is out of memory");
     mappings_.emplace_back(start, [=](void* address) { munmap(address, usable + page); });
