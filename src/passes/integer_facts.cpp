@@ -141,7 +141,7 @@ class Analysis {
   /// picks an index dtype with room for every position.
   Facts length(const Value* begin, const Value* end, int depth = 0) {
     if (begin == end) return exactly(0);
-    const Facts apart = sum(of(end), negated(of(begin)));
+    const Facts apart = tightened(sum(of(end), negated(of(begin))));
     if (depth > 3) return apart;
     if (const auto range = range_with(end); range && range->stop == end) {
       if (range->position == begin) return both(apart, tile_length(*range));

@@ -54,10 +54,6 @@ parallel %i = 0 to 6 by m {
              first_total, step);
 }
 
-std::string replaced(std::string text, std::string_view from, std::string_view to) {
-  return text.replace(text.find(from), from.size(), to);
-}
-
 const std::string kPlainStep = R"(
     %s = mul %qk, 0.25
     %peak = reduce %s combiner=max dim=1
@@ -141,7 +137,7 @@ TEST(FindLogSumExp, TakesTheScaleOutOfEitherArmOfAMask) {
   }
 }
 
-TEST(FindLogSumExp, LeavesAScaleThatIsNotOne) {
+TEST(FindLogSumExp, LeavesFactorsThatDoNotScaleEveryScoreUpward) {
   for (const char* scores :
        {"%s = mul %qk, -0.25", "%t = mul %qk, 0.25\n %s = select %keep, %t, -1.0",
         "%t = mul %qk, 0.25\n %u: f32 = cast %keep\n %s = add %t, %u"}) {

@@ -152,6 +152,10 @@ void expect_rewrite(const Pass& pass, std::string_view before, std::string_view 
       << before;
 }
 
+std::string replaced(std::string text, std::string_view from, std::string_view to) {
+  return text.replace(text.find(from), from.size(), to);
+}
+
 std::string error_of(const std::function<void()>& action) {
   try {
     action();

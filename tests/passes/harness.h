@@ -36,6 +36,9 @@ ir::Kernel checked(const Pass& pass, std::string_view text, double tolerance = 1
 /// `checked`, and the outcome must be `after` but for the names of values.
 void expect_rewrite(const Pass& pass, std::string_view before, std::string_view after);
 
+/// `text` with its first `from` replaced.
+std::string replaced(std::string text, std::string_view from, std::string_view to);
+
 /// The text of the `Error` that `action` throws, or "no error".
 std::string error_of(const std::function<void()>& action);
 
