@@ -1,0 +1,83 @@
+"""The kinds of implementation: ours, and the rivals."""
+
+import importlib
+import importlib.util
+import types
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from .model import Args, Call, Implementation, Setup
+
+Function = Callable[..., Any]
+
+
+def _calling(function: Function) -> Setup:
+    return lambda args: partial(function, *args)
+
+
+def _installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
+
+
+def ours(kernel: Function) -> Implementation:
+    """A kernel as a user gets it: untuned, with the cost model's choice."""
+    return Implementation("deuteron", lambda device: {"": _calling(kernel)})
+
+
+def eager(function: Function, name: str = "eager", only_on: str | None = None) -> Implementation:
+    def candidates(device: str) -> dict[str, Setup]:
+        return {"": _calling(function)} if only_on in (None, device) else {}
+
+    return Implementation(name, candidates, compiles=False)
+
+
+def torch_compile(function: Function, name: str = "torch_compile") -> Implementation:
+    """`torch.compile` with static shapes; on a GPU, the faster of default and max-autotune."""
+
+    def setup(mode: str, args: Args) -> Call:
+        def formula(*args: Any) -> Any:
+            return function(*args)
+
+        # Dynamo counts recompilations by code object, and gives up after a few.
+        fresh = types.FunctionType(
+            formula.__code__.replace(), formula.__globals__, closure=formula.__closure__
+        )
+        return partial(torch.compile(fresh, mode=mode, dynamic=False, fullgraph=True), *args)
+
+    def candidates(device: str) -> dict[str, Setup]:
+        modes = ["default", "max-autotune-no-cudagraphs"] if device == "cuda" else ["default"]
+        return {mode: partial(setup, mode) for mode in modes}
+
+    return Implementation(name, candidates)
+
+
+def triton(module_name: str) -> Implementation:
+    """The function `run` of a module in `triton_kernels`, under each of its `CONFIGS`."""
+
+    def candidates(device: str) -> dict[str, Setup]:
+        if device != "cuda" or not _installed("triton"):
+            return {}
+        module = importlib.import_module(f"{__package__}.triton_kernels.{module_name}")
+        return {
+            " ".join(f"{key}={value}" for key, value in config.items()): _calling(
+                partial(module.run, **config)
+            )
+            for config in module.CONFIGS
+        }
+
+    return Implementation("triton", candidates)
+
+
+def liger(module_name: str, call: Function) -> Implementation:
+    """`call(module, *args)`, with a module of `liger_kernel.ops`."""
+
+    def setup(args: Args) -> Call:
+        return partial(call, importlib.import_module(f"liger_kernel.ops.{module_name}"), *args)
+
+    def candidates(device: str) -> dict[str, Setup]:
+        return {"": setup} if device == "cuda" and _installed("liger_kernel") else {}
+
+    return Implementation("triton_liger", candidates)

@@ -1,0 +1,50 @@
+import torch
+import torch.nn.functional as F
+
+from deuteron import ops
+
+from ..accuracy import by_rows
+from ..implementations import eager, liger, ours, torch_compile, triton
+from ..model import Args, Cost, Operator, Shape, Variant
+
+SHAPES: dict[str, list[Shape]] = {
+    "tiny": [(13, 37)],
+    "aligned": [(70, 520)],
+    "suite": [(2048, 1024), (2048, 8192), (2048, 32768)],
+    "sweep": [(2048, 2**i) for i in range(10, 16)],
+}
+
+
+def inputs(shape: Shape, dtype: torch.dtype) -> Args:
+    return torch.randn(shape, dtype=dtype), torch.randn(shape[1], dtype=dtype), 1e-6
+
+
+def formula(x: torch.Tensor, weight: torch.Tensor, eps: float) -> torch.Tensor:
+    return F.rms_norm(x, weight.shape, weight, eps)
+
+
+def reference(x: torch.Tensor, weight: torch.Tensor, eps: float) -> torch.Tensor:
+    return by_rows(lambda rows: formula(rows, weight.double(), eps), x)
+
+
+def cost(shape: Shape, dtype: torch.dtype) -> Cost:
+    m, h = shape
+    return Cost(4 * m * h, 2 * m * h * dtype.itemsize)
+
+
+FORWARD = Operator(
+    name="rms_norm",
+    axes="M x H",
+    variants=[Variant("", torch.float32, SHAPES)],
+    inputs=inputs,
+    reference=reference,
+    cost=cost,
+    implementations=[
+        ours(ops.rms_norm),
+        eager(formula),
+        torch_compile(formula),
+        triton("rms_norm"),
+        liger("rms_norm", lambda module, *args: module.LigerRMSNormFunction.apply(*args)),
+    ],
+    memory_bound=True,
+)

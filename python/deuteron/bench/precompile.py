@@ -1,0 +1,94 @@
+"""Calls every implementation once in worker processes, which fills the compilers' disk caches.
+
+Nothing depends on the outcome: what fails here fails again when it is measured, and is recorded.
+"""
+
+import contextlib
+import multiprocessing
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
+from dataclasses import dataclass
+
+import torch
+
+from .catalog import find_operator
+from .model import Case, Implementation, Shape, in_family
+
+# A job's inputs and outputs, and the copies of them that an autotuner makes.
+MEMORY_PER_BYTE_MOVED = 3
+MAX_WORKERS = 32  # Each holds a CUDA context of about 0.5 GB.
+
+
+@dataclass(frozen=True)
+class Job:
+    case_key: tuple[str, str, str, Shape]
+    implementation: str
+    tuning: str
+    memory_bytes: int
+
+
+def jobs_for(case: Case, implementations: Sequence[Implementation], device: str) -> list[Job]:
+    return [
+        Job(case.key, implementation.name, tuning, MEMORY_PER_BYTE_MOVED * case.cost().bytes)
+        for implementation in implementations
+        if implementation.compiles
+        for tuning in implementation.candidates(device)
+    ]
+
+
+def default_workers() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return min(len(affinity(0)) if affinity else os.cpu_count() or 1, MAX_WORKERS)
+
+
+def _start_worker(environment: dict[str, str]) -> None:
+    # The fork server has the environment of the time when it started.
+    os.environ.clear()
+    os.environ.update(environment)
+    silence = os.open(os.devnull, os.O_WRONLY)
+    for stream in (1, 2):
+        os.dup2(silence, stream)
+
+
+def _compile(job: Job, device: str) -> None:
+    name, variant_name, mode, shape = job.case_key
+    operator = find_operator(name, mode)
+    variant = next(v for v in operator.variants if v.name == variant_name)
+    implementation = next(i for i in operator.implementations if i.name == job.implementation)
+    with contextlib.suppress(Exception):
+        setup = implementation.candidates(device)[job.tuning]
+        setup(Case(operator, variant, shape).inputs(device))()
+    torch.cuda.empty_cache()
+
+
+def _memory_budget(device: str) -> int:
+    if device == "cuda":
+        return torch.cuda.mem_get_info()[0] // 2
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
+
+
+def precompile(jobs: Sequence[Job], device: str, workers: int) -> Iterator[Job]:
+    """Yields each job as it ends. Running jobs share half of the GPU's free memory."""
+    # The slowest start first, or the last of them would run alone.
+    waiting = sorted(jobs, key=lambda job: "autotune" not in job.tuning)
+    preload = [__name__]
+    if any(in_family(job.implementation, "torch_compile") for job in jobs):
+        # The workers are the parallelism; a pool of Inductor's in each would swamp the machine.
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+        preload.append("torch._dynamo")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(preload)
+    pool = ProcessPoolExecutor(workers, context, _start_worker, (dict(os.environ),))
+    running: dict[Future[None], Job] = {}
+    budget = _memory_budget(device)
+    with pool, contextlib.suppress(BrokenExecutor):
+        while waiting or running:
+            free = budget - sum(job.memory_bytes for job in running.values())
+            job = next((j for j in waiting if j.memory_bytes <= free or not running), None)
+            if job and len(running) < workers:
+                waiting.remove(job)
+                running[pool.submit(_compile, job, device)] = job
+            else:
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(future)

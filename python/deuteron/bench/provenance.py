@@ -1,0 +1,64 @@
+"""What a result was measured on."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+import subprocess
+from pathlib import Path
+
+import torch
+
+import deuteron
+
+from .results import Results
+
+# Under these, a time says nothing of the device.
+_STAND_INS = {"DEUTERON_INTERPRET": " (interpreted)", "DEUTERON_EMULATE": " (emulated)"}
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _device_name(device: str) -> str:
+    if device == "cuda":
+        name = torch.cuda.get_device_name()
+    else:
+        name = f"{_processor()}, {torch.get_num_threads()} threads"
+    notes = [note for key, note in _STAND_INS.items() if os.environ.get(key, "") not in ("", "0")]
+    return name + "".join(notes)
+
+
+def _git(*words: str) -> str:
+    command = ["git", "-C", str(Path(__file__).parent), *words]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def _commit() -> str:
+    """The checkout's commit, or the version of an installed package."""
+    try:
+        # An installed package may lie inside some other checkout, which does not track it.
+        _git("ls-files", "--error-unmatch", Path(__file__).name)
+        changes = _git("status", "--porcelain", "--", ":/include", ":/python", ":/src")
+        return _git("rev-parse", "HEAD") + ("-dirty" if changes else "")
+    except (OSError, subprocess.CalledProcessError):
+        return f"v{deuteron.__version__}"
+
+
+def _versions(device: str) -> dict[str, str]:
+    versions = {"deuteron": deuteron.__version__, "torch": str(torch.__version__)}
+    if device == "cuda":
+        versions |= {"cuda": str(torch.version.cuda), "cudnn": str(torch.backends.cudnn.version())}
+        for package in ("triton", "liger-kernel"):
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                versions[package] = importlib.metadata.version(package)
+    return versions
+
+
+def empty_results(device: str, commit: str | None = None) -> Results:
+    return Results(_device_name(device), commit or _commit(), _versions(device))

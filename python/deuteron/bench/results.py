@@ -1,0 +1,149 @@
+"""The results file, format 1. docs/benchmark.md describes its fields."""
+
+import contextlib
+import dataclasses
+import fcntl
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from deuteron import Error
+
+FORMAT = 1
+
+Row = dict[str, Any]
+CaseKey = tuple[str, str, str, tuple[int, ...]]
+
+_NUMBER = (int, float, type(None))
+_REQUIRED = {
+    "op": str,
+    "variant": str,
+    "mode": str,
+    "shape": list,
+    "impl": str,
+    "latency_us": _NUMBER,
+    "correct": bool,
+}
+_OPTIONAL = {
+    **dict.fromkeys(["ratio", "speedup", "spread", "tflops", "gbps", "copy_share"], _NUMBER),
+    "error": (str, type(None)),
+}
+
+
+def case_key(row: Row) -> CaseKey:
+    return row["op"], row["variant"], row["mode"], tuple(row["shape"])
+
+
+def by_case(rows: Iterable[Row]) -> dict[CaseKey, dict[str, Row]]:
+    """The rows of each case, by implementation. A later row replaces an earlier one."""
+    cases: dict[CaseKey, dict[str, Row]] = {}
+    for row in rows:
+        cases.setdefault(case_key(row), {})[row["impl"]] = row
+    return cases
+
+
+@dataclass
+class Results:
+    device: str
+    commit: str
+    versions: dict[str, str]
+    rows: list[Row] = field(default_factory=list)
+
+    def add(self, rows: Iterable[Row]) -> None:
+        self.rows = [row for case in by_case([*self.rows, *rows]).values() for row in case.values()]
+
+    def merge(self, other: "Results", path: Path) -> None:
+        """Takes the rows that only `other`, read from `path`, has; it must be of the same run."""
+        pairs = {"commit": (other.commit, self.commit), "device": (other.device, self.device)}
+        for package in sorted(other.versions.keys() & self.versions.keys()):
+            pairs[f"{package} version"] = other.versions[package], self.versions[package]
+        for what, (theirs, mine) in pairs.items():
+            if theirs != mine:
+                advice = ", or --commit if the code is the same" if what == "commit" else ""
+                raise Error(
+                    f"{path} holds results of the {what} '{theirs}', not '{mine}'\n"
+                    f"help: they cannot be mixed; give another file{advice}"
+                )
+        self.versions = other.versions | self.versions
+        mine_rows, self.rows = self.rows, other.rows
+        self.add(mine_rows)
+
+
+def _is_row(row: Any) -> bool:
+    return (
+        isinstance(row, dict)
+        and all(name in row and isinstance(row[name], kind) for name, kind in _REQUIRED.items())
+        and all(isinstance(row.get(name), kind) for name, kind in _OPTIONAL.items())
+        and all(isinstance(size, int) for size in row["shape"])
+        and (row.get("ratio") is None or row["ratio"] > 0)
+    )
+
+
+def _parse(text: bytes) -> Results:
+    data = json.loads(text)
+    if not isinstance(data, dict) or "format" not in data:
+        raise ValueError("it has no 'format'")
+    if data["format"] != FORMAT:
+        raise ValueError(f"its format is {data['format']!r}, and this version reads {FORMAT}")
+    for name, kind in {"device": str, "commit": str, "versions": dict, "rows": list}.items():
+        if not isinstance(data.get(name), kind):
+            raise ValueError(f"its '{name}' is missing or malformed")
+    for index, row in enumerate(data["rows"]):
+        if not _is_row(row):
+            raise ValueError(f"row {index} is malformed")
+    return Results(data["device"], data["commit"], data["versions"], data["rows"])
+
+
+def load(path: Path) -> Results:
+    try:
+        return _parse(path.read_bytes())
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise Error(
+            f"{path} is not a usable results file: {error}\n"
+            "help: it is left as it is; repair it, or give another file"
+        ) from None
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # Some network file systems cannot lock a folder.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _replace(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def save(results: Results, path: Path) -> Results:
+    """Adds `results` to the file in one step, and returns all that the file then holds."""
+    merged = dataclasses.replace(results)
+    try:
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with _locked(target.parent):
+            if target.exists():
+                merged.merge(load(path), path)
+            header = {"format": FORMAT, **vars(merged), "rows": []}
+            lines = ",".join(f"\n{json.dumps(row)}" for row in merged.rows)
+            _replace(target, f"{json.dumps(header).removesuffix(']}')}{lines}\n]}}\n")
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None
+    return merged

@@ -1,0 +1,135 @@
+"""Runs a selection: compiles ahead, then measures case by case, and saves rows as they come."""
+
+import dataclasses
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from deuteron import Error
+
+from .accuracy import Gate
+from .catalog import Selection
+from .measure import COPY, Measurements, measure
+from .model import Case, Implementation, in_family, is_ours
+from .precompile import jobs_for, precompile
+from .results import Results, Row, by_case, case_key, save
+from .timing import Budget
+
+Work = list[tuple[Case, list[Implementation]]]
+
+
+def _still_to_time(wanted: list[Implementation], stored: Mapping[str, Row]) -> list[Implementation]:
+    """Nothing if the case is complete; else all, since a ratio needs both sides from one run.
+
+    A rival that has failed is not tried again, but we are.
+    """
+    failed = {name for name, row in stored.items() if not row["correct"]}
+    remaining = [i for i in wanted if is_ours(i.name) or i.name not in failed]
+    complete = all(i.name in stored and i.name not in failed for i in remaining)
+    if complete and any(is_ours(i.name) for i in remaining):
+        complete = all(stored[i.name].get("ratio") for i in remaining if not is_ours(i.name))
+    return [] if complete else remaining
+
+
+def _quotient(numerator: float | None, denominator: float | None) -> float | None:
+    if numerator is None or not denominator:
+        return None
+    return float(f"{numerator / denominator:.6g}")
+
+
+def _rows(case: Case, measured: Measurements) -> list[Row]:
+    latency = {name: timing.median_us for name, timing in measured.timings.items()}
+    copy_us = latency.pop(COPY, None)
+    ours_us = min((us for name, us in latency.items() if is_ours(name)), default=None)
+    eager_us = min((us for name, us in latency.items() if in_family(name, "eager")), default=None)
+    op, variant, mode, shape = case.key
+    identity = {"op": op, "variant": variant, "mode": mode, "shape": list(shape)}
+    cost = case.cost()
+    timed = [
+        identity
+        | {
+            "impl": name,
+            "latency_us": round(us, 3),
+            "correct": True,
+            "spread": round(measured.timings[name].spread, 4),
+            "samples": measured.timings[name].samples,
+            "tuning": measured.tunings[name],
+            "tflops": _quotient(cost.flops / 1e6, us),
+            "gbps": _quotient(cost.bytes / 1e3, us),
+            "copy_share": _quotient(copy_us, us),
+            "speedup": _quotient(eager_us, us),
+            "ratio": None if is_ours(name) else _quotient(us, ours_us),
+        }
+        for name, us in latency.items()
+    ]
+    failed = [
+        identity | {"impl": name, "latency_us": None, "correct": False, "error": error}
+        for name, error in measured.errors.items()
+    ]
+    return [*timed, *failed]
+
+
+def _measure_case(
+    case: Case, implementations: Sequence[Implementation], device: str, budget: Budget
+) -> Measurements:
+    try:
+        args = case.inputs(device)
+        gate = Gate(case.operator.reference(*args), case.variant.dtype)
+        copy_bytes = case.cost().bytes if case.operator.memory_bound else 0
+        return measure(implementations, args, gate, budget, copy_bytes)
+    except torch.OutOfMemoryError:
+        return Measurements(errors={i.name: "the case ran out of memory" for i in implementations})
+
+
+def _progress(total: int, what: str) -> tqdm:
+    # A log gets a line now and then; a terminal gets a live bar.
+    interval_s = 0.1 if sys.stderr.isatty() else 10
+    return tqdm(total=total, desc=what, unit="", mininterval=interval_s, dynamic_ncols=True)
+
+
+def _compile_ahead(work: Work, device: str, workers: int) -> None:
+    jobs = [job for case, chosen in work for job in jobs_for(case, chosen, device)]
+    # A worker takes about as long to start as a few small kernels take to compile.
+    workers = min(workers, len(jobs) // 2)
+    if workers > 1:
+        with _progress(len(jobs), "compiling") as bar:
+            for _ in precompile(jobs, device, workers):
+                bar.update()
+
+
+def run(
+    selection: Selection, results: Results, path: Path | None, budget: Budget, workers: int
+) -> list[Row]:
+    """The selection's rows. `results` says who measures; rows already in `path` are kept."""
+    cases = selection.cases()
+    held = save(results, path) if path else dataclasses.replace(results)
+    stored = by_case(held.rows)
+    wanted = [(case, selection.implementations(case.operator)) for case in cases]
+    work = [(case, _still_to_time(chosen, stored.get(case.key, {}))) for case, chosen in wanted]
+    work = [(case, chosen) for case, chosen in work if chosen]
+    if len(work) < len(cases):
+        print(f"{path} already has {len(cases) - len(work)} of {len(cases)} cases", file=sys.stderr)
+
+    _compile_ahead(work, selection.device, workers)
+    with _progress(len(work), "measuring") as bar:
+        for case, chosen in work:
+            bar.set_postfix_str(str(case), refresh=sys.stderr.isatty())
+            measured = _measure_case(case, chosen, selection.device, budget)
+            rows = _rows(case, measured)
+            held.add(rows)
+            if path:
+                save(dataclasses.replace(results, rows=rows), path)
+            if measured.device_lost:
+                name, error = measured.errors.popitem()
+                raise Error(
+                    f"{name} faulted on {case}, so this process cannot use the GPU: {error}\n"
+                    "help: with --results, a new run goes on from here, without a faulting rival"
+                )
+            bar.update()
+
+    order = [(case.key, i.name) for case, chosen in wanted for i in chosen]
+    found = {(case_key(row), row["impl"]): row for row in held.rows}
+    return [found[key] for key in order]

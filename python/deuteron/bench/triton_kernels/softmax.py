@@ -1,0 +1,55 @@
+# mypy: allow-untyped-defs
+import torch
+import triton
+import triton.language as tl
+
+from ._launch import ROW_CONFIGS, whole_row
+
+CONFIGS = ROW_CONFIGS
+MAX_WHOLE_ROW = 32768  # Half of a multiprocessor's registers.
+
+
+@triton.jit
+def row_max_and_sum(row, n, BLOCK: tl.constexpr):
+    """The maximum of a row, and the sum of exp(x - maximum), in one pass."""
+    top = float("-inf")
+    total = 0.0
+    for start in range(0, n, BLOCK):
+        i = start + tl.arange(0, BLOCK)
+        values = tl.load(row + i, i < n, float("-inf")).to(tl.float32)
+        new_top = tl.maximum(top, tl.max(values))
+        total = total * tl.exp(top - new_top) + tl.sum(tl.exp(values - new_top))
+        top = new_top
+    return top, total
+
+
+@triton.jit
+def _softmax_whole(x, out, n, BLOCK: tl.constexpr):
+    first = tl.program_id(0).to(tl.int64) * n
+    i = tl.arange(0, BLOCK)
+    values = tl.load(x + first + i, i < n, float("-inf")).to(tl.float32)
+    weights = tl.exp(values - tl.max(values))
+    tl.store(out + first + i, weights * (1 / tl.sum(weights)), i < n)
+
+
+@triton.jit
+def _softmax_two_passes(x, out, n, BLOCK: tl.constexpr):
+    first = tl.program_id(0).to(tl.int64) * n
+    top, total = row_max_and_sum(x + first, n, BLOCK)
+    # Backwards, because the end of the row is the likeliest to be in L2 still.
+    blocks = tl.cdiv(n, BLOCK)
+    for step in range(blocks):
+        i = (blocks - 1 - step) * BLOCK + tl.arange(0, BLOCK)
+        values = tl.load(x + first + i, i < n, eviction_policy="evict_first").to(tl.float32)
+        tl.store(out + first + i, tl.exp(values - top) * (1 / total), i < n, cache_modifier=".cs")
+
+
+def run(x: torch.Tensor, *, per_thread: int) -> torch.Tensor:
+    m, n = x.shape
+    out = torch.empty_like(x)
+    if n <= MAX_WHOLE_ROW:
+        _softmax_whole[(m,)](x, out, n, **whole_row(n, per_thread))
+    else:
+        block = min(1024 * per_thread, MAX_WHOLE_ROW)
+        _softmax_two_passes[(m,)](x, out, n, BLOCK=block, num_warps=32)
+    return out
