@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(deuteron VERSION 0.1.0 LANGUAGES CXX)
 
 option(DEUTERON_PYTHON "Build the Python extension" ON)
-option(DEUTERON_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
+option(DEUTERON_TESTS "Build the C++ tests" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -43,10 +43,22 @@ if(DEUTERON_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
 endif()
 
 if(DEUTERON_TESTS)
-  find_package(GTest REQUIRED)
+  find_package(GTest QUIET)
+  if(NOT GTest_FOUND)
+    message(STATUS "GoogleTest is not installed; fetching it")
+    include(FetchContent)
+    set(INSTALL_GTEST OFF)
+    FetchContent_Declare(
+      googletest
+      GIT_REPOSITORY https://github.com/google/googletest.git
+      GIT_TAG v1.15.2
+      GIT_SHALLOW ON)
+    FetchContent_MakeAvailable(googletest)
+  endif()
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*.cpp)
   add_executable(deuteron_tests ${test_sources})
   target_include_directories(deuteron_tests PRIVATE tests)
-  target_compile_options(deuteron_tests PRIVATE ${deuteron_warnings})
+  # Optimising the tests would take far longer than running them.
+  target_compile_options(deuteron_tests PRIVATE ${deuteron_warnings} -O0)
   target_link_libraries(deuteron_tests PRIVATE deuteron GTest::gtest_main)
 endif()

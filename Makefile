@@ -1,0 +1,62 @@
+# Every target sets up what it needs in a local virtual environment.
+#
+#   make bench [ARGS="--op softmax"]   the benchmark, on the GPU if there is one
+#   make test [ARGS="-k softmax"]      the C++ and Python tests
+#   make lint                          formatting, clang-tidy, ruff and mypy
+#   make format                        fixes the formatting
+
+PYTHON ?= python3
+VENV ?= .venv
+BUILD ?= build/release
+JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+bin := $(VENV)/bin
+cxx_files := $(shell find include src python tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh' 2>/dev/null)
+build_inputs := CMakeLists.txt python/CMakeLists.txt $(wildcard cmake/*) \
+                $(filter-out tests/%,$(cxx_files))
+
+.PHONY: bench test lint format install configure-tests clean
+.NOTPARALLEL:
+
+bench: install
+	$(bin)/deuteron bench $(ARGS)
+
+test: configure-tests
+	$(bin)/cmake --build $(BUILD) --target deuteron_tests
+	$(BUILD)/deuteron_tests --gtest_brief=1
+	$(bin)/pytest --numprocesses=$(JOBS) --maxprocesses=8 $(ARGS)
+
+lint: configure-tests
+	clang-format --dry-run --Werror $(cxx_files)
+	$(bin)/ruff format --check
+	$(bin)/ruff check
+	$(bin)/mypy
+	echo $(filter %.cpp,$(cxx_files)) | xargs -n 1 -P $(JOBS) clang-tidy -p $(BUILD) --quiet
+
+format: install
+	clang-format -i $(cxx_files)
+	$(bin)/ruff format
+
+install: $(VENV)/installed
+
+# The tests link the library that the package was built from, so the C++ is compiled once.
+configure-tests: install
+	$(bin)/cmake -S . -B $(BUILD) -DDEUTERON_TESTS=ON
+
+clean:
+	rm -rf $(BUILD) $(VENV)
+
+$(VENV)/tools: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
+	  "Deuteron needs Python 3.11 or later: run make PYTHON=/path/to/python")'
+	$(PYTHON) -m venv $(VENV)
+	$(bin)/pip install --quiet --upgrade cmake nanobind ninja scikit-build-core
+	touch $@
+
+$(VENV)/installed: $(VENV)/tools $(build_inputs)
+	@echo "Building Deuteron and installing PyTorch; the first time, this takes some minutes."
+	$(bin)/pip install --no-build-isolation --config-settings=build-dir=$(BUILD) --editable '.[dev]'
+	touch $@
