@@ -29,6 +29,7 @@ struct Match {
   Value* total = nullptr;
   std::vector<Value*> weights;
   std::vector<Value*> rescales;
+  std::vector<const Op*> steps;  // The ops that make `scores`, which may stand after `top`.
 };
 
 bool is_reduction(const Op* op, OpKind combiner) {
@@ -38,14 +39,41 @@ bool is_reduction(const Op* op, OpKind combiner) {
 /// Whether a back end can hold `factor`, and multiply it by a modest constant, in an f32.
 bool is_usable_factor(double factor) { return factor > 1e-30 && factor < 1e30; }
 
+bool keeps_order(const Op* op) {
+  return op->kind == OpKind::Cast ? ir::is_float(op->result()->dtype()) : constant_factor(op) > 0;
+}
+
+/// Of an op, and one that `keeps_order`.
+bool is_same_function(const Op* a, const Op* b) {
+  return a->kind == b->kind && a->result()->dtype() == b->result()->dtype() &&
+         (a->kind == OpKind::Cast || a->operands[1] == b->operands[1]);
+}
+
 /// Searches the ops of one region, which all see the same masks.
 class Matcher {
  public:
   Matcher(const std::vector<Op*>& ops, const ir::Uses& uses) : ops_(ops), uses_(uses) {}
 
-  std::optional<Match> match(const Op* maximum) const {
-    const Match whole{maximum->operands[0], static_cast<int>(maximum->get("dim")),
-                      maximum->result()};
+  /// `whole` has scores and their maximum. As max(f(x)) is f(max(x)) if `f` keeps order, so have
+  /// both after the same `f`: this finds scores that are scaled and rounded apart from their top.
+  std::optional<Match> match(const Match& whole) const {
+    if (auto found = match_as_is(whole)) return found;
+    for (const Op* on_top : uses_.of(whole.top)) {
+      if (!keeps_order(on_top) || uses_.parent(on_top) != uses_.parent(whole.top->def)) continue;
+      for (const Op* step : uses_.of(whole.scores)) {
+        if (!is_same_function(step, on_top)) continue;
+        Match next{step->result(), whole.dim, on_top->result()};
+        next.steps = whole.steps;
+        next.steps.push_back(step);
+        if (auto found = match(next)) return found;
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  std::optional<Match> match_as_is(const Match& whole) const {
+    if (ir::is_narrow_float(whole.top->dtype())) return std::nullopt;
     for (const Op* op : ops_) {
       if (op->kind != OpKind::Max || op->result()->type != whole.top->type) continue;
       for (const int side : {0, 1}) {
@@ -60,7 +88,6 @@ class Matcher {
     return complete(match) ? std::optional(match) : std::nullopt;
   }
 
- private:
   /// The `k` for which `value` is `k * atom`; or else 0.
   static double multiple_of(const Value* value, const Value* atom) {
     const LinearForm form(value);
@@ -184,6 +211,7 @@ Value* take_out_scale(Value* scores, double& scale, ir::Builder& builder) {
 }
 
 void replace(const Match& match, const ir::Uses& uses, ir::Builder& builder, ir::ValueMap& map) {
+  for (const Op* step : match.steps) ir::clone(builder, step, map);
   Value* scores = map(match.scores);
   double scale = match.scale;
   // Scores that are needed beyond the maximum and the exponent are computed anyway, and may be
@@ -208,7 +236,8 @@ void find_log_sum_exp(ir::Kernel& kernel) {
     for (const ir::Region& region : parent->regions) {
       for (const Op* op : region.ops) {
         if (!is_reduction(op, OpKind::Max) || !ir::is_float(op->result()->dtype())) continue;
-        if (const auto match = Matcher(region.ops, uses).match(op)) {
+        const Match whole{op->operands[0], static_cast<int>(op->get("dim")), op->result()};
+        if (const auto match = Matcher(region.ops, uses).match(whole)) {
           matches.emplace(match->top->def, *match);
         }
       }

@@ -49,10 +49,24 @@ Value* move_before_broadcast(const Op* op, Builder& builder) {
   return builder.broadcast(small, type.axes, broadcast->get<ir::Ints>("dims"));
 }
 
+/// The dtype that a float's values were widened from. Picking among them, as a maximum does, makes
+/// no new ones.
+DType original_dtype(const Value* x) {
+  const Op* op = x->def;
+  if (x->is(OpKind::Cast)) {
+    const DType from = op->operands[0]->dtype();
+    return ir::is_narrow_float(from) && !ir::is_narrow_float(x->dtype()) ? from : x->dtype();
+  }
+  const bool picks = x->is(OpKind::Reduce) &&
+                     (ir::combiner_of(op) == OpKind::Max || ir::combiner_of(op) == OpKind::Min);
+  return picks || x->is(OpKind::Broadcast) ? original_dtype(op->operands[0]) : x->dtype();
+}
+
 /// Whether `to` holds every value that `x` may have.
 bool survives_cast(const Value* x, DType to) {
   if (ir::is_float(x->dtype())) {
-    return ir::is_float(to) && ir::size_bytes(to) > ir::size_bytes(x->dtype());
+    const DType from = original_dtype(x);
+    return to == from || (ir::is_float(to) && ir::size_bytes(to) > ir::size_bytes(from));
   }
   if (x->dtype() == DType::U64 || to == DType::U64) return false;
   const auto [low, high] = known_bounds(x);

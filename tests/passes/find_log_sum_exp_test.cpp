@@ -157,6 +157,29 @@ TEST(FindLogSumExp, SeesThroughAGuardAgainstEmptyRows) {
   expect_found(checked(optimize, attention(step)), 1, 1);
 }
 
+TEST(FindLogSumExp, ScoresThatAreScaledAndRoundedApartFromTheirTop) {
+  const std::string step = R"(
+    %narrow: bf16 = cast %qk
+    %x: f32 = cast %narrow
+    %a = reduce %x combiner=max dim=1
+    %b: bf16 = cast %a
+    %c: f32 = cast %b
+    %d = mul %c, 0.36
+    %e: bf16 = cast %d
+    %peak: f32 = cast %e
+    %m_new = max %m, %peak
+    %scaled = mul %x, 0.36
+    %rounded: bf16 = cast %scaled
+    %s: f32 = cast %rounded)" +
+                           kPlainStep.substr(kPlainStep.find("\n    %tops"));
+  expect_found(checked(optimize, attention(step)), 1, 1);
+  for (const auto& [from, to] :
+       {std::pair{"%rounded: bf16", "%rounded: f16"}, {"%x, 0.36", "%x, 0.37"}}) {
+    const ir::Kernel kernel = checked(optimize, attention(replaced(step, from, to)), 0);
+    EXPECT_EQ(count_ops(kernel, OpKind::LogSumExp), 0) << to;
+  }
+}
+
 TEST(FindLogSumExp, LeavesNearMissesAlone) {
   const std::pair<const char*, const char*> changes[] = {
       {"%m_new = max", "%m_new = min"},

@@ -68,6 +68,16 @@ TEST(Simplify, KeepsWhatIsNoIdentityOfFloats) {
   }
 }
 
+TEST(Simplify, TheMaximumOfNarrowFloatsNeedsNoRounding) {
+  const std::string reduce =
+      "%h = load half[0, n]\n %w: f32 = cast %h\n %r = reduce %w dim=0 combiner=max\n";
+  const std::string rounded =
+      reduce + "%narrow: f16 = cast %r\n %y: f32 = cast %narrow\n store out[0, 0] = %y";
+  expect_simplified(rounded, reduce + "store out[0, 0] = %r");
+  expect_unchanged(replaced(rounded, "max", "add"));
+  expect_unchanged(replaced(rounded, "narrow: f16", "narrow: bf16"));
+}
+
 TEST(Simplify, DecidesComparisonsByBounds) {
   expect_simplified(
       "%lane: i32[n] = iota\n %in = lt %lane, 5\n %x = load x[0, n] if %in\n store out[0, n] = %x",
