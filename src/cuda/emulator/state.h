@@ -140,6 +140,7 @@ struct Warp {
   std::list<Accumulator> accumulators;
   uint32_t products_issued = 0;
   bool fenced_for_wgmma = false;
+  Clock registers_filled;  // When it last gave `wgmma` an operand in registers.
 
   Moment now() const {
     const uint16_t agent = Agents::of(Agents::Warp, number);

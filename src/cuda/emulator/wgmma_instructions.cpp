@@ -167,6 +167,7 @@ void issue(Warp& warp) {
   thread_local std::vector<float> b(size_t{kDepth} * kMostColumns);  // Kept off the many stacks.
   if (operands.a_registers != nullptr) {
     read_registers(a, warp, decode, product);
+    warp.release_to(warp.registers_filled);
   } else {
     Operand(operands.a, operands.transpose_a, kWarpsPerGroup * kRows)
         .read(a, warp.index % kWarpsPerGroup * kRows, kRows, decode, *warp.block, access);
@@ -184,6 +185,10 @@ void retire(Warp& warp, const Product& product) {
   for (int lane = 0; lane < kLanes && product.a_registers[lane] != nullptr; ++lane) {
     require(std::ranges::equal(product.a_words[lane], std::span(product.a_registers[lane], 4)),
             "is in a warp that changed a register operand of a wgmma in flight");
+  }
+  if (product.a_registers[0] !=
+      nullptr) {  // The loads that fed it are over too, in all four warps.
+    for (const Warp& other : warpgroup_of(warp)) warp.clock.merge(other.registers_filled);
   }
   warp.clock.pass(product.moment);
   warp.fenced_for_wgmma = false;
