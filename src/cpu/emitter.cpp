@@ -197,8 +197,6 @@ class Emitter {
                                    ? scope_.text(left)
                                    : new_buffer("left", shape.dtype, shape.batches() * strides[0]);
     if (!scope_.has(left)) emit_fill(scope_, left, buffer, shape.strides(strides));
-    // The last block of rows reads on past the buffer, wherever in scratch memory that lies.
-    scratch_bytes_ += round_up(block.rows * strides[1] * size_bytes(shape.dtype), kCacheLineBytes);
     return {buffer, strides};
   }
 

@@ -65,10 +65,10 @@ class NestEmitter {
 
   /// Runs `body` for each vector of a row, in groups of `group` where the row is long enough.
   /// `body` is given the vector's number in its group.
-  void vectors(int group, const std::function<void(const std::string&)>& body) {
+  void vectors(int group, const std::function<void(int)>& body) {
     const Extent length = extent(dim_);
     const std::string& i = coordinates_[dim_];
-    const auto one = [&](const std::string& number) {
+    const auto one = [&](int number) {
       define_nodes(true);
       body(number);
     };
@@ -78,24 +78,23 @@ class NestEmitter {
     };
     out_.line("i64 {} = 0;", i);
     if (group > 1) {
-      const std::string number = out_.fresh_name("vector");
       out_.block(fmt("while ({} + {} <= {})", i, group * lanes_, length.text), [&] {
-        out_.line("DL_UNROLL");
-        out_.block(fmt("for (int {} = 0; {} < {}; ++{}, {} += {})", number, number, group, number,
-                       i, lanes_),
-                   [&] { one(number); });
+        for (int number = 0; number < group; ++number) {
+          one(number);
+          out_.line("{} += {};", i, lanes_);
+        }
       });
     }
     if (may_hold(lanes_, group > 1 ? group * lanes_ : 0)) {
       out_.block(fmt("for (; {} + {} <= {}; {} += {})", i, lanes_, length.text, i, lanes_),
-                 [&] { one("0"); });
+                 [&] { one(0); });
     }
     if (may_hold(1, lanes_)) {
       out_.block(fmt("if ({} < {})", i, length.text), [&] {
         tail_ = out_.fresh_name("tail");
         out_.line("const Mask<{}> {} = first_lanes<{}>({} - {});", lanes_, tail_, lanes_,
                   length.text, i);
-        one("0");
+        one(0);
         tail_.clear();
       });
     }
@@ -104,7 +103,7 @@ class NestEmitter {
   /// Runs `body` for every vector, or once in a nest with no axes.
   void sweep(const Action& body) {
     if (dim_ < 0) return rows(body);
-    out_.block("", [&] { rows([&] { vectors(1, [&](const std::string&) { body(); }); }); });
+    out_.block("", [&] { rows([&] { vectors(1, [&](int) { body(); }); }); });
   }
 
   /// A node as a vector, or as a scalar.
@@ -304,7 +303,7 @@ class ReduceEmitter {
     const std::string identity = fmt("splat<{}>({})", lanes, identity_);
     out.line("{} {}[] = {{}};", register_type(type_.dtype, lanes), partial,
              join(Texts(count, identity)));
-    emitter.vectors(count, [&](const std::string& number) {
+    emitter.vectors(count, [&](int number) {
       std::string x = operand(emitter);
       if (!emitter.tail().empty()) x = fmt("select({}, {}, {})", emitter.tail(), x, identity);
       out.line("{}[{}] = {}({}[{}], {});", partial, number, combiner_, partial, number, x);

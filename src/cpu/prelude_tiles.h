@@ -79,7 +79,7 @@ DL_INLINE void transpose(const T* from, i64 from_stride, T* to, i64 to_stride) {
 
 /// c [m, n] = a [m, k] . b [k, n] + acc, in blocks of `Rows` by `Vectors` registers of `W` lanes.
 ///
-/// `a` has the strides `RowStride` and `DepthStride`; it is read up to a whole number of blocks.
+/// `a` has the strides `RowStride` and `DepthStride`, and room for at least `Rows` rows.
 /// `b` is packed: each panel of `Vectors * W` columns is a row-major matrix of `Depth` rows.
 /// `acc` and `c` are row-major with rows of `Columns`; `acc` may be `c`, or null for zeros.
 template <typename T, int W, int Rows, int Vectors, i64 RowStride, i64 DepthStride, i64 Depth,
@@ -128,30 +128,44 @@ struct Dot {
     }
   }
 
-  /// A block that sticks out of `c` is computed whole, to one side.
-  DL_NOINLINE void edge(const T* a, const T* b, const T* acc, T* c, i64 m, i64 n, i64 k) {
+  /// A block that sticks out of `c` is computed whole, to one side. Its first `skip` rows are
+  /// unused.
+  DL_NOINLINE void edge(const T* a, const T* b, const T* acc, T* c, i64 skip, i64 m, i64 n, i64 k) {
     alignas(64) T product[Rows * kPanel];
-    block(a, b, nullptr, product, kPanel, k);
+    block(a - skip * RowStride, b, nullptr, product, kPanel, k);
     for (i64 i = 0; i < m; ++i) {
       for (i64 j = 0; j < n; j += W) {
         const Mask<W> on = first_lanes<W>(n - j);
-        Vec<T, W> sum = load<W>(product + i * kPanel + j);
+        Vec<T, W> sum = load<W>(product + (skip + i) * kPanel + j);
         if (acc != nullptr) sum += load<W>(acc + i * Columns + j, 1, on);
         store(c + i * Columns + j, 1, sum, on);
       }
     }
   }
 
+  /// Stale bytes past the last column may read as subnormals, which some processors multiply
+  /// slowly.
+  DL_INLINE void clear_padding(T* b, i64 n, i64 k) {
+    T* panel = b + n / kPanel * kPanel * Depth;
+    for (i64 used = n % kPanel, j = used / W * W; used > 0 && j < kPanel; j += W) {
+      for (T* row = panel + j; row < panel + k * kPanel; row += kPanel) {
+        store(row, select(first_lanes<W>(used - j), load<W>(row), Vec<T, W>{}));
+      }
+    }
+  }
+
   /// A few rows of `a` stay in the first cache while all of `b` streams past them.
-  DL_NOINLINE void run(const T* a, const T* b, const T* acc, T* c, i64 m, i64 n, i64 k) {
+  DL_NOINLINE void run(const T* a, T* b, const T* acc, T* c, i64 m, i64 n, i64 k) {
+    clear_padding(b, n, k);
     for (i64 i = 0; i < m; i += Rows) {
+      const i64 rows = min<i64>(Rows, m - i);
       for (i64 j = 0; j < n; j += kPanel) {
         const i64 at = i * Columns + j;
         const T* from = acc != nullptr ? acc + at : nullptr;
-        if (i + Rows <= m && j + kPanel <= n) {
+        if (rows == Rows && j + kPanel <= n) {
           block(a + i * RowStride, b + j * Depth, from, c + at, Columns, k);
         } else {
-          edge(a + i * RowStride, b + j * Depth, from, c + at, min<i64>(Rows, m - i),
+          edge(a + i * RowStride, b + j * Depth, from, c + at, min(i, Rows - rows), rows,
                min<i64>(kPanel, n - j), k);
         }
       }

@@ -298,7 +298,8 @@ RegisterBlock pick_register_block(const Target& target, DType dtype, int64_t m, 
   constexpr int64_t kDepth = 128;
   RegisterBlock best{lanes, 1, 1};
   for (int vectors = 1; vectors <= 5; ++vectors) {
-    for (int rows = 1; rows <= 8 && (rows + 1) * vectors + spare <= registers; ++rows) {
+    for (int rows = 1; rows <= std::min<int64_t>(m, 8) && (rows + 1) * vectors + spare <= registers;
+         ++rows) {
       const RegisterBlock block{lanes, rows, vectors};
       if (block.cycles(m, n, kDepth) < best.cycles(m, n, kDepth)) best = block;
     }

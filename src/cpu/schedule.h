@@ -30,6 +30,7 @@ struct RegisterBlock {
   double cycles(int64_t m, int64_t n, int64_t k) const;
 };
 
+/// The fastest for a result of `m` by `n`. It has at most `m` rows.
 RegisterBlock pick_register_block(const Target& target, ir::DType dtype, int64_t m, int64_t n);
 
 }  // namespace deuteron::cpu
