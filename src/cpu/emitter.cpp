@@ -1,7 +1,6 @@
 #include "cpu/emitter.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "cpu/expressions.h"
 #include "cpu/nest.h"
@@ -16,8 +15,6 @@ namespace {
 using namespace ir;
 using Texts = std::vector<std::string>;
 
-constexpr int64_t kCacheLineBytes = 64;
-
 int64_t lane_count(const Type& type) {
   return row_major_strides(type.axes)[0] * type.axes[0]->block;
 }
@@ -26,29 +23,6 @@ bool is_zeros(const Value* value) {
   while (value->is(OpKind::Broadcast)) value = value->def->operands[0];
   return value->as_int() == 0 || value->as_float() == 0.0;
 }
-
-/// A dot's sizes, in blocks.
-struct DotShape {
-  explicit DotShape(const Op* op)
-      : dtype(op->result()->dtype()),
-        batch(op->result()->type.rank() == 3 ? op->result()->type.axes[0] : nullptr),
-        m(op->result()->type.axes.end()[-2]),
-        n(op->result()->type.axes.back()),
-        k(op->operands[0]->type.axes.back()) {}
-
-  int64_t batches() const { return batch != nullptr ? batch->block : 1; }
-
-  /// An operand's strides, without the first if there is no batch.
-  Ints strides(const Ints& all) const {
-    return {all.begin() + (batch != nullptr ? 0 : 1), all.end()};
-  }
-
-  DType dtype;
-  const Axis* batch;
-  const Axis* m;
-  const Axis* n;
-  const Axis* k;
-};
 
 class Emitter {
  public:
@@ -75,7 +49,7 @@ class Emitter {
                   return trip_count(range);
                 }));
       out_.line("return launch({}, tensors, scalars, count, {}, {}, {});", body, schedule.grain,
-                uneven ? "true" : "false", scratch_bytes_);
+                uneven ? "true" : "false", scope_.scratch_bytes);
     });
     out_.line("\n}  // namespace dl");
     return {entry, out_.text()};
@@ -104,19 +78,10 @@ class Emitter {
     out_.line("const {} {} = {};", scalar->dtype(), name, expression);
   }
 
-  /// Every buffer has its own piece of the thread's scratch memory.
-  std::string new_buffer(std::string_view hint, DType dtype, int64_t lanes) {
-    const std::string name = out_.fresh_name(hint);
-    const std::string type = memory_type(dtype);
-    out_.line("{}* {} = ({}*)(scratch + {});", type, name, type, scratch_bytes_);
-    scratch_bytes_ += round_up(lanes * size_bytes(dtype), kCacheLineBytes);
-    return name;
-  }
-
   /// An unset variable or buffer that can hold `value`.
   std::string new_home(const Value* value) {
     if (!value->is_scalar())
-      return new_buffer(value->name, value->dtype(), lane_count(value->type));
+      return scope_.new_buffer(value->name, value->dtype(), lane_count(value->type));
     const std::string name = out_.fresh_name(value->name);
     out_.line("{} {};", value->dtype(), name);
     return name;
@@ -131,7 +96,7 @@ class Emitter {
   void assign(const std::string& home, const Value* value) {
     if (scope_.has(value) && scope_.text(value) == home) return;
     if (value->is_scalar()) return out_.line("{} = {};", home, scope_.text(value));
-    emit_fill(scope_, value, home, row_major_strides(value->type.axes));
+    emit_fill(scope_, value, home);
   }
 
   /// Prints a region whose yields go to `homes`.
@@ -184,73 +149,31 @@ class Emitter {
     scope_.values[op->result()] = home;
   }
 
-  /// Gives a buffer that holds a dot's left operand, and its strides for batch, row and depth.
-  std::pair<std::string, Ints> left_operand(const Value* left, const DotShape& shape,
-                                            const RegisterBlock& block) {
-    const int64_t m = shape.m->block;
-    const int64_t k = shape.k->block;
-    const bool by_columns = !scope_.has(left) && is_column_major(scope_, left);
-    // Columns a power of two apart would compete for a few sets of the cache.
-    const int64_t column_stride = round_up(m, int64_t{2} * block.lanes) + block.lanes;
-    const Ints strides = by_columns ? Ints{k * column_stride, 1, column_stride} : Ints{m * k, k, 1};
-    const std::string buffer = scope_.has(left)
-                                   ? scope_.text(left)
-                                   : new_buffer("left", shape.dtype, shape.batches() * strides[0]);
-    if (!scope_.has(left)) emit_fill(scope_, left, buffer, shape.strides(strides));
-    return {buffer, strides};
-  }
-
-  /// Runs `body` for each batch. It is given a function that moves a pointer to that batch.
-  template <typename Body>
-  void each_batch(const DotShape& shape, const Body& body) {
-    const std::string batch = shape.batch != nullptr ? out_.fresh_name("batch") : "";
-    const auto at_batch = [&](const std::string& pointer, int64_t stride) {
-      return batch.empty() ? pointer : fmt("{} + {} * {}", pointer, batch, stride);
-    };
-    if (batch.empty()) return body(at_batch);
-    out_.block(fmt("for (i64 {} = 0; {} < {}; ++{})", batch, batch, lanes(shape.batch), batch),
-               [&] { body(at_batch); });
-  }
-
   void dot(const Op* op) {
-    const DotShape shape(op);
-    const RegisterBlock block =
-        pick_register_block(scope_.target, shape.dtype, most_lanes(shape.m), most_lanes(shape.n));
-    const auto left = left_operand(op->operands[0], shape, block);
-
-    const int64_t depth = round_up(shape.k->block, block.lanes);
-    const int64_t packed_lanes = depth * round_up(shape.n->block, block.columns());
-    const std::string kind = out_.fresh_name("Dot");
-    out_.line("using {} = Dot<{}, {}, {}, {}, {}, {}, {}, {}>;", kind, shape.dtype, block.lanes,
-              block.rows, block.vectors, left.second[1], left.second[2], depth, shape.n->block);
-
-    const Value* right = op->operands[1];
-    const std::string packed = new_buffer("packed", shape.dtype, shape.batches() * packed_lanes);
-    if (is_column_major(scope_, right)) {
-      const std::string columns = new_buffer("right", shape.dtype, shape.batches() * packed_lanes);
-      emit_fill(scope_, right, columns, shape.strides({packed_lanes, 1, depth}));
-      each_batch(shape, [&](const auto& at_batch) {
-        out_.line("{}::pack_transposed({}, {}, {}, {});", kind, at_batch(columns, packed_lanes),
-                  at_batch(packed, packed_lanes), lanes(shape.n), lanes(shape.k));
-      });
-    } else {
-      emit_pack(scope_, right, packed, shape.strides({packed_lanes, block.columns(), 1}),
-                block.columns(), depth * block.columns());
-    }
-
+    const Type& type = op->result()->type;
+    const Value* left = op->operands[0];
     const Value* acc = op->operands[2];
-    const std::string home = home_of(op->result());
-    if (!is_zeros(acc) && !scope_.has(acc)) assign(home, acc);
-    const std::string from = scope_.has(acc) ? scope_.text(acc) : home;
-    const int64_t result_lanes = shape.m->block * shape.n->block;
+    const Axis* batch = type.rank() == 3 ? type.axes[0] : nullptr;
+    const Axis* m = type.axes[type.rank() - 2];
+    const Axis* n = type.axes.back();
+    const Axis* k = left->type.axes.back();
+    const RegisterBlock block =
+        pick_register_block(scope_.target, type.dtype, most_lanes(m), most_lanes(n));
+
+    const int64_t packed_lanes =
+        (batch != nullptr ? batch->block : 1) * k->block * round_up(n->block, block.columns());
+    const std::string b = scope_.new_buffer("packed", type.dtype, packed_lanes);
+    emit_pack(scope_, op->operands[1], b, block.columns());
+    const std::string c = home_of(op->result());
+    if (!is_zeros(acc) && !scope_.has(acc)) assign(c, acc);
+    const std::string from = is_zeros(acc) ? "nullptr" : scope_.has(acc) ? scope_.text(acc) : c;
+
     out_.quote(op->loc);
-    each_batch(shape, [&](const auto& at_batch) {
-      out_.line("{}::run({}, {}, {}, {}, {}, {}, {});", kind, at_batch(left.first, left.second[0]),
-                at_batch(packed, packed_lanes),
-                is_zeros(acc) ? "nullptr" : at_batch(from, result_lanes),
-                at_batch(home, result_lanes), lanes(shape.m), lanes(shape.n), lanes(shape.k));
-    });
-    scope_.values[op->result()] = home;
+    out_.line("Dot<{}, {}, {}, {}, {}, {}, {}>::run({}, {}, {}, {}, {}, {}, {}, {});", type.dtype,
+              block.lanes, block.rows, block.vectors, m->block, n->block, k->block,
+              scope_.text(left), b, from, c, batch != nullptr ? lanes(batch) : "1", lanes(m),
+              lanes(n), lanes(k));
+    scope_.values[op->result()] = c;
   }
 
   std::string lanes(const Axis* axis) const { return scope_.extent(axis).text; }
@@ -338,7 +261,6 @@ class Emitter {
   Scope scope_;
   CodeWriter& out_;
   std::unordered_map<const Value*, std::string> destinations_;
-  int64_t scratch_bytes_ = 0;
 };
 
 }  // namespace

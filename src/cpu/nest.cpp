@@ -90,7 +90,11 @@ int Nest::best_dim(const Target& target, const std::vector<Place>& outputs) cons
     const int width = lanes(target, dim, DType::F32);
     const int64_t block = axes_[dim]->block;
     const int64_t moves = std::min<int64_t>(width, block);
-    int64_t per_vector = 1 + cycles(dim) + scattered_reads(dim) * moves;
+    int64_t per_vector = 1 + cycles(dim);
+    for (const Node& node : nodes_) {
+      if (!node.place || !is_scattered(*node.place, dim)) continue;
+      per_vector += crosswise_dim(node, dim, width) >= 0 ? width / 2 : moves;
+    }
     for (const Place& place : outputs) per_vector += is_scattered(place, dim) ? 2 * moves : 0;
     const auto per_row = static_cast<double>(per_vector * ceil_div(block, width));
     const double cost = per_row / static_cast<double>(block);
@@ -114,10 +118,21 @@ int Nest::lanes(const Target& target, int dim, DType output) const {
   return target.vector_bytes() / widest;
 }
 
-int Nest::scattered_reads(int dim) const {
-  return static_cast<int>(std::count_if(nodes_.begin(), nodes_.end(), [&](const Node& node) {
-    return node.place && is_scattered(*node.place, dim);
-  }));
+int Nest::crosswise_dim(const Node& node, int dim, int lanes) const {
+  if (!node.place || node.place->mask >= 0 || !is_scattered(*node.place, dim)) return -1;
+  for (const Place::Base& base : node.place->bases) {
+    if (!nodes_[base.node].value->is_scalar()) return -1;
+  }
+  const std::vector<Place::Step>& steps = node.place->steps;
+  for (const Place::Step& step : steps) {
+    const auto shares_dim = [&](const Place::Step& other) { return other.dim == step.dim; };
+    const bool is_unit = step.factor == 1 && (step.stride == nullptr || step.stride->as_int() == 1);
+    if (is_unit && std::count_if(steps.begin(), steps.end(), shares_dim) == 1 &&
+        std::min(axes_[step.dim]->block, axes_[dim]->block) >= lanes) {
+      return step.dim;
+    }
+  }
+  return -1;
 }
 
 int Nest::cycles(int dim) const {

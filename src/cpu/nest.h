@@ -68,8 +68,9 @@ class Nest {
   /// As many as the widest dtype that varies along `dim` allows in a register.
   int lanes(const Target& target, int dim, ir::DType output) const;
 
-  /// How many reads would have to collect a vector along `dim` lane by lane.
-  int scattered_reads(int dim) const;
+  /// If a node's memory runs along another dimension than `dim`, such that squares of `lanes` by
+  /// `lanes` can be read whole and transposed: that dimension. Otherwise -1.
+  int crosswise_dim(const Node& node, int dim, int lanes) const;
 
   /// Rough cycles for one vector along `dim`, without loads from buffers.
   int cycles(int dim) const;

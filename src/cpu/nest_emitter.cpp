@@ -5,6 +5,7 @@
 #include "cpu/expressions.h"
 #include "cpu/nest.h"
 #include "ir/views.h"
+#include "support/math.h"
 
 namespace deuteron::cpu {
 
@@ -19,18 +20,23 @@ using Texts = std::vector<std::string>;
 constexpr int kAccumulators = 4;
 constexpr int kMostUnrolledCycles = 8;
 
+constexpr int64_t kCacheLineBytes = 64;
+
 Nest nest_over(const Scope& scope, const Value* value) {
   return {value->type.axes, [&scope](const Value* x) { return scope.has(x); }};
 }
 
 std::string sum_of(const Texts& terms) { return terms.empty() ? "0" : join(terms, " + "); }
 
-Place whole_buffer(const Ints& strides) {
-  return Place::in_buffer(strides, dims_without(static_cast<int>(strides.size()), -1));
+Place whole_buffer(const Type& type) {
+  return Place::in_buffer(row_major_strides(type.axes), dims_without(type.rank(), -1));
 }
 
 /// Prints one nest: plain loops outside, and a loop over vectors along `dim` inside. Nodes that do
 /// not vary along `dim` are scalars, computed just outside that loop.
+///
+/// Memory that runs across the vectors is not collected lane by lane. The last plain loop then goes
+/// in strips of a vector's width, and each strip is first transposed into a buffer.
 class NestEmitter {
  public:
   /// `dim` is -1 in a nest with no axes.
@@ -43,6 +49,11 @@ class NestEmitter {
         names_(nest.nodes().size()) {
     for (const Axis* axis : nest.axes())
       coordinates_.push_back(out_.fresh_name(axis->name + "_lane"));
+    for (size_t i = 0; i < names_.size(); ++i) {
+      const Node& node = nest.nodes()[i];
+      if (node.op == nullptr && !node.place) names_[i] = scope.text(node.value);
+      if (dim >= 0 && strip_dim_ < 0) strip_dim_ = nest.crosswise_dim(node, dim, lanes_);
+    }
   }
 
   int lanes() const { return lanes_; }
@@ -53,11 +64,8 @@ class NestEmitter {
 
   /// Runs `body` in the outer loops.
   void rows(const Action& body, int level = 0) {
-    if (level == std::ssize(coordinates_)) {
-      define_nodes(false);
-      return body();
-    }
-    if (level == dim_) return rows(body, level + 1);
+    if (level == std::ssize(coordinates_)) return strip_dim_ < 0 ? row(body) : strips(body);
+    if (level == dim_ || level == strip_dim_) return rows(body, level + 1);
     const std::string& i = coordinates_[level];
     out_.block(fmt("for (i64 {} = 0; {} < {}; ++{})", i, i, extent(level).text, i),
                [&] { rows(body, level + 1); });
@@ -165,6 +173,44 @@ class NestEmitter {
   Extent extent(int dim) const { return scope_.extent(nest_.axes()[dim]); }
   bool is_vector(int node) const { return nest_.nodes()[node].varies_along(dim_); }
 
+  const std::string& pointer_of(const Node& node) const {
+    return node.op != nullptr ? scope_.tensors.at(node.op->get<Tensor*>("tensor"))
+                              : scope_.values.at(node.value);
+  }
+
+  void row(const Action& body) {
+    define_nodes(false);
+    body();
+  }
+
+  void strips(const Action& body) {
+    const std::string& i = coordinates_[strip_dim_];
+    const std::string length = extent(strip_dim_).text;
+    out_.block(fmt("for (i64 {} = 0; {} < {};)", i, i, length), [&] {
+      const std::string first = out_.fresh_name("strip");
+      const std::string count = out_.fresh_name("rows");
+      out_.line("const i64 {} = {}, {} = min<i64>({}, {} - {});", first, i, count, lanes_, length,
+                i);
+      for (const Node& node : nest_.nodes()) {
+        if (nest_.crosswise_dim(node, dim_, lanes_) == strip_dim_)
+          transpose_strip(node, first, count);
+      }
+      out_.block(fmt("for (; {} < {} + {}; ++{})", i, first, count, i), [&] { row(body); });
+    });
+  }
+
+  void transpose_strip(const Node& node, const std::string& first, const std::string& count) {
+    // Rows a power of two apart would compete for a few sets of the cache.
+    const int64_t pitch = round_up(nest_.axes()[dim_]->block, int64_t{2} * lanes_) + lanes_;
+    const std::string buffer = scope_.new_buffer("turned", node.value->dtype(), pitch * lanes_);
+    out_.block("", [&] {
+      out_.line("const i64 {} = 0;", coordinates_[dim_]);
+      out_.line("transpose_strip<{}>({}, {}, {}, {}, {});", lanes_,
+                address(pointer_of(node), *node.place), buffer, pitch, count, extent(dim_).text);
+    });
+    strip_rows_[&node] = fmt("{} + ({} - {}) * {}", buffer, coordinates_[strip_dim_], first, pitch);
+  }
+
   bool is_gather(const Place& place) const {
     for (const Place::Base& base : place.bases) {
       if (is_vector(base.node)) return true;
@@ -209,12 +255,10 @@ class NestEmitter {
 
   std::string expression(const Node& node, bool as_vector) {
     const DType dtype = node.value->dtype();
-    if (node.place) {
-      const std::string& pointer = node.op != nullptr
-                                       ? scope_.tensors.at(node.op->get<Tensor*>("tensor"))
-                                       : scope_.values.at(node.value);
-      return read(pointer, *node.place, dtype, as_vector);
+    if (const auto found = strip_rows_.find(&node); found != strip_rows_.end()) {
+      return read(found->second, Place::in_buffer({1}, {dim_}), dtype, true);
     }
+    if (node.place) return read(pointer_of(node), *node.place, dtype, as_vector);
     if (node.op->kind == OpKind::Iota) {
       return fmt("iota<{}, {}>({})", dtype, as_vector ? lanes_ : 1, coordinates_[node.dims[0]]);
     }
@@ -226,11 +270,7 @@ class NestEmitter {
   void define_nodes(bool vectors) {
     for (int i = 0; i < std::ssize(names_); ++i) {
       const Node& node = nest_.nodes()[i];
-      if (is_vector(i) != vectors) continue;
-      if (node.op == nullptr && !node.place) {
-        names_[i] = scope_.text(node.value);
-        continue;
-      }
+      if (is_vector(i) != vectors || (node.op == nullptr && !node.place)) continue;
       if (node.op != nullptr) out_.quote(node.op->loc);
       const std::string value = expression(node, vectors);
       names_[i] = out_.fresh_name(node.value->name);
@@ -244,6 +284,8 @@ class NestEmitter {
   const Nest& nest_;
   int dim_;
   int lanes_;
+  int strip_dim_ = -1;
+  std::unordered_map<const Node*, std::string> strip_rows_;  // Pointers into transposed strips.
   Texts coordinates_;
   Texts names_;  // Of the nodes, as last defined.
   std::string tail_;
@@ -271,7 +313,7 @@ class ReduceEmitter {
         result_place_(Place::in_buffer(row_major_strides(op->result()->type.axes),
                                        dims_without(type_.rank(), dim_))),
         operand_pointer_(std::move(operand_pointer)),
-        operand_place_(whole_buffer(row_major_strides(type_.axes))) {}
+        operand_place_(whole_buffer(type_)) {}
 
   void run() {
     std::vector<Place> outputs{result_place_};
@@ -351,33 +393,37 @@ Extent Scope::extent(const Axis* axis) const {
   return found != extents.end() ? found->second : Extent::of(axis->block);
 }
 
-void emit_fill(Scope& scope, const Value* value, const std::string& pointer, const Ints& strides) {
-  Nest nest = nest_over(scope, value);
-  const int node = nest.add(value);
-  emit_write(scope, nest, node, pointer, whole_buffer(strides));
+std::string Scope::new_buffer(std::string_view hint, DType dtype, int64_t lanes) {
+  const std::string name = out.fresh_name(hint);
+  const std::string type = memory_type(dtype);
+  out.line("{}* {} = ({}*)(scratch + {});", type, name, type, scratch_bytes);
+  scratch_bytes += round_up(lanes * size_bytes(dtype), kCacheLineBytes);
+  return name;
 }
 
-void emit_pack(Scope& scope, const Value* value, const std::string& pointer, const Ints& strides,
-               int64_t panel_columns, int64_t panel_stride) {
+void emit_fill(Scope& scope, const Value* value, const std::string& pointer) {
   Nest nest = nest_over(scope, value);
   const int node = nest.add(value);
+  emit_write(scope, nest, node, pointer, whole_buffer(value->type));
+}
+
+void emit_pack(Scope& scope, const Value* value, const std::string& pointer,
+               int64_t panel_columns) {
+  Nest nest = nest_over(scope, value);
+  const int node = nest.add(value);
+  const std::vector<Axis*>& axes = value->type.axes;
   const int last = value->type.rank() - 1;
-  const Place row = Place::in_buffer(strides, dims_without(last, -1));
+  const int64_t depth = axes[last - 1]->block;
+  Place row = Place::in_buffer({panel_columns}, {last - 1});
+  if (last == 2) row.steps.push_back({0, depth * round_up(axes[last]->block, panel_columns)});
   NestEmitter emitter(scope, nest, last, value->dtype());
   const std::string& column = emitter.coordinate(last);
   // Panels are whole vectors wide, so even a tail is stored whole.
   emitter.sweep([&] {
     scope.out.line("store({} + ({}) + u64({}) / {} * {} + u64({}) % {}, {});", pointer,
-                   emitter.offset(row, false), column, panel_columns, panel_stride, column,
+                   emitter.offset(row, false), column, panel_columns, depth * panel_columns, column,
                    panel_columns, emitter.text(node, true));
   });
-}
-
-bool is_column_major(const Scope& scope, const Value* value) {
-  Nest nest = nest_over(scope, value);
-  nest.add(value);
-  const int last = value->type.rank() - 1;
-  return nest.scattered_reads(last) > nest.scattered_reads(last - 1);
 }
 
 std::string emit_scalar(Scope& scope, const Value* value) {

@@ -28,23 +28,22 @@ struct Scope {
   std::unordered_map<const ir::Value*, std::string> values;
   std::unordered_map<const ir::Tensor*, std::string> tensors;
   std::unordered_map<const ir::Axis*, Extent> extents;
+  int64_t scratch_bytes = 0;
 
   bool has(const ir::Value* value) const { return value->constant || values.contains(value); }
   std::string text(const ir::Value* value) const;
   Extent extent(const ir::Axis* axis) const;
+
+  /// Defines a pointer to a new piece of the thread's scratch memory.
+  std::string new_buffer(std::string_view hint, ir::DType dtype, int64_t lanes);
 };
 
-/// The valid lanes of `value` go to `pointer`, with these strides in elements.
-void emit_fill(Scope& scope, const ir::Value* value, const std::string& pointer,
-               const ir::Ints& strides);
+/// The valid lanes of `value` go to a row-major buffer.
+void emit_fill(Scope& scope, const ir::Value* value, const std::string& pointer);
 
-/// The same into a dot's panels, as `Dot` of the prelude reads them. `strides` apply within a
-/// panel; the last dimension moves on by `panel_stride` after every `panel_columns`.
+/// The same into panels of a dot's right operand, each `panel_columns` wide and row-major.
 void emit_pack(Scope& scope, const ir::Value* value, const std::string& pointer,
-               const ir::Ints& strides, int64_t panel_columns, int64_t panel_stride);
-
-/// Whether the memory that a tile comes from runs along its last dimension but one.
-bool is_column_major(const Scope& scope, const ir::Value* value);
+               int64_t panel_columns);
 
 /// Defines a variable for a lanewise op's scalar result, and gives its name.
 std::string emit_scalar(Scope& scope, const ir::Value* value);

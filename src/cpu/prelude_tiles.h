@@ -77,25 +77,27 @@ DL_INLINE void transpose(const T* from, i64 from_stride, T* to, i64 to_stride) {
   for (int i = 0; i < W; ++i) store(to + i * to_stride, rows[rounds % 2][i]);
 }
 
-/// c [m, n] = a [m, k] . b [k, n] + acc, in blocks of `Rows` by `Vectors` registers of `W` lanes.
+/// Makes `rows` rows, at most `W`, from memory in which each of the `columns` is consecutive.
+template <int W, typename T>
+DL_NOINLINE void transpose_strip(const T* from, i64 stride, T* to, i64 pitch, i64 rows,
+                                 i64 columns) {
+  i64 j = 0;
+  for (; rows == W && j + W <= columns; j += W)
+    transpose<W>(from + j * stride, stride, to + j, pitch);
+  for (; j < columns; ++j) {
+    for (i64 i = 0; i < rows; ++i) to[i * pitch + j] = from[j * stride + i];
+  }
+}
+
+/// c = a . b + acc for each batch, in blocks of `Rows` by `Vectors` registers of `W` lanes.
 ///
-/// `a` has the strides `RowStride` and `DepthStride`, and room for at least `Rows` rows.
-/// `b` is packed: each panel of `Vectors * W` columns is a row-major matrix of `Depth` rows.
-/// `acc` and `c` are row-major with rows of `Columns`; `acc` may be `c`, or null for zeros.
-template <typename T, int W, int Rows, int Vectors, i64 RowStride, i64 DepthStride, i64 Depth,
-          i64 Columns>
+/// The buffers of a batch are a [M, K] and c [M, N], both row-major, and b [K, N] in panels, each a
+/// row-major matrix of `Vectors * W` columns. `acc` is like `c`; it may be `c`, or null for zeros.
+/// Only the first `m`, `n` and `k` lanes count. `Rows` is at most `M`.
+template <typename T, int W, int Rows, int Vectors, i64 M, i64 N, i64 K>
 struct Dot {
   static constexpr int kPanel = Vectors * W;
-
-  /// Packs `b` from [n, Depth]. It reads and writes up to multiples of `W` in both dimensions.
-  DL_NOINLINE void pack_transposed(const T* from, T* b, i64 n, i64 k) {
-    for (i64 j = 0; j < n; j += W) {
-      T* panel = b + j / kPanel * kPanel * Depth + j % kPanel;
-      for (i64 p = 0; p < k; p += W) {
-        transpose<W>(from + j * Depth + p, Depth, panel + p * kPanel, kPanel);
-      }
-    }
-  }
+  static constexpr i64 kPanels = (N + kPanel - 1) / kPanel;
 
   DL_NOINLINE void block(const T* a, const T* b, const T* acc, T* c, i64 stride, i64 k) {
     Vec<T, W> sums[Rows * Vectors];
@@ -107,13 +109,13 @@ struct Dot {
       for (int j = 0; j < Vectors; ++j) right[j] = load<W>(b + j * W);
       DL_UNROLL
       for (int i = 0; i < Rows; ++i) {
-        const Vec<T, W> left = splat<W>(a[i * RowStride]);
+        const Vec<T, W> left = splat<W>(a[i * K]);
         DL_UNROLL
         for (int j = 0; j < Vectors; ++j) {
           sums[i * Vectors + j] = fma(left, right[j], sums[i * Vectors + j]);
         }
       }
-      a += DepthStride;
+      ++a;
       b += kPanel;
     } while (--k > 0);
     if (acc != nullptr) {
@@ -132,13 +134,13 @@ struct Dot {
   /// unused.
   DL_NOINLINE void edge(const T* a, const T* b, const T* acc, T* c, i64 skip, i64 m, i64 n, i64 k) {
     alignas(64) T product[Rows * kPanel];
-    block(a - skip * RowStride, b, nullptr, product, kPanel, k);
+    block(a - skip * K, b, nullptr, product, kPanel, k);
     for (i64 i = 0; i < m; ++i) {
       for (i64 j = 0; j < n; j += W) {
         const Mask<W> on = first_lanes<W>(n - j);
         Vec<T, W> sum = load<W>(product + (skip + i) * kPanel + j);
-        if (acc != nullptr) sum += load<W>(acc + i * Columns + j, 1, on);
-        store(c + i * Columns + j, 1, sum, on);
+        if (acc != nullptr) sum += load<W>(acc + i * N + j, 1, on);
+        store(c + i * N + j, 1, sum, on);
       }
     }
   }
@@ -146,7 +148,7 @@ struct Dot {
   /// Stale bytes past the last column may read as subnormals, which some processors multiply
   /// slowly.
   DL_INLINE void clear_padding(T* b, i64 n, i64 k) {
-    T* panel = b + n / kPanel * kPanel * Depth;
+    T* panel = b + n / kPanel * kPanel * K;
     for (i64 used = n % kPanel, j = used / W * W; used > 0 && j < kPanel; j += W) {
       for (T* row = panel + j; row < panel + k * kPanel; row += kPanel) {
         store(row, select(first_lanes<W>(used - j), load<W>(row), Vec<T, W>{}));
@@ -155,20 +157,27 @@ struct Dot {
   }
 
   /// A few rows of `a` stay in the first cache while all of `b` streams past them.
-  DL_NOINLINE void run(const T* a, T* b, const T* acc, T* c, i64 m, i64 n, i64 k) {
+  DL_INLINE void multiply(const T* a, T* b, const T* acc, T* c, i64 m, i64 n, i64 k) {
     clear_padding(b, n, k);
     for (i64 i = 0; i < m; i += Rows) {
       const i64 rows = min<i64>(Rows, m - i);
       for (i64 j = 0; j < n; j += kPanel) {
-        const i64 at = i * Columns + j;
+        const i64 at = i * N + j;
         const T* from = acc != nullptr ? acc + at : nullptr;
         if (rows == Rows && j + kPanel <= n) {
-          block(a + i * RowStride, b + j * Depth, from, c + at, Columns, k);
+          block(a + i * K, b + j * K, from, c + at, N, k);
         } else {
-          edge(a + i * RowStride, b + j * Depth, from, c + at, min(i, Rows - rows), rows,
+          edge(a + i * K, b + j * K, from, c + at, min(i, Rows - rows), rows,
                min<i64>(kPanel, n - j), k);
         }
       }
+    }
+  }
+
+  DL_NOINLINE void run(const T* a, T* b, const T* acc, T* c, i64 batches, i64 m, i64 n, i64 k) {
+    for (i64 i = 0; i < batches; ++i) {
+      const T* from = acc != nullptr ? acc + i * M * N : nullptr;
+      multiply(a + i * M * K, b + i * K * kPanels * kPanel, from, c + i * M * N, m, n, k);
     }
   }
 };

@@ -64,17 +64,14 @@ StoragePlan::Demand StoragePlan::demand_for(const Op* op) const {
   Demand demand;
   for (const Op* user : uses_.of(op->result())) {
     demand.repeated |= loop_separates(op, user) || adds_dimensions(user);
-    demand.needs_buffer |= user->kind == OpKind::Reshape;
+    demand.needs_buffer |= user->kind == OpKind::Reshape ||
+                           (user->kind == OpKind::Dot && user->operands[0] == op->result());
     if (is_lanewise(user) && is_fused(user->result())) {
       const Demand& further = fused_.at(user->result());
       demand.nests.insert(further.nests.begin(), further.nests.end());
       demand.repeated |= further.repeated;
     } else {
       demand.nests.insert(user);
-    }
-    // A dot reads its left operand from a plain buffer, best filled once, outside its loop.
-    if (user->kind == OpKind::Dot && user->operands[0] == op->result()) {
-      demand.needs_buffer |= loop_separates(op, user) || uses_.of(op->result()).size() > 1;
     }
   }
   return demand;

@@ -29,6 +29,23 @@ TEST(CpuAccess, StridesStepsAndTransposes) {
                    everywhere({32, 32}));
 }
 
+TEST(CpuAccess, TransposesInStripsAtEveryWidth) {
+  for (const char* dtype : {"bool", "bf16", "f32", "i64"}) {
+    expect_agreement(fmt(R"(kernel k
+      axis g block=2
+      axis m block=40
+      axis n block=32
+      tensor x: {}[2, 53, 51] strides=[3000, 1, 53]
+      tensor out: {}[2, 53, 51]
+      parallel %i = 0 to 53 by m, %j = 0 to 51 by n {
+        %x = load x[g, %i + m, %j + n]
+        store out[g, %i + m, %j + n] = %x
+      })",
+                         dtype, dtype),
+                     everywhere({}));
+  }
+}
+
 TEST(CpuAccess, RunTimeSizesAndStrides) {
   constexpr std::string_view kText = R"(kernel k
     axis t tunable=0 size_hint=100

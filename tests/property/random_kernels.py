@@ -95,6 +95,7 @@ class RandomKernel:
         self.names = 0
         self.block_sizes = []
         self.flag = self.random.random() < 0.5
+        self.static_shapes = self.random.random() < 0.7
         self.dims = [Dim(name, self.pick([1, 2, 3, 6, 8, 17, 24, 50])) for name in "st"]
         self.values = []
 
@@ -111,11 +112,12 @@ class RandomKernel:
     def source(self):
         parameters = listed([*(f"x{i}" for i in range(len(self.inputs))), "flag"])
         outputs = f"    return [{listed(f'out{i}' for i in range(len(self.tolerances)))}]"
-        config = f"deuteron.Config(block_sizes={self.block_sizes})"
+        config = f"config=deuteron.Config(block_sizes={self.block_sizes})"
+        settings = f"static_shapes={self.static_shapes}, dot_precision='ieee'"
         return "\n".join(
             [
                 "import torch\nimport deuteron\nimport deuteron.language as dl\n",
-                f"@deuteron.kernel(config={config}, dot_precision='ieee')",
+                f"@deuteron.kernel({config}, {settings})",
                 *(f"def kernel({parameters}):", *self.allocations, *self.kernel_lines, outputs),
                 f"\ndef reference({parameters}):",
                 *(*self.allocations, *self.reference_lines, outputs, ""),
