@@ -39,7 +39,7 @@ def _warning_names(value: Any) -> tuple[str, ...]:
         return tuple(value.replace(",", " ").split())
     if not isinstance(value, list | tuple | set):
         raise ValueError("a list of the names of warnings")
-    return tuple(getattr(item, "__name__", item) for item in value)
+    return tuple(str(getattr(item, "__name__", item)) for item in value)
 
 
 _flag = _one_of(
