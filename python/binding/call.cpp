@@ -1,7 +1,6 @@
 #include "call.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "known_objects.h"
 #include "tensor_reader.h"
@@ -151,13 +150,7 @@ bool Call::read_container(nb::handle object, Origin origin, Object* description)
 
 void Call::read_scalar(Kind kind, ir::Number value, Origin origin, Object* description) {
   add_kind(kind, description);
-  signature_.add_word(origin.constant ? 1 : 0);
-  int input = -1;
-  if (origin.constant) {
-    signature_.add_word(std::visit([](auto it) { return std::bit_cast<int64_t>(it); }, value));
-  } else {
-    input = signature_.add_scalar(value);
-  }
+  const int input = signature_.add_scalar(value, origin.constant);
   if (description == nullptr) return;
   description->input = input;
   description->number = value;

@@ -23,17 +23,6 @@ Loc find_definition(const frontend::Object& function) {
   return {function.source, source.first_line, 1, 1};
 }
 
-void check_runnable(Device device, const Backend& backend) {
-  if (device.kind == Device::Kind::Meta) {
-    throw Error(Code::Device, "a kernel cannot run on meta tensors, which hold no data")
-        .help("pass real tensors, or use kernel.bind(args) to compile without running");
-  }
-  if (device.kind == Device::Kind::Cuda && backend.kind == Backend::Kind::Interpreter) {
-    throw Error(Code::Device, fmt("the interpreter cannot reach tensors on {}", device))
-        .help("move them to the CPU, or turn off DEUTERON_INTERPRET and ref_mode");
-  }
-}
-
 }  // namespace
 
 Kernel::Kernel(nb::handle function, nb::handle source, Options options)

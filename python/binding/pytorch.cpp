@@ -1,13 +1,9 @@
 #include "pytorch.h"
 
+#include "frontend/value.h"
+
 namespace deuteron::python {
 namespace {
-
-/// In the order of `ir::DType`.
-constexpr std::array kDTypeNames{"bool",     "int8",    "int16",  "int32",  "int64",
-                                 "uint8",    "uint16",  "uint32", "uint64", "float16",
-                                 "bfloat16", "float32", "float64"};
-static_assert(kDTypeNames.size() == static_cast<size_t>(ir::DType::F64) + 1);
 
 const dlpack::ExchangeTable* find_exchange_table(nb::handle tensor_type) {
   constexpr const char* kName = "dlpack_exchange_api";
@@ -56,7 +52,9 @@ PyTorch::PyTorch(nb::handle module)
       is_neg_(tensor_type_.attr("is_neg")),
       increment_version_(module.attr("autograd").attr("graph").attr("increment_version")),
       exchange_table_(find_exchange_table(tensor_type_)) {
-  for (const char* name : kDTypeNames) dtypes_.emplace_back(module.attr(name));
+  for (int i = 0; i <= static_cast<int>(ir::DType::F64); ++i) {
+    dtypes_.push_back(nb::getattr(module, frontend::torch_name(static_cast<ir::DType>(i)).c_str()));
+  }
 }
 
 bool PyTorch::overrides_dispatch(nb::handle tensor) const {

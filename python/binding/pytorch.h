@@ -5,9 +5,9 @@
 #include <optional>
 #include <vector>
 
-#include "dlpack.h"
 #include "objects.h"
 #include "runtime/device.h"
+#include "runtime/dlpack.h"
 
 namespace deuteron::python {
 

@@ -3,31 +3,7 @@
 namespace deuteron::python {
 namespace {
 
-using dlpack::TypeCode;
 using ir::DType;
-
-std::optional<DType> to_dtype(const dlpack::Tensor& tensor) {
-  for (int i = 0; tensor.lanes == 1 && i <= static_cast<int>(DType::F64); ++i) {
-    const auto dtype = static_cast<DType>(i);
-    TypeCode code = ir::is_signed_int(dtype) ? TypeCode::Int : TypeCode::UInt;
-    if (ir::is_float(dtype)) code = dtype == DType::BF16 ? TypeCode::Bfloat : TypeCode::Float;
-    if (dtype == DType::Bool) code = TypeCode::Bool;
-    if (tensor.code == code && tensor.bits == 8 * ir::size_bytes(dtype)) return dtype;
-  }
-  return std::nullopt;
-}
-
-std::optional<Device> to_device(dlpack::DeviceType type, int index) {
-  switch (type) {
-    case dlpack::DeviceType::Cpu:
-    case dlpack::DeviceType::CudaHost:
-      return Device{Device::Kind::Cpu};
-    case dlpack::DeviceType::Cuda:
-    case dlpack::DeviceType::CudaManaged:
-      return Device{Device::Kind::Cuda, index};
-  }
-  return std::nullopt;
-}
 
 ir::Ints to_ints(nb::handle sequence) {
   ir::Ints values;
@@ -122,15 +98,12 @@ void TensorReader::read_capsule() {
 }
 
 void TensorReader::adopt(const dlpack::Tensor& from) {
-  const std::optional<DType> dtype = to_dtype(from);
+  const std::optional<DType> dtype = to_dtype(from.code, from.bits, from.lanes);
   if (!dtype) refuse_dtype();
   const std::optional<Device> device = to_device(from.device_type, from.device_id);
   if (!device) refuse_device();
   const auto rank = static_cast<size_t>(from.rank);
-  if (from.strides == nullptr) {
-    strides_.assign(rank, 1);
-    for (size_t i = rank; i > 1; --i) strides_[i - 2] = strides_[i - 1] * from.sizes[i - 1];
-  }
+  if (from.strides == nullptr) strides_ = dlpack::row_major_strides({from.sizes, rank});
   tensor_.data = static_cast<char*>(from.data) + from.byte_offset;
   tensor_.device = *device;
   tensor_.dtype = *dtype;

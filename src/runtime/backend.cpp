@@ -87,6 +87,17 @@ Backend choose_backend(Device device) {
   return {Backend::Kind::Cpu};
 }
 
+void check_runnable(Device device, const Backend& backend) {
+  if (device.kind == Device::Kind::Meta) {
+    throw Error(Code::Device, "a kernel cannot run on meta tensors, which hold no data")
+        .help("pass real tensors, or use kernel.bind(args) to compile without running");
+  }
+  if (device.kind == Device::Kind::Cuda && backend.kind == Backend::Kind::Interpreter) {
+    throw Error(Code::Device, fmt("the interpreter cannot reach tensors on {}", device))
+        .help("move them to the CPU, or turn off DEUTERON_INTERPRET and ref_mode");
+  }
+}
+
 Backend cuda_backend(Device device) {
   const int gpu = device.kind == Device::Kind::Cuda ? device.index : -1;
   return {Backend::Kind::Cuda, gpu, capability_from_environment()};

@@ -22,6 +22,9 @@ struct Backend {
 /// stand now. It is cheap enough for every call.
 Backend choose_backend(Device device);
 
+/// Throws unless `backend` can run a kernel on tensors that are on `device`.
+void check_runnable(Device device, const Backend& backend);
+
 /// `target` is "cpu", a GPU of this machine ("cuda", "cuda:1"), or an architecture ("sm_90a").
 Backend parse_backend(std::string_view target);
 

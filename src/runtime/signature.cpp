@@ -1,6 +1,7 @@
 #include "runtime/signature.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <numeric>
 
@@ -14,6 +15,7 @@ int64_t span_bytes(const TensorRef& tensor, std::string_view name) {
   if (std::find(tensor.sizes.begin(), tensor.sizes.end(), 0) != tensor.sizes.end()) return 0;
   int64_t last = 0;
   for (size_t i = 0; i < tensor.sizes.size(); ++i) {
+    if (tensor.sizes[i] < 0) throw Error(Code::Argument, fmt("{} has a negative size", name));
     if (tensor.strides[i] < 0 && tensor.sizes[i] > 1) {
       throw Error(Code::Argument, fmt("{} has a negative stride", name)).help("pass a copy of it");
     }
@@ -54,7 +56,12 @@ void Signature::add_backend(const Backend& backend) {
   key_.insert(key_.end(), {static_cast<int64_t>(backend.kind), backend.gpu, backend.capability});
 }
 
-int Signature::add_scalar(ir::Number value) {
+int Signature::add_scalar(ir::Number value, bool is_constant) {
+  add_word(is_constant ? 1 : 0);
+  if (is_constant) {
+    add_word(std::visit([](auto number) { return std::bit_cast<int64_t>(number); }, value));
+    return -1;
+  }
   inputs_.push_back({.number = value});
   return static_cast<int>(inputs_.size()) - 1;
 }

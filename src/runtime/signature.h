@@ -56,8 +56,8 @@ class Signature {
   void add_text(std::string_view text);
   void add_backend(const Backend& backend);
 
-  /// These give the input's number. A scalar's value is no part of the key.
-  int add_scalar(ir::Number value);
+  /// These give the input's number. A constant has none, and goes into the key: its number is -1.
+  int add_scalar(ir::Number value, bool is_constant = false);
   /// Adds the dtype, sizes, strides, alignment, and which earlier tensors this one overlaps.
   /// Throws if no kernel could take it along with those. `name` must outlive the signature.
   int add_tensor(const TensorRef& tensor, std::string_view name);

@@ -50,12 +50,16 @@ TEST(Signature, HasAllThatCodeMayAssume) {
   EXPECT_EQ(keys.size(), calls.size());
 }
 
-TEST(Signature, HasNoAddressAndNoScalar) {
+TEST(Signature, HasNoAddressAndOnlyConstantScalars) {
   EXPECT_EQ(signature_of({{.offset = 0}}).key(), signature_of({{.offset = 12}}).key());
   EXPECT_EQ(signature_of({{.offset = 1}}).key(), signature_of({{.offset = 6}}).key());
-  Signature signature;
-  signature.add_scalar(2.5);
-  EXPECT_TRUE(signature.key().empty());
+  const auto key_of = [](double value, bool is_constant) {
+    Signature signature;
+    signature.add_scalar(value, is_constant);
+    return signature.key();
+  };
+  EXPECT_EQ(key_of(2.5, false), key_of(3.5, false));
+  EXPECT_NE(key_of(0.0, true), key_of(-0.0, true));
 }
 
 TEST(Signature, JoinsTensorsThatOverlapThroughAnother) {

@@ -1,7 +1,12 @@
-// The parts of DLPack's binary interface, major version 1, that the binding uses.
+// The parts of DLPack's binary interface, major version 1, that Deuteron uses.
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
+
+#include "ir/ir.h"
+#include "runtime/device.h"
 
 namespace deuteron::dlpack {
 
@@ -50,5 +55,14 @@ struct ExchangeTable {
   int (*view_object)(void* object, Tensor* tensor);  // May be null.
   int (*current_stream)(DeviceType device_type, int32_t device_id, void** stream);
 };
+
+TypeCode type_code(ir::DType dtype);
+
+/// Each gives nothing for what kernels do not take.
+std::optional<ir::DType> to_dtype(TypeCode code, int bits, int lanes);
+std::optional<Device> to_device(DeviceType type, int index);
+
+/// What null strides stand for.
+ir::Ints row_major_strides(std::span<const int64_t> sizes);
 
 }  // namespace deuteron::dlpack
