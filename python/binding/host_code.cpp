@@ -30,11 +30,11 @@ nb::object stand_in(const Call& call, const Object& object) {
     case Object::Kind::Tuple:
       return nb::tuple(items);
     case Object::Kind::List:
-      return std::move(items);
+      return items;
     case Object::Kind::Dict: {
       nb::dict entries;
       for (size_t i = 0; i < object.keys.size(); ++i) entries[to_python(object.keys[i])] = items[i];
-      return std::move(entries);
+      return entries;
     }
     default:
       return call.handle(object.handle).object;

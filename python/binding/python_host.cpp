@@ -187,10 +187,10 @@ class PythonHost : public Host {
     nb::list items;
     for (const plan::Result& item : result.items) items.append(build(item, frame, is_returned));
     if (result.kind == Kind::Tuple) return nb::tuple(items);
-    if (result.kind == Kind::List) return std::move(items);
+    if (result.kind == Kind::List) return items;
     nb::dict entries;
     for (size_t i = 0; i < items.size(); i += 2) entries[items[i]] = items[i + 1];
-    return std::move(entries);
+    return entries;
   }
 
   const Specialization& specialization_;
