@@ -25,6 +25,10 @@ class GradientGuard {
 
   void note_source(nb::handle tensor) {
     const PyTorch& torch = PyTorch::get();
+    if (torch.is_in_dual_level() && nb::cast<bool>(helper("has_tangent")(tensor))) {
+      throw Error(Code::Unsupported, "a tensor carries a tangent, but kernels have no derivative")
+          .help("wrap the call in a torch.autograd.Function that has a jvp, or detach the tensor");
+    }
     if (torch.requires_grad(tensor) && torch.is_grad_enabled()) {
       sources_.push_back(nb::borrow(tensor));
     }
@@ -96,6 +100,7 @@ class PythonHost : public Host {
     const PyTorch* torch = PyTorch::if_imported();
     const bool has_stream = device_.kind == Device::Kind::Cuda && torch != nullptr;
     void* stream = has_stream ? torch->current_stream(device_.index) : nullptr;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();  // A host loop may be long.
     const nb::gil_scoped_release release;
     executable.launch(arguments, stream);
   }

@@ -49,6 +49,7 @@ PyTorch::PyTorch(nb::handle module)
       empty_strided_(module.attr("empty_strided")),
       empty_like_(module.attr("empty_like")),
       is_grad_enabled_(module.attr("is_grad_enabled")),
+      forward_ad_(nb::module_::import_("torch.autograd.forward_ad")),
       is_neg_(tensor_type_.attr("is_neg")),
       increment_version_(module.attr("autograd").attr("graph").attr("increment_version")),
       exchange_table_(find_exchange_table(tensor_type_)) {
@@ -69,6 +70,11 @@ bool PyTorch::requires_grad(nb::handle tensor) const {
 bool PyTorch::is_negated(nb::handle tensor) const { return is_true(is_neg_(tensor)); }
 
 bool PyTorch::is_grad_enabled() const { return is_true(is_grad_enabled_()); }
+
+bool PyTorch::is_in_dual_level() const {
+  const nb::object level = nb::getattr(forward_ad_, level_name_, nb::none());
+  return level.is_none() || nb::cast<int>(level) >= 0;
+}
 
 std::optional<ir::DType> PyTorch::to_dtype(nb::handle object) const {
   for (size_t i = 0; i < dtypes_.size(); ++i) {

@@ -32,6 +32,8 @@ class PyTorch {
   /// Whether a tensor's values are the negations of what its memory holds.
   bool is_negated(nb::handle tensor) const;
   bool is_grad_enabled() const;
+  /// Whether forward-mode differentiation is under way, so that tensors may carry tangents.
+  bool is_in_dual_level() const;
 
   /// Null for a PyTorch that has none.
   const dlpack::ExchangeTable* exchange_table() const { return exchange_table_; }
@@ -62,9 +64,11 @@ class PyTorch {
   nb::object empty_strided_;
   nb::object empty_like_;
   nb::object is_grad_enabled_;
+  nb::object forward_ad_;
   nb::object is_neg_;
   nb::object increment_version_;
   nb::object requires_grad_name_ = interned("requires_grad");
+  nb::object level_name_ = interned("_current_level");
   nb::object dispatch_name_ = interned("__torch_dispatch__");
   nb::object allocation_keywords_ = nb::make_tuple(interned("dtype"), interned("device"));
   const dlpack::ExchangeTable* exchange_table_;

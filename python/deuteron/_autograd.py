@@ -30,3 +30,7 @@ def is_leaf_or_its_view(tensor: torch.Tensor) -> bool:
     """Whether autograd forbids changing `tensor` in place."""
     base = tensor if tensor._base is None else tensor._base
     return any(each.requires_grad and each.is_leaf for each in (tensor, base))
+
+
+def has_tangent(tensor: torch.Tensor) -> bool:
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None

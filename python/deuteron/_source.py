@@ -54,10 +54,12 @@ def _find_def(code: CodeType, lines: list[str]) -> Source | None:
         if _indent(lines[number]) <= indent and text[0] not in ")]}":
             break
         end = number + 1
-    own = lines[first - 1 : end]
-    # A file that was edited after its import may have anything at these lines.
-    is_def = own[0].lstrip().startswith(("@", "def", "async"))
-    return Source(code.co_filename, "".join(own), first) if is_def else None
+    text = "".join(lines[first - 1 : end])
+    # A file that was edited after its import may have anything at these lines. Python normalises
+    # names that are not ASCII, so those may be spelt otherwise.
+    header = f"def{code.co_name}" if code.co_name.isascii() else "def"
+    is_ours = text.lstrip().startswith(("@", "def", "async")) and header in "".join(text.split())
+    return Source(code.co_filename, text, first) if is_ours else None
 
 
 def _find_lambda(code: CodeType, lines: list[str]) -> Source | None:

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import deuteron
 import deuteron.language as dl
@@ -69,6 +70,14 @@ def test_a_leaf_that_requires_gradients_is_written_only_without_grad_mode():
     with torch.no_grad():
         add_into(weight, torch.ones(5))
     assert weight.all() and weight.is_leaf
+
+
+def test_a_tangent_is_refused():
+    x = torch.ones(5)
+    with forward_ad.dual_level():
+        assert torch.equal(square(x)[0], x)
+        with pytest.raises(deuteron.Error, match="carries a tangent"):
+            square(forward_ad.make_dual(x, x))
 
 
 def test_a_write_bumps_the_version_counter():

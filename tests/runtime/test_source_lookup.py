@@ -38,3 +38,9 @@ def test_lambdas_that_share_a_line_are_told_apart(tmp_path):
     ):
         source = find_source(function)
         assert source.text.encode()[source.lambda_column - 1 :].decode() == text
+
+
+def test_a_function_that_has_moved_since_its_import_is_not_mistaken(tmp_path):
+    function = load(tmp_path, "def f(x):\n    return x\n")["f"]
+    load(tmp_path, "def g(x):\n    return -x\ndef f(x):\n    return x\n")
+    assert find_source(function) is None
