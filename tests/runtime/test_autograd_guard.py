@@ -72,6 +72,7 @@ def test_a_leaf_that_requires_gradients_is_written_only_without_grad_mode():
     assert weight.all() and weight.is_leaf
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_a_tangent_is_refused():
     x = torch.ones(5)
     with forward_ad.dual_level():
