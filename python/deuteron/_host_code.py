@@ -55,6 +55,12 @@ class _WithoutData(TorchFunctionMode):
         return _to_meta(func(*_to_meta(args), **keywords))
 
 
+def _is_view_of(tensor: torch.Tensor, value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(_is_view_of(tensor, item) for item in value)
+    return isinstance(value, torch.Tensor) and value.untyped_storage() is tensor.untyped_storage()
+
+
 def trace(function: FunctionType, expression: str, local_values: dict[str, Any]) -> Any:
     """A value of the type and shape that `evaluate` would give, or None if that cannot be told."""
     try:
@@ -62,4 +68,7 @@ def trace(function: FunctionType, expression: str, local_values: dict[str, Any])
             value = evaluate(function, expression, local_values)
     except Exception:
         return None
-    return value if isinstance(value, torch.Tensor | int | float) else None
+    if isinstance(value, torch.Tensor):
+        # The plan takes the result for new memory, so it would miss writes through a view.
+        return None if _is_view_of(value, list(local_values.values())) else value
+    return value if isinstance(value, int | float) else None

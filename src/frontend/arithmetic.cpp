@@ -85,6 +85,16 @@ Tensor select(Context& context, const Values& operands) {
              {condition, context.tensor(arms[0], dtype), context.tensor(arms[1], dtype)});
 }
 
+/// Expressions are trees, which unrolled code could double in size with each step; beyond this, one
+/// is computed into a slot or a parameter.
+constexpr int kMaxNodes = 256;
+
+int count_nodes(const Expr& expr) {
+  int count = 1;
+  for (const Expr& operand : expr.operands) count += count_nodes(operand);
+  return count;
+}
+
 /// Division on behalf of device code, which may never run and so must not fault on the host.
 Expr divide_for_device(OpKind kind, const Expr& a, const Expr& b, const Loc& loc) {
   const Expr by_zero = equal(b, integer(0));
@@ -155,10 +165,16 @@ Value arithmetic(Context& context, OpKind kind, const Values& operands) {
     if (!operand.is<Expr>()) return tensor_op(context, kind, operands);
     scalars.push_back(context.host.resolve(operand.get<Expr>()));
   }
-  if (context.device != nullptr && kind >= OpKind::Div && kind <= OpKind::Mod) {
-    return divide_for_device(kind, scalars[0], scalars[1], context.host.loc);
-  }
-  return apply(kind, scalars, context.host.loc);
+  Host& host = context.host;
+  const bool on_device = context.device != nullptr && context.device->ops != nullptr;
+  const Expr result = on_device && kind >= OpKind::Div && kind <= OpKind::Mod
+                          ? divide_for_device(kind, scalars[0], scalars[1], host.loc)
+                          : apply(kind, scalars, host.loc);
+  if (count_nodes(result) <= kMaxNodes) return result;
+  if (on_device) return context.tensor(result);
+  const Expr slot = host.variable(result, "scalar", host.multiple_of(result));
+  host.emit(plan::Assign{slot.slot, result});
+  return slot;
 }
 
 }  // namespace deuteron::frontend

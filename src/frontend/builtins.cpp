@@ -60,7 +60,8 @@ Values Call::bind(std::string_view signature) const {
   }
   for (size_t i = 0; i < bound.size(); ++i) {
     if (!bound[i].is<Unbound>()) continue;
-    if (!parameters[i].ends_with('?')) throw misuse(fmt("lacks the argument '{}'", parameters[i]));
+    if (!parameters[i].ends_with('?'))
+      throw misuse(fmt("lacks the argument '{}'", split(parameters[i], '|')[0]));
     bound[i] = None{};
   }
   return bound;

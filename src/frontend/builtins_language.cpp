@@ -52,7 +52,7 @@ Value specialize(Context& context, const Value& value) {
   if (const auto* sequence = value.as<Sequence>()) {
     Values items;
     for (const Value& item : *sequence->items) items.push_back(specialize(context, item));
-    return make_sequence(items, sequence->kind, context.host.depth);
+    return make_sequence(items, sequence->kind, context.host.region);
   }
   return integer(context.static_int(value, "what is specialised"));
 }
@@ -118,12 +118,9 @@ void add_language_builtins(BuiltinTable& table) {
         call.context.items(make_range(call.context, call.bind("begin_or_end end? step?"))));
   });
   table.add("dl.register_block_size", register_block_size);
-  table.add("dl.specialize dl.constexpr", [](Call& call) {
-    const Value value = call.bind("value")[0];
-    if (call.name.ends_with("specialize")) return specialize(call.context, value);
-    const std::optional<Expr> known = call.context.try_constant(value);
-    return known ? *known : value;
-  });
+  table.add("dl.specialize",
+            [](Call& call) { return specialize(call.context, call.bind("value")[0]); });
+  table.add("dl.constexpr", [](Call& call) { return call.bind("value")[0]; });
   table.add("dl.arange torch.arange", arange);
   table.add("dl.cdiv", [](Call& call) {
     const Values a = call.bind("a b");

@@ -142,7 +142,7 @@ void add_sequences(BuiltinTable& table) {
     table.add(name, [kind](Call& call) {
       const Value from = call.bind("iterable?")[0];
       return make_sequence(from.is<None>() ? Values{} : call.context.items(from), kind,
-                           call.context.host.depth);
+                           call.context.host.region);
     });
   };
   add_class("builtins.tuple", Kind::Tuple);

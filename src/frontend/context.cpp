@@ -43,8 +43,8 @@ void Context::wrong_type(std::string_view what, std::string_view wanted, const V
 
 Device& Context::require_device(std::string_view what) const {
   if (device != nullptr && device->ops != nullptr) return *device;
-  throw error(Code::HostCode, fmt("{} is not supported in host code", what))
-      .help("move it into a dl.tile or dl.grid loop, or out of the kernel");
+  throw NeedsPython(error(Code::HostCode, fmt("{} is not supported in host code", what))
+                        .help("move it into a dl.tile or dl.grid loop, or out of the kernel"));
 }
 
 void Context::require_host(std::string_view what) const {
@@ -135,7 +135,7 @@ Values Context::one_or_more(const Value& value) {
 Value Context::numeric(const Value& value) {
   if (value.is_numeric()) return value;
   if (const auto* x = value.as<HostTensor>()) {
-    Device& on = require_device("arithmetic on a tensor");
+    Device& on = require_device("this operation on a tensor");
     if (x->rank() == 0) return splat(on.builder().load(on.tensor(*x), {}, {}), {});
     throw error(Code::Type, fmt("device code cannot compute with the host tensor '{}'", x->name))
         .help(fmt("load a part of it, as in {}[tile] or {}[:]", x->name, x->name));

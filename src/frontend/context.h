@@ -3,11 +3,18 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "frontend/tensors.h"
 
 namespace deuteron::frontend {
+
+/// Host code that the plan cannot express, although Python may be able to run it.
+class NeedsPython : public Error {
+ public:
+  explicit NeedsPython(Error error) : Error(std::move(error)) {}
+};
 
 /// In each conversion, `what` names the value in an error: "a dimension".
 class Context {

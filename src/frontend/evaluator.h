@@ -2,6 +2,7 @@
 // spread over expressions.cpp, functions.cpp, statements.cpp and loops.cpp.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <functional>
 #include <map>
@@ -9,6 +10,7 @@
 #include <string>
 
 #include "frontend/builtins.h"
+#include "frontend/callbacks.h"
 #include "frontend/variables.h"
 
 namespace deuteron::frontend {
@@ -17,7 +19,7 @@ namespace deuteron::frontend {
 struct Frame {
   const Object* origin = nullptr;
   const Frame* parent = nullptr;
-  int depth = 0;  // The `Host::depth` of the call.
+  int region = 0;  // The `Host::region` of the call.
   Variables variables;
   std::set<std::string> host_names;  // Within a top-level loop: those that were bound before it.
   bool exited = false;               // No path gets to the next statement.
@@ -45,18 +47,27 @@ class Evaluator {
   Value evaluate_kind(const Node& node);
   Values evaluate_items(const Node& node);
   Value read(const std::string& name);
-  Value attribute(const Node& node);
+  Value attribute(const Value& object, const std::string& name);
   Value comparison(const Node& node, size_t at, const Value& left);
   Value formatted(const Node& node);
   Value dictionary(const Node& node);
   void comprehend(const Node& node, size_t clause, Values& items);
   Value choose(const Value& condition, const Thunk& if_true, const Thunk& if_false);
 
+  Value test(const Value& value);
+
+  /// `native()`, or else a call back to `pattern`, each `{}` of which is the next operand.
+  Value or_python(const Thunk& native, std::string_view pattern, PythonCode code);
+
   // Functions.
   Value import(const Object& object, const std::string& name);
   const Node& definition_of(const Object& function);
   Value define(const Node& definition);
   Value call(const Node& node);
+  Value callee_of(const Node& node);
+  void evaluate_arguments(const Node& node, Call& call);
+  std::string python_callee(const Node& node, const Value& callee) const;
+  const Value* find_variable(const std::string& name) const;
   Value inline_call(const Function& function, const Values& arguments, const Keywords& keywords);
   Variables bind_parameters(const Function& function, const Values& arguments, Keywords keywords);
   Value default_of(const Function& function, size_t parameter);
@@ -69,6 +80,7 @@ class Evaluator {
   void bind(const std::string& name, Value value);
   void unpack(const Node& target, const Value& value);
   void execute_update(const Node& statement);
+  Value updated(const Value& old, const Node& statement);
   void execute_return(const Node& statement);
   void execute_assert(const Node& statement);
   void execute_raise(const Node& statement);
@@ -77,6 +89,7 @@ class Evaluator {
   void device_branch(const Value& condition, const Action& if_true, const Action& if_false);
   void host_branch(const Expr& condition, const Action& if_true, const Action& if_false);
   Variables run_arm(const Variables& before, const Action& arm);
+  static Differences compare_arms(std::array<Variables, 2>& arms);
   ir::Value* to_form(const Value& value, const Form& form);
   Expr host_variable(const std::string& name, const Value& value, const Form& form);
   void assign_slot(const Expr& slot, const Value& value);
@@ -101,6 +114,8 @@ class Evaluator {
   std::deque<Object> objects_;
   std::map<std::string, Node> definitions_;
   std::map<std::pair<const Object*, std::string>, Value> globals_;
+  const Node* discarded_ = nullptr;  // The expression of the latest expression statement.
+  int region_count_ = 0;
   int call_depth_ = 0;
   bool has_launched_ = false;
 };

@@ -64,7 +64,7 @@ Value Evaluator::evaluate_kind(const Node& node) {
     case Syntax::Tuple:
       return make_sequence(evaluate_items(node));
     case Syntax::List:
-      return make_sequence(evaluate_items(node), Kind::List, host_.depth);
+      return make_sequence(evaluate_items(node), Kind::List, host_.region);
     case Syntax::Dict:
       return dictionary(node);
     case Syntax::Slice:
@@ -74,18 +74,23 @@ Value Evaluator::evaluate_kind(const Node& node) {
     case Syntax::Call:
       return call(node);
     case Syntax::Attribute:
-      return attribute(node);
-    case Syntax::Unary:
-      return unary(context_, node.text, evaluate(node[0]));
+      return attribute(evaluate(node[0]), node.text);
+    case Syntax::Unary: {
+      const Value operand = evaluate(node[0]);
+      return or_python([&] { return unary(context_, node.text, operand); }, node.text + " {}",
+                       {.operands = {operand}});
+    }
     case Syntax::Compare:
       return comparison(node, 1, evaluate(node[0]));
     case Syntax::Binary: {
       const Values operands = evaluate_items(node);
-      return binary(context_, node.text, operands[0], operands[1]);
+      return or_python([&] { return binary(context_, node.text, operands[0], operands[1]); },
+                       "{} " + node.text + " {}", {.operands = operands});
     }
     case Syntax::Subscript: {
       const Values operands = evaluate_items(node);
-      return get_item(context_, operands[0], operands[1]);
+      return or_python([&] { return get_item(context_, operands[0], operands[1]); }, "{}[{}]",
+                       {.operands = operands});
     }
     case Syntax::Logical: {
       const Value left = evaluate(node[0]);
@@ -103,7 +108,7 @@ Value Evaluator::evaluate_kind(const Node& node) {
       if (node.text == "list" || node.text == "generator") {
         Values items;
         comprehend(node, 1, items);
-        return make_sequence(std::move(items), Kind::List, host_.depth);
+        return make_sequence(std::move(items), Kind::List, host_.region);
       }
       [[fallthrough]];
     default:
@@ -126,12 +131,17 @@ Values Evaluator::evaluate_items(const Node& node) {
   return items;
 }
 
-Value Evaluator::read(const std::string& name) {
+const Value* Evaluator::find_variable(const std::string& name) const {
   for (const Frame* frame = frame_; frame != nullptr; frame = frame->parent) {
     const auto found = frame->variables.find(name);
-    if (found != frame->variables.end())
-      return readable(context_, fmt("'{}'", name), found->second);
+    if (found != frame->variables.end()) return &found->second;
   }
+  return nullptr;
+}
+
+Value Evaluator::read(const std::string& name) {
+  if (const Value* value = find_variable(name))
+    return readable(context_, fmt("'{}'", name), *value);
   const auto known = globals_.find({frame_->origin, name});
   if (known != globals_.end()) return known->second;
   const std::optional<Object> object = environment_.lookup(*frame_->origin, name);
@@ -139,24 +149,23 @@ Value Evaluator::read(const std::string& name) {
   return globals_[{frame_->origin, name}] = import(*object, name);
 }
 
-Value Evaluator::attribute(const Node& node) {
-  const Value object = evaluate(node[0]);
+Value Evaluator::attribute(const Value& object, const std::string& name) {
   const auto* foreign = object.as<Foreign>();
-  if (foreign == nullptr) return get_attribute(context_, object, node.text);
-  const auto known = globals_.find({foreign->object, node.text});
+  if (foreign == nullptr) return get_attribute(context_, object, name);
+  const auto known = globals_.find({foreign->object, name});
   if (known != globals_.end()) return known->second;
-  const std::optional<Object> found = environment_.attribute(*foreign->object, node.text);
+  const std::optional<Object> found = environment_.attribute(*foreign->object, name);
   if (!found) {
-    throw context_
-        .error(Code::Name, fmt("{} has no attribute '{}'", foreign->object->text, node.text))
+    throw context_.error(Code::Name, fmt("{} has no attribute '{}'", foreign->object->text, name))
         .help(kSeeManual);
   }
-  return globals_[{foreign->object, node.text}] = import(*found, node.text);
+  return globals_[{foreign->object, name}] = import(*found, name);
 }
 
 Value Evaluator::comparison(const Node& node, size_t at, const Value& left) {
   const Value right = evaluate(node[at][0]);
-  const Value holds = compare(context_, node[at].text, left, right);
+  const Value holds = or_python([&] { return compare(context_, node[at].text, left, right); },
+                                "{} " + node[at].text + " {}", {.operands = {left, right}});
   if (at + 1 == node.children.size()) return holds;
   return choose(
       holds, [&] { return comparison(node, at + 1, right); }, [&] { return holds; });
@@ -192,7 +201,7 @@ void Evaluator::comprehend(const Node& node, size_t clause, Values& items) {
   const Node& header = node[clause];
   const Values sources = context_.items(evaluate(header[1]));
   Frame* outer = frame_;
-  frame_ = &frames_.emplace_back(Frame{outer->origin, outer, host_.depth});
+  frame_ = &frames_.emplace_back(Frame{outer->origin, outer, host_.region});
   for (const Value& source : sources) {
     assign(header[0], source);
     const bool passes =
@@ -217,6 +226,25 @@ Value Evaluator::choose(const Value& condition, const Thunk& if_true, const Thun
   const Value chosen = frame_->variables.at(name);
   frame_->variables.erase(name);
   return readable(context_, "this expression", chosen);
+}
+
+Value Evaluator::test(const Value& value) {
+  return or_python([&] { return truth(context_, value); }, "{}.__bool__()", {.operands = {value}});
+}
+
+Value Evaluator::or_python(const Thunk& native, std::string_view pattern, PythonCode code) {
+  try {
+    return native();
+  } catch (const NeedsPython&) {
+    if (context_.device != nullptr || pattern.empty()) throw;
+    code.expression = pattern;
+    for (size_t i = 0; i < code.operands.size(); ++i) {
+      code.expression.replace(code.expression.find("{}"), 2, operand_name(i));
+    }
+    const std::optional<Value> result = call_python(context_, environment_, code);
+    if (!result) throw;
+    return *result;
+  }
 }
 
 }  // namespace deuteron::frontend

@@ -137,38 +137,88 @@ Value Evaluator::define(const Node& definition) {
 }
 
 Value Evaluator::call(const Node& node) {
-  const Value callee = evaluate(node[0]);
+  const bool is_discarded = discarded_ == &node;
+  const Value callee = callee_of(node[0]);
   const auto* builtin = callee.as<Builtin>();
-  if (builtin == nullptr && !callee.is<Function>()) {
-    if (!callee.is<Foreign>()) context_.wrong_type("what is called", "a function", callee);
-    throw context_
-        .error(Code::Unsupported, fmt("'{}' is not supported in kernels", node[0].spelling))
-        .help(kSeeManual);
+  const bool is_native = callee.is<Function>() || (builtin != nullptr && is_builtin(builtin->name));
+  const auto refusal = [&] {
+    return NeedsPython(
+        context_.error(Code::Unsupported, fmt("'{}' is not supported in kernels", node[0].spelling))
+            .help(kSeeManual));
+  };
+  if (!is_native && builtin == nullptr && !callee.is<Foreign>()) {
+    context_.wrong_type("what is called", "a function", callee);
   }
-  Values arguments = builtin != nullptr ? builtin->self : Values{};
-  Keywords keywords;
+  if (!is_native && context_.device != nullptr) throw refusal();
+  Call call{context_, builtin != nullptr ? builtin->name : "",
+            builtin != nullptr ? builtin->self : Values{}};
+  const size_t self_count = call.arguments.size();
+  evaluate_arguments(node, call);
+  if (callee.is<Function>())
+    return inline_call(callee.get<Function>(), call.arguments, call.keywords);
+
+  PythonCode code{.operands = call.arguments, .is_discarded = is_discarded};
+  std::vector<std::string> holes(call.arguments.size() - self_count, "{}");
+  for (const auto& [keyword, value] : call.keywords) {
+    holes.push_back(keyword + "={}");
+    code.operands.push_back(value);
+  }
+  // By PyTorch's convention such a method writes to its tensor, and returns it.
+  code.is_in_place =
+      call.name.starts_with("Tensor.") && call.name.ends_with('_') && !call.name.ends_with("__");
+  code.is_discarded = code.is_discarded || code.is_in_place;
+  const std::string spelling = python_callee(node[0], callee);
+  const Value result =
+      or_python([&] { return is_native ? invoke(call) : throw refusal(); },
+                spelling.empty() ? "" : fmt("{}({})", spelling, join(holes)), code);
+  return code.is_in_place ? code.operands[0] : result;
+}
+
+/// In host code any method of a tensor is a `Builtin`, since Python may know it.
+Value Evaluator::callee_of(const Node& node) {
+  if (node.kind != Syntax::Attribute) return evaluate(node);
+  const Value object = evaluate(node[0]);
+  if (object.is<HostTensor>() && context_.device == nullptr)
+    return Builtin{"Tensor." + node.text, {object}};
+  return attribute(object, node.text);
+}
+
+void Evaluator::evaluate_arguments(const Node& node, Call& call) {
   for (size_t i = 1; i < node.children.size(); ++i) {
     const Node& argument = node[i];
     if (argument.kind == Syntax::Keyword) {
-      keywords.emplace_back(argument.text, evaluate(argument[0]));
+      call.keywords.emplace_back(argument.text, evaluate(argument[0]));
     } else if (argument.kind == Syntax::Starred) {
-      for (const Value& item : context_.items(evaluate(argument[0]))) arguments.push_back(item);
+      for (const Value& item : context_.items(evaluate(argument[0])))
+        call.arguments.push_back(item);
     } else if (argument.kind == Syntax::DoubleStarred) {
       const Value value = evaluate(argument[0]);
       const auto* dict = value.as<Sequence>();
       if (dict == nullptr || dict->kind != Sequence::Kind::Dict)
         context_.wrong_type("what follows **", "a dict", value);
       for (size_t k = 0; k < dict->keys.size(); ++k)
-        keywords.emplace_back(dict->keys[k], (*dict->items)[k]);
+        call.keywords.emplace_back(dict->keys[k], (*dict->items)[k]);
     } else {
       // A type may be any expression, and means nothing here.
-      const bool is_type = builtin != nullptr && builtin->name == "typing.cast" && i == 1;
-      arguments.push_back(is_type ? Value{} : evaluate(argument));
+      const bool is_type = call.name == "typing.cast" && i == 1;
+      call.arguments.push_back(is_type ? Value{} : evaluate(argument));
     }
   }
-  if (builtin == nullptr) return inline_call(callee.get<Function>(), arguments, keywords);
-  Call call{context_, builtin->name, std::move(arguments), std::move(keywords)};
-  return invoke(call);
+}
+
+/// How Python finds a callee from the kernel's globals; empty if it cannot, or must not.
+std::string Evaluator::python_callee(const Node& node, const Value& callee) const {
+  if (const auto* builtin = callee.as<Builtin>()) {
+    const std::string module = builtin->name.substr(0, builtin->name.find('.'));
+    const std::string rest = builtin->name.substr(module.size());
+    if (!builtin->self.empty()) return "{}" + rest;
+    return module == "deuteron" ? "" : fmt("__import__('{}'){}", module, rest);
+  }
+  const Node* root = &node;
+  while (root->kind == Syntax::Attribute) root = &(*root)[0];
+  const bool is_global = root->kind == Syntax::Name && find_variable(root->text) == nullptr &&
+                         frame_->origin == frames_.front().origin;
+  return is_global ? std::string(node.spelling) : "";
 }
 
 Value Evaluator::inline_call(const Function& function, const Values& arguments,
@@ -245,7 +295,7 @@ Value Evaluator::default_of(const Function& function, size_t parameter) {
 
 Frame& Evaluator::enter(const Function& function, Variables parameters) {
   frame_ = &frames_.emplace_back(
-      Frame{function.origin, function.parent, host_.depth, std::move(parameters)});
+      Frame{function.origin, function.parent, host_.region, std::move(parameters)});
   // As in Python, a name that is bound anywhere in a function never means a global there.
   const Node& body = (*function.definition)[1];
   if (body.kind != Syntax::Block) return *frame_;

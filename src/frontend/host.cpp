@@ -31,7 +31,7 @@ void Host::emit(decltype(plan::Statement::action) action) {
 void Host::check(const Expr& condition, Code code, Message message) {
   plan::Check check{resolve(condition), code, std::move(message.pieces)};
   if (as_int(check.condition) == 1) return;
-  if (depth == 0 && depends_on_inputs_alone(condition) &&
+  if (region == 0 && depends_on_inputs_alone(condition) &&
       plan::evaluate_int(condition, examples_, loc) == 0) {
     throw error(code, plan::message_of(check, examples_));
   }
@@ -208,9 +208,14 @@ HostTensor Host::allocate(DType dtype, const std::vector<Expr>& sizes, std::vect
   for (const Expr& size : sizes) {
     check(at_most(integer(0), size), Code::Shape, {{"a tensor cannot have the size ", size}});
   }
-  admit_index(product(sizes));
-  const HostTensor tensor{plan.tensor_slots++, dtype, sizes, std::move(strides)};
+  HostTensor tensor = adopt(dtype, sizes, std::move(strides));
   emit(plan::Allocate{tensor.base, dtype, sizes, tensor.strides});
+  return tensor;
+}
+
+HostTensor Host::adopt(DType dtype, const std::vector<Expr>& sizes, std::vector<Expr> strides) {
+  admit_index(product(sizes));
+  HostTensor tensor{plan.tensor_slots++, dtype, sizes, std::move(strides)};
   bases_[tensor.base] = {tensor, kAllocationAlignmentBytes, -1 - tensor.base};
   return tensor;
 }
@@ -236,6 +241,7 @@ plan::Result Host::result_of(const Value& value) {
   if (const auto* scalar = value.as<Expr>()) return {.kind = Kind::Scalar, .scalar = *scalar};
   if (const auto* x = value.as<HostTensor>()) return {.kind = Kind::Tensor, .tensor = slot_of(*x)};
   if (const auto* text = value.as<std::string>()) return {.kind = Kind::Text, .text = *text};
+  if (const auto* device = value.as<DeviceName>()) return result_of(device->text);
   if (const auto* dtype = value.as<DType>()) return {.kind = Kind::DType, .dtype = *dtype};
   const auto* sequence = value.as<Sequence>();
   if (sequence == nullptr) {

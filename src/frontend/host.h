@@ -18,7 +18,7 @@ class Host {
   plan::Plan plan;
   plan::Block* block = &plan.body;  // Where statements go.
   Loc loc;                          // Of the construct that is being compiled.
-  int depth = 0;                    // The number of run-time loops and branches round it.
+  int region = 0;  // Numbers the innermost run-time loop body or branch round it; 0 if none.
 
   Error error(Code code, std::string_view message) const { return {code, loc, message}; }
   void warn(const std::string& name, std::string_view message);
@@ -81,6 +81,9 @@ class Host {
 
   HostTensor tensor_input(const Object& object, const std::string& name);
   HostTensor allocate(DType dtype, const std::vector<Expr>& sizes, std::vector<Expr> strides);
+
+  /// A tensor like those of `allocate`, whose slot the caller arranges to fill.
+  HostTensor adopt(DType dtype, const std::vector<Expr>& sizes, std::vector<Expr> strides);
 
   /// A slot that holds `tensor` from here to the end of the current block.
   plan::TensorSlot slot_of(const HostTensor& tensor);

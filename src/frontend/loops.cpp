@@ -314,7 +314,7 @@ void Evaluator::device_loop(const LoopHeader& header,
   std::vector<ir::Op*>* outer = device.ops;
   const size_t op_count = outer->size();
   const Variables before = frame_->variables;
-  Differences carried(before, "round a loop");
+  Differences carried(before, "round a loop", header.range.axis);
   while (true) {
     std::vector<ir::Value*> inits;
     carried.map(before, [&](const std::string&, const Value& part, const Form& form) {

@@ -57,7 +57,7 @@ Value join_sequences(Context& context, std::string_view op, const Sequence& a, c
     throw context.error(Code::Type,
                         fmt("'{}' does not apply to {} and {}", op, describe(a), describe(b)));
   }
-  return make_sequence(std::move(items), a.kind, context.host.depth);
+  return make_sequence(std::move(items), a.kind, context.host.region);
 }
 
 Value shift_tile(Context& context, Tile tile, OpKind kind, const Value& amount) {
@@ -146,7 +146,7 @@ Value slice_sequence(Context& context, const Sequence& sequence, const Slice& sl
   const int64_t count = *as_int(trip_count(integer(begin), integer(bound(1)), integer(step)));
   Values items;
   for (int64_t i = 0; i < count; ++i) items.push_back((*sequence.items)[begin + i * step]);
-  return make_sequence(std::move(items), sequence.kind, context.host.depth);
+  return make_sequence(std::move(items), sequence.kind, context.host.region);
 }
 
 bool holds(const Value& value, const Sequence& list) {
@@ -284,7 +284,7 @@ Values& mutable_items(Context& context, const Value& list, const Value& added) {
   if (sequence == nullptr || sequence->kind != Kind::List) {
     context.wrong_type("what is changed in place", "a list or a host tensor", list);
   }
-  if (sequence->depth != context.host.depth) {
+  if (sequence->region != context.host.region) {
     throw context.error(Code::Unsupported, "this list cannot be changed here")
         .help(
             "a list may change only in the run-time loop or branch that made it; build a new one");

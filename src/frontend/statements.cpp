@@ -79,6 +79,7 @@ void Evaluator::execute(const Node& statement) {
     case Syntax::Pass:
       break;
     case Syntax::Expression:
+      discarded_ = &statement[0];
       evaluate(statement[0]);
       break;
     case Syntax::Assign: {
@@ -171,7 +172,7 @@ void Evaluator::unpack(const Node& target, const Value& value) {
   if (star != names.end()) {
     const auto first = items.begin() + (star - names.begin());
     const auto last = items.end() - (names.end() - star - 1);
-    const Value rest = make_sequence({first, last}, Sequence::Kind::List, host_.depth);
+    const Value rest = make_sequence({first, last}, Sequence::Kind::List, host_.region);
     items.insert(items.erase(first, last), rest);
   }
   for (size_t i = 0; i < names.size(); ++i) {
@@ -181,21 +182,31 @@ void Evaluator::unpack(const Node& target, const Value& value) {
 
 void Evaluator::execute_update(const Node& statement) {
   const Node& target = statement[0];
-  if (target.kind != Syntax::Subscript) {
-    const Value old = evaluate(target);
-    assign(target, update(context_, statement.text, old, evaluate(statement[1])));
-    return;
-  }
+  if (target.kind != Syntax::Subscript) return assign(target, updated(evaluate(target), statement));
   const Values place = evaluate_items(target);
-  const Value old = get_item(context_, place[0], place[1]);
   set_item(context_, place[0], place[1],
-           update(context_, statement.text, old, evaluate(statement[1])));
+           updated(get_item(context_, place[0], place[1]), statement));
+}
+
+Value Evaluator::updated(const Value& old, const Node& statement) {
+  const Value operand = evaluate(statement[1]);
+  const Thunk native = [&] { return update(context_, statement.text, old, operand); };
+  if (context_.device != nullptr || !old.is<HostTensor>()) {
+    return or_python(native, "{} " + statement.text + " {}", {.operands = {old, operand}});
+  }
+  static const std::map<std::string, std::string> kMethods{
+      {"+", "add"},     {"-", "sub"},     {"*", "mul"},   {"/", "truediv"}, {"//", "floordiv"},
+      {"%", "mod"},     {"**", "pow"},    {"&", "and"},   {"|", "or"},      {"^", "xor"},
+      {"<<", "lshift"}, {">>", "rshift"}, {"@", "matmul"}};
+  or_python(native, "{}.__i" + kMethods.at(statement.text) + "__({})",
+            {.operands = {old, operand}, .is_discarded = true, .is_in_place = true});
+  return old;
 }
 
 void Evaluator::execute_return(const Node& statement) {
   const bool ends_kernel = frame_ == &frames_.front();
   if (ends_kernel) context_.require_host("'return'");
-  if (!ends_kernel && host_.depth != frame_->depth) {
+  if (!ends_kernel && host_.region != frame_->region) {
     throw context_
         .error(Code::Unsupported, "a called function cannot return from a run-time loop or branch")
         .help("assign the result there, and return it at the end");
@@ -206,7 +217,7 @@ void Evaluator::execute_return(const Node& statement) {
 }
 
 void Evaluator::execute_assert(const Node& statement) {
-  const Value holds = truth(context_, evaluate(statement[0]));
+  const Value holds = test(evaluate(statement[0]));
   if (is_true(holds)) return;
   if (!is_false(holds)) context_.require_host("an assertion that is not decided at compile time");
   Message message;
@@ -248,7 +259,7 @@ void Evaluator::execute_jump(const Node& statement) {
 }
 
 void Evaluator::branch(const Value& condition, const Action& if_true, const Action& if_false) {
-  const Value holds = truth(context_, condition);
+  const Value holds = test(condition);
   if (const auto* expr = holds.as<Expr>()) {
     // Host code gets a plan for each outcome, so that its branches may differ in any way.
     const Expr known =
@@ -261,10 +272,20 @@ void Evaluator::branch(const Value& condition, const Action& if_true, const Acti
 
 Variables Evaluator::run_arm(const Variables& before, const Action& arm) {
   frame_->variables = before;
-  ++host_.depth;
+  const int outer = std::exchange(host_.region, ++region_count_);
   arm();
-  --host_.depth;
+  host_.region = outer;
   return frame_->variables;
+}
+
+Differences Evaluator::compare_arms(std::array<Variables, 2>& arms) {
+  for (size_t i = 0; i < arms.size(); ++i) {
+    Variables& arm = arms.at(i);
+    if (arm.contains(kSkip) && is_true(arm.at(kSkip))) fill_unbound(arm, arms.at(1 - i));
+  }
+  Differences differences(arms[0], "through a run-time branch");
+  differences.add(arms[1]);
+  return differences;
 }
 
 void Evaluator::device_branch(const Value& condition, const Action& if_true,
@@ -279,12 +300,7 @@ void Evaluator::device_branch(const Value& condition, const Action& if_true,
     device.ops = &op->regions[i].ops;
     arms.at(i) = run_arm(before, i == 0 ? if_true : if_false);
   }
-  for (size_t i = 0; i < arms.size(); ++i) {
-    if (arms.at(i).contains(kSkip) && is_true(arms.at(i).at(kSkip)))
-      fill_unbound(arms.at(i), arms.at(1 - i));
-  }
-  Differences differences(arms[0], "through a run-time branch");
-  differences.add(arms[1]);
+  const Differences differences = compare_arms(arms);
   for (size_t i = 0; i < arms.size(); ++i) {
     device.ops = &op->regions[i].ops;
     differences.map(arms.at(i), [&](const std::string&, const Value& part, const Form& form) {
@@ -315,8 +331,7 @@ void Evaluator::host_branch(const Expr& condition, const Action& if_true, const 
     frame_->variables = arms.at(exits[0] ? 1 : 0);
     frame_->exited = exits[0] && exits[1];
   } else {
-    Differences differences(arms[0], "through a run-time branch");
-    differences.add(arms[1]);
+    const Differences differences = compare_arms(arms);
     std::vector<Expr> slots;
     host_.block = blocks[0];
     frame_->variables =

@@ -56,6 +56,7 @@ void transfer(Context& context, const HostTensor& target, const Value& source) {
   context.require_host("a fill or copy of a whole tensor");
   std::vector<HostTensor> tensors{target};
   if (const auto* from = source.as<HostTensor>()) {
+    if (same_view(*from, target)) return;
     const bool overlaps = host.storage_of(*from) == host.storage_of(target);
     const HostTensor apart =
         overlaps ? copy_of(context, *from, from->dtype, contiguous_strides(from->sizes)) : *from;

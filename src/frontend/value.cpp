@@ -87,8 +87,8 @@ std::string describe(const Shape& shape) {
              }));
 }
 
-Value make_sequence(Values items, Sequence::Kind kind, int depth) {
-  return Sequence{kind, std::make_shared<Values>(std::move(items)), {}, depth};
+Value make_sequence(Values items, Sequence::Kind kind, int region) {
+  return Sequence{kind, std::make_shared<Values>(std::move(items)), {}, region};
 }
 
 bool same(const Value& a, const Value& b) {

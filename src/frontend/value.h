@@ -90,7 +90,7 @@ struct Sequence {
   Kind kind = Kind::Tuple;
   std::shared_ptr<Values> items;
   std::vector<std::string> keys;  // Of a dict or a named tuple.
-  int depth = -1;                 // The `Host::depth` at which a list may be changed.
+  int region = -1;                // The `Host::region` in which a list may be changed.
 };
 
 struct Slice {
@@ -172,7 +172,7 @@ struct Value {
   bool is_numeric() const { return is<Expr>() || is<Tensor>(); }
 };
 
-Value make_sequence(Values items, Sequence::Kind kind = Sequence::Kind::Tuple, int depth = -1);
+Value make_sequence(Values items, Sequence::Kind kind = Sequence::Kind::Tuple, int region = -1);
 
 /// Whether two values are sure to be interchangeable.
 bool same(const Value& a, const Value& b);

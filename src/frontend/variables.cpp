@@ -1,5 +1,6 @@
 #include "frontend/variables.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "frontend/tensors.h"
@@ -57,14 +58,19 @@ std::optional<Form> join(const std::optional<Form>& a, const std::optional<Form>
   return form;
 }
 
+bool spans(const Shape& shape, const ir::Axis* axis) {
+  const Shape tiles = extent_of(shape).tiles;
+  return std::find(tiles.begin(), tiles.end(), axis) != tiles.end();
+}
+
 }  // namespace
 
 Tensor Form::wrap(ir::Value* value) const {
   return weak ? weak_scalar(value) : dense(value, shape);
 }
 
-Differences::Differences(Variables first, std::string where)
-    : first_(std::move(first)), where_(std::move(where)) {}
+Differences::Differences(Variables first, std::string where, const ir::Axis* own_axis)
+    : first_(std::move(first)), where_(std::move(where)), own_axis_(own_axis) {}
 
 bool Differences::add(const Variables& other) {
   const Unbound partial{fmt("is not bound on every path {}", where_),
@@ -88,7 +94,7 @@ bool Differences::add(const Variables& other) {
       if (!old && same(parts[i].first, parts[i].second)) continue;
       const std::optional<Form> form =
           join(old ? old : form_of(parts[i].first), form_of(parts[i].second));
-      if (!form) clash = parts[i];
+      if (!form || (parts[i].first.is_scalar() && spans(form->shape, own_axis_))) clash = parts[i];
       revealed = revealed || form != old;
       forms_[name].resize(parts.size());
       forms_[name][i] = form;

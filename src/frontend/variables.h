@@ -29,8 +29,9 @@ struct Form {
 /// variable that differs in any other way becomes `Unbound`, so that only reading it is an error.
 class Differences {
  public:
-  /// `where` completes "differs in type ...".
-  Differences(Variables first, std::string where);
+  /// `where` completes "differs ...". A number cannot grow into a tile along `own_axis`, the axis
+  /// of the loop that carries it: its masked lanes would count after the loop.
+  Differences(Variables first, std::string where, const ir::Axis* own_axis = nullptr);
 
   /// Takes another path into account, and tells whether that revealed anything new.
   bool add(const Variables& other);
@@ -44,6 +45,7 @@ class Differences {
  private:
   Variables first_;
   std::string where_;
+  const ir::Axis* own_axis_;
   std::map<std::string, std::vector<std::optional<Form>>> forms_;
 };
 

@@ -1,0 +1,227 @@
+"""Host code: scalars, allocations, views, loops round launches and calls back into Python."""
+
+import inspect
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import deuteron
+import deuteron.language as dl
+
+interpreted = pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+
+
+def name_of(case):
+    return inspect.getsource(case).partition(":")[2].strip(" ,\n")
+
+
+def ramp(backend, *shape):
+    return torch.arange(math.prod(shape), dtype=torch.float32, device=backend.device).view(shape)
+
+
+@deuteron.kernel
+def on_host(function, x, n):
+    result = function(x, n)
+    for _ in dl.grid(0):
+        pass
+    return result
+
+
+SCALARS = [
+    lambda x, n: (n // 4, n % 4, n // -4, n % -4, n / 4, n**2, 2**-2, -n, ~n, abs(n)),
+    lambda x, n: (n << 3, n >> 1, n & 6, n | 6, n ^ 6, n.bit_length(), divmod(n, 3)),
+    lambda x, n: (n * 0.5 // 2, n * 0.5 % 2, int(n / 2), float(n), bool(n), round(n / 2)),
+    lambda x, n: (min(n, 3, 5), max([n, 3]), sum((n, 1), 2), math.prod(x.shape), len(x)),
+    lambda x, n: (dl.cdiv(n, 4), deuteron.next_power_of_2(n), math.ceil(n / 3), math.floor(n / 3)),
+    lambda x, n: (math.sqrt(abs(n)), math.log(8, 2), math.log2(4), math.pow(n, 2), math.pi),
+    lambda x, n: (0 < n <= 9, n > 0 and 5, n or 7, not n, "big" if n > 3 else None, n in (0, 9)),
+    lambda x, n: [*x.shape[1:], x.size(-1), x.numel(), x.dim(), x.ndim, *x.stride()] + [n] * 2,
+    lambda x, n: (x.shape == (2, 3, 4), x.shape == [2, 3, 4], x.shape != x.size(), x.dtype),
+    lambda x, n: {"text": f"{x.shape} {x.dtype} {(1,)}", "size": x.element_size()},
+    lambda x, n: (isinstance(n, float), isinstance(x, (int, torch.Tensor)), x is None),
+    lambda x, n: (all(s > 1 for s in x.shape), any([n]), list(reversed(range(3))), x.device.type),
+    lambda x, n: [
+        (f.max, f.min, f.eps, f.tiny) for f in (torch.finfo(torch.half), torch.finfo(x.dtype))
+    ],
+]
+
+
+@interpreted
+@pytest.mark.parametrize("function", SCALARS, ids=range(len(SCALARS)))
+def test_scalars_follow_python(backend, function):
+    x = ramp(backend, 2, 3, 4)
+    for n in (9, -7, 0):
+        assert on_host(function, x, n) == function(x, n)
+
+
+VIEWS = [
+    lambda x, n: x.reshape(-1, n),
+    lambda x, n: x.reshape([x.size(0), -1]),
+    lambda x, n: x.flatten(1).flatten(),
+    lambda x, n: x.unsqueeze(1).reshape(*x.shape[:2], n, -1),
+    lambda x, n: x.permute(2, 0, 1).transpose(0, -1).mT,
+    lambda x, n: x[1, None, ..., -n:],
+    lambda x, n: x[:, 1::n, n - 3].T,
+    lambda x, n: x[:, :1].expand(n, -1, 5, -1),
+    lambda x, n: x[:1, :, 3:].squeeze(0).squeeze(),
+    lambda x, n: x[:, 9:],
+    lambda x, n: x.contiguous().view_as(x),
+    lambda x, n: x.clone(),
+    lambda x, n: x.to(torch.int32),
+    lambda x, n: x.float(),
+    lambda x, n: torch.zeros_like(x),
+    lambda x, n: torch.ones_like(x, dtype=torch.bool, memory_format=torch.contiguous_format),
+    lambda x, n: torch.full((n, 3), n, device=x.device),
+    lambda x, n: x.new_full([n], 0.5).fill_(n / 8),
+    lambda x, n: x.new_zeros(n, *x.shape).copy_(x),
+]
+
+
+@interpreted
+@pytest.mark.parametrize("function", VIEWS, ids=name_of)
+def test_views_and_copies_follow_pytorch(backend, function):
+    pool = ramp(backend, 4, 6, 8)
+    for x in (
+        pool,
+        pool.permute(1, 2, 0),
+        pool[:, ::2, 2:6],
+        pool.mT[::2],
+        pool[:1].expand(4, 6, 8),
+    ):
+        got, want = on_host(function, x, 2), function(x, 2)
+        assert_close(got, want)
+        if want.numel() > 0:
+            moving = [dim for dim in range(want.dim()) if want.size(dim) > 1]
+            assert [got.stride(dim) for dim in moving] == [want.stride(dim) for dim in moving]
+            assert (got.data_ptr() == want.data_ptr()) == (
+                function(x, 2).data_ptr() == want.data_ptr()
+            )
+
+
+def test_fills_and_copies_are_kernels(backend):
+    @deuteron.kernel
+    def rearrange(x):
+        flat = x.transpose(0, 2).reshape(-1)
+        out = torch.ones([flat.size(0) + 4], device=x.device)
+        out[:2] = 7
+        for t in dl.tile(flat.size(0)):
+            out[t + 2] += flat[t]
+        out[1:] = out[:-1]
+        return out
+
+    x = ramp(backend, 3, 4, 5)
+    want = [7, 7, 7, *(x.transpose(0, 2).reshape(-1) + 1).tolist(), 1]
+    assert rearrange(x).tolist() == want
+
+
+@pytest.mark.parametrize("chunk", [4, 16])
+def test_chunks_through_one_scratch_buffer(backend, chunk):
+    @deuteron.kernel
+    def squares(x, chunk):
+        m, n = x.shape
+        scratch = x.new_empty([chunk, n])
+        out = x.new_empty([m])
+        launches, rows = 0, 0
+        for start in range(0, m, chunk):
+            part = x[start : start + chunk]
+            for i, j in dl.tile(part.shape):
+                scratch[i, j] = part[i, j] * part[i, j]
+            target = out[start:]
+            for i in dl.tile(part.size(0)):
+                target[i] = scratch[i, :].sum(1) + launches
+            if start > 0:
+                rows += len(part)
+            launches += 1
+        return out, launches, rows
+
+    x = ramp(backend, 11, 5)
+    out, launches, rows = squares(x, chunk)
+    assert_close(out, (x * x).sum(1) + torch.arange(11, device=x.device) // chunk)
+    assert (launches, rows) == (-(-11 // chunk), max(11 - chunk, 0))
+
+
+@interpreted
+def test_leaving_host_loops_early(backend):
+    @deuteron.kernel
+    def count(x, limit):
+        if limit < 0:
+            return "negative"
+        a, b = 0, 1
+        for step in range(10):
+            if step == 2:
+                continue
+            if step == limit:
+                break
+            if a > 12:
+                return a
+            a, b = b, a + b
+            for t in dl.tile(x.size(0)):
+                x[t] += 1
+        return a, b
+
+    for limit, result, launches in [(-1, "negative", 0), (5, (3, 5), 4), (99, 13, 7)]:
+        x = torch.zeros(3)
+        assert count(x, limit) == result
+        assert x.tolist() == [launches] * 3
+
+
+def test_ints_are_specialised_where_a_constant_is_needed(backend):
+    @deuteron.kernel
+    def totals(x, width, block):
+        out = torch.empty_like(x)
+        dl.specialize(width)
+        for t in dl.tile(x.size(0), block_size=block):
+            out[t] = x[t] + dl.full([t, width], 1.0).sum(1) + t.begin
+        return out
+
+    x = ramp(backend, 9)
+    for width, block in [(3, 4), (5, 4), (3, 2)]:
+        assert_close(totals(x, width, block), x + width + x // block * block)
+
+
+@interpreted
+def test_assertions_are_checked_on_every_call(backend):
+    @deuteron.kernel
+    def checked(x, n):
+        assert n % 2 == 0, f"{n} is odd, and x is {x.dtype}"
+        if n > 10:
+            raise ValueError(f"{n=} is too large")
+        for t in dl.tile(x.size(0)):
+            x[t] = n
+
+    x = torch.zeros(2)
+    for n, message in [
+        (3, "3 is odd, and x is torch.float32"),
+        (12, "ValueError: n=12 is too"),
+    ] * 2:
+        with pytest.raises(deuteron.Error, match=message):
+            checked(x, n)
+        checked(x, 4)
+    assert x.tolist() == [4, 4]
+
+
+def test_python_runs_what_the_plan_cannot(backend):
+    @deuteron.kernel
+    def normalise(x):
+        m, n = x.shape
+        shifted = torch.cumsum(x, dim=1) - x.mean()
+        shifted *= 2
+        shifted[0].add_(1)
+        rows = dl.register_block_size(m)
+        partial = x.new_empty([dl.cdiv(m, rows), n])
+        top = int(x.max().item())
+        if (x < 0).any():
+            top = 1
+        for t in dl.tile(m, block_size=rows):
+            partial[t.id, :] = shifted[t, :].sum(0) / top
+        return (partial * 2).sum(0)
+
+    for x in (ramp(backend, 40, 3), ramp(backend, 40, 3) - 1):
+        shifted = (x.cumsum(1) - x.mean()) * 2
+        shifted[0] += 1
+        with pytest.warns(deuteron.KernelWarning, match="PyTorch runs this"):
+            normalise.reset()
+            got = normalise(x)
+        assert_close(got, shifted.sum(0) * 2 / (1 if x.min() < 0 else x.max()))
