@@ -1,9 +1,61 @@
+#include <optional>
+#include <variant>
+
+#include "cuda/lowering.h"
 #include "cuda/program.h"
+#include "passes/bind_block_sizes.h"
+#include "passes/pass_runner.h"
+#include "passes/tile_slice.h"
+#include "schedule/configured_blocks.h"
 
 namespace deuteron::cuda {
+namespace {
 
-Program generate(const ir::Kernel& kernel, const Target& target, const Config& /*config*/) {
-  throw Error(Code::Unsupported, kernel.loc, fmt("no schedule fits {}", target.arch()));
+std::variant<Program, Unfit> lower(ir::Kernel kernel, const Target& target,
+                                   const CudaSchedule& schedule) try {
+  const PassRunner run{kernel};
+  for (const int slice : schedule.tiled_slices) run("tile_slice", tile_slice, kernel.axes[slice]);
+  for (size_t i = 0; i < schedule.blocks.size(); ++i) kernel.axes[i]->block = schedule.blocks[i];
+  const std::vector<int64_t> block_sizes = block_sizes_of(kernel);
+  run("bind_block_sizes", bind_block_sizes);
+  run("lower_math", lower_math);
+
+  Lowering lowering{target, schedule, Mapping(kernel, schedule)};
+  lowering.program.block_sizes = block_sizes;
+  run("use_tensor_cores", use_tensor_cores, lowering);
+  run("apply_masks", apply_masks, lowering);
+  run("guard_selects", guard_selects, lowering);
+  run("assign_layouts", assign_layouts, lowering);
+  run("split_reductions", split_reductions);
+  run("sink_reductions", sink_reductions);
+  run("insert_barriers", insert_barriers, lowering);
+  run("iterate_work", iterate_work, lowering);
+  run("assign_roles", assign_roles, lowering);
+  run("overlap_dots", overlap_dots, lowering);
+  run("allocate_shared_memory", allocate_shared_memory, lowering);
+  emit(kernel, lowering);
+  return std::move(lowering.program);
+} catch (const Unfit& unfit) {
+  return unfit;
+}
+
+}  // namespace
+
+Program generate(const ir::Kernel& kernel, const Target& target, const Config& config) {
+  if (target.capability < 80) {
+    throw Error(Code::Device, kernel.loc, fmt("{} is too old a GPU", target.arch()))
+        .help("use a GPU from sm_80 on, or pass CPU tensors");
+  }
+  std::optional<Unfit> first;
+  for (const CudaSchedule& schedule : rank_cuda_schedules(kernel, target, config)) {
+    auto outcome = lower(kernel.clone(), target, schedule);
+    if (auto* program = std::get_if<Program>(&outcome)) return std::move(*program);
+    if (!first) first = std::get<Unfit>(outcome);
+  }
+  if (!first) internal_error("a kernel has no CUDA schedule");
+  throw Error(Code::Config, first->loc.source ? first->loc : kernel.loc,
+              fmt("this kernel does not fit {}: {}", target.arch(), first->reason))
+      .help("use smaller block sizes, or loop over long dimensions with dl.tile");
 }
 
 }  // namespace deuteron::cuda

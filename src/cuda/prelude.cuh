@@ -165,18 +165,21 @@ DEVICE void barrier_arrive_in(u32 barrier, u32 rank) {
 // Returns once the phase of this parity is complete; parity 1 passes at once on a fresh barrier.
 DEVICE void barrier_wait(u32 barrier, u32 parity) {
   asm volatile(
-      "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again;}" ::
-          "r"(barrier), "r"(parity)
+      "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra "
+      "again;}" ::"r"(barrier),
+      "r"(parity)
       : "memory");
 }
 // Writes a word to another block's shared memory and counts its 4 bytes on that block's barrier.
 DEVICE void send_word(u32 address, u32 word, u32 barrier, u32 rank) {
   asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];" ::"r"(
-                   remote_address(address, rank)), "r"(word), "r"(remote_address(barrier, rank))
+                   remote_address(address, rank)),
+               "r"(word), "r"(remote_address(barrier, rank))
                : "memory");
 }
 
-// TMA. Coordinates run from the contiguous dimension outwards. The forms for each rank are generated.
+// TMA. Coordinates run from the contiguous dimension outwards. The forms for each rank are
+// generated.
 
 // Orders this thread's ordinary writes to shared memory before later reads by TMA or `wgmma`.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
@@ -184,7 +187,8 @@ template <int Rank>
 DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]);
 // Writes `to`, and counts on `barrier`, in each block of the cluster whose bit is set in `ranks`.
 template <int Rank>
-DEVICE void tma_multicast(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank], u16 ranks);
+DEVICE void tma_multicast(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank],
+                          u16 ranks);
 template <int Rank>
 DEVICE void tma_store(const TensorMap& map, u32 from, const i32 (&at)[Rank]);
 DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
@@ -194,8 +198,8 @@ DEVICE void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
-// wgmma: d = a b, or d += a b where `add` is set, on 64 x N x 16 with f32 accumulators. A transposed
-// operand has M or N contiguous rather than K. The forms in use are generated.
+// wgmma: d = a b, or d += a b where `add` is set, on 64 x N x 16 with f32 accumulators. A
+// transposed operand has M or N contiguous rather than K. The forms in use are generated.
 
 enum class Operands { f16, bf16 };
 template <Operands Type, int N, bool TransposeA, bool TransposeB>

@@ -1,3 +1,166 @@
 // Helpers of emitted CUDA that are plain C++. They follow the device's prelude and the emulator's.
 
+DEVICE f32 infinity() { return f32_from_bits(0x7F800000u); }
+DEVICE f32 not_a_number() { return f32_from_bits(0x7FFFFFFFu); }
+
+// Narrow floats, and the words that hold two.
+
 DEVICE f32 widen_bf16(u16 bits) { return f32_from_bits(static_cast<u32>(bits) << 16); }
+DEVICE u16 half(u32 word, int which) { return static_cast<u16>(word >> (16 * which)); }
+// Halves are set in order, so the low one starts the word afresh.
+DEVICE void set_half(u32& word, int which, u16 bits) {
+  word = which == 0 ? bits : word | static_cast<u32>(bits) << 16;
+}
+
+// Integers wrap, which in C++ only unsigned ones may.
+
+template <typename T, bool Wide = sizeof(T) == 8>
+struct Bits {
+  using Type = u32;
+};
+template <typename T>
+struct Bits<T, true> {
+  using Type = u64;
+};
+template <typename T>
+DEVICE typename Bits<T>::Type bits_of(T a) {
+  return a;
+}
+template <typename T>
+DEVICE T add(T a, T b) {
+  return bits_of(a) + bits_of(b);
+}
+template <typename T>
+DEVICE T subtract(T a, T b) {
+  return bits_of(a) - bits_of(b);
+}
+template <typename T>
+DEVICE T multiply(T a, T b) {
+  return bits_of(a) * bits_of(b);
+}
+template <typename T>
+DEVICE T negate(T a) {
+  return subtract(T(0), a);
+}
+template <typename T>
+DEVICE T absolute(T a) {
+  return a < T(1) ? negate(a) : a;
+}
+template <typename T>
+DEVICE T shift_left(T a, T count) {
+  return bits_of(count) < 8 * sizeof(T) ? T(bits_of(a) << count) : T(0);
+}
+template <typename T>
+DEVICE T shift_right(T a, T count) {
+  return bits_of(count) < 8 * sizeof(T) ? T(a >> count) : T(a != 0 && a < T(1) ? -1 : 0);
+}
+template <typename T>
+DEVICE T maximum(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+template <typename T>
+DEVICE T minimum(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+
+// Python's // and %.
+
+template <typename T>
+DEVICE bool rounds_up(T rest, T b) {
+  return T(-1) < T(1) && rest != 0 && (rest > 0) != (b > 0);
+}
+template <typename T>
+DEVICE T floor_divide(T a, T b) {
+  if (b == 0) return 0;
+  if (b < T(1) && b == T(-1)) return negate(a);
+  return a / b - rounds_up(T(a % b), b);
+}
+template <typename T>
+DEVICE T modulo(T a, T b) {
+  if (b == 0 || (b < T(1) && b == T(-1))) return 0;
+  return a % b + (rounds_up(T(a % b), b) ? b : 0);
+}
+DEVICE f32 remainder_of(f32 a, f32 b) { return fmodf(a, b); }
+DEVICE f64 remainder_of(f64 a, f64 b) { return fmod(a, b); }
+template <typename T>
+DEVICE T float_modulo(T a, T b) {
+  const T rest = remainder_of(a, b);
+  return rounds_up(rest, b) ? rest + b : rest;
+}
+template <typename T>
+DEVICE T float_floor_divide(T a, T b) {
+  if (b == 0) return a / b;
+  const T rest = remainder_of(a, b);
+  // The quotient is a whole number but for rounding.
+  return T(rint(f64((a - rest) / b - T(rounds_up(rest, b)))));
+}
+
+// Merges another (top, total) of a log-sum-exp into one. `gain` is in powers of two.
+
+DEVICE f32 power_of_two(f32 a) { return approx_exp2(a); }
+DEVICE f64 power_of_two(f64 a) { return exp2(a); }
+template <typename T>
+DEVICE void merge_totals(T& top, T& total, T other_top, T other_total, T gain) {
+  const T highest = maximum(top, other_top);
+  const T shift = highest == -T(infinity()) ? T(0) : highest;
+  total = total * power_of_two((top - shift) * gain) +
+          other_total * power_of_two((other_top - shift) * gain);
+  top = highest;
+}
+
+// Single elements of memory.
+
+template <typename T>
+DEVICE T global_get(const T* address) {
+  T x;
+  global_load<1>(&x, address);
+  return x;
+}
+template <typename T>
+DEVICE void global_put(T* address, T x) {
+  global_store<1>(address, &x);
+}
+template <typename T>
+DEVICE T shared_get(u32 address) {
+  T x;
+  shared_load<1>(&x, address);
+  return x;
+}
+template <typename T>
+DEVICE void shared_put(u32 address, T x) {
+  shared_store<1>(address, &x);
+}
+// Writes whole words to a block of the cluster, and counts them on its barrier.
+template <typename T>
+DEVICE void send(u32 address, T x, u32 barrier, u32 rank) {
+  union {
+    u32 words[2];
+    T value;
+  } cell = {};
+  cell.value = x;
+  send_word(address, cell.words[0], barrier, rank);
+  if (sizeof(T) == 8) send_word(address + 4, cell.words[1], barrier, rank);
+}
+
+// The 128-byte swizzle: 16-byte chunks trade places by the row's number modulo 8.
+DEVICE u32 swizzle(u32 offset) { return offset ^ (offset >> 3 & 0x70); }
+
+// Tells `wgmma` of swizzled panels `panel_bytes` apart. Adding n moves its start by 16n bytes.
+DEVICE u64 matrix_descriptor(u32 address, u32 panel_bytes) {
+  const u64 row_group_bytes = 1024;
+  return (address & 0x3FFFF) >> 4 | static_cast<u64>(panel_bytes >> 4) << 16 |
+         row_group_bytes >> 4 << 32 | 1ull << 62;
+}
+
+// A place in a ring, with the parity of the barriers' phase on this lap.
+template <int Stages>
+struct RingCursor {
+  u32 slot = 0;
+  u32 phase = 0;
+};
+template <int Stages>
+DEVICE void advance(RingCursor<Stages>& cursor) {
+  const bool wraps = cursor.slot == Stages - 1;
+  cursor.slot = wraps ? 0 : cursor.slot + 1;
+  cursor.phase ^= wraps;
+}

@@ -12,8 +12,19 @@ struct Info {
   int size_bytes;
 };
 
-constexpr std::array<Info, 13> kInfo{{{"bool", 1}, {"i8", 1}, {"i16", 2}, {"i32", 4}, {"i64", 8},
-    {"u8", 1}, {"u16", 2}, {"u32", 4}, {"u64", 8}, {"f16", 2}, {"bf16", 2}, {"f32", 4}, {"f64", 8}}};
+constexpr std::array<Info, 13> kInfo{{{"bool", 1},
+                                      {"i8", 1},
+                                      {"i16", 2},
+                                      {"i32", 4},
+                                      {"i64", 8},
+                                      {"u8", 1},
+                                      {"u16", 2},
+                                      {"u32", 4},
+                                      {"u64", 8},
+                                      {"f16", 2},
+                                      {"bf16", 2},
+                                      {"f32", 4},
+                                      {"f64", 8}}};
 
 struct NarrowFormat {
   int fraction_bits;

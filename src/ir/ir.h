@@ -56,8 +56,8 @@ using Number = std::variant<int64_t, double>;
 /// in no region and are unique within a kernel, so equal constants are equal pointers.
 struct Value {
   Type type;
-  std::string name;   // The user's name for it, if any; not unique.
-  Op* def = nullptr;  // The op that has it as a result,
+  std::string name;     // The user's name for it, if any; not unique.
+  Op* def = nullptr;    // The op that has it as a result,
   Op* owner = nullptr;  // or the op whose region has it as an argument.
   std::optional<Number> constant;
   int64_t multiple_of = 1;  // Of an integer parameter; the launch plan guards it.

@@ -43,7 +43,9 @@ std::optional<Digit> parse_digit(const std::string& word) {
 
 }  // namespace
 
-Layout Layout::canonical() const { return {merged(slots), merged(threads), merged(blocks), shared}; }
+Layout Layout::canonical() const {
+  return {merged(slots), merged(threads), merged(blocks), shared};
+}
 
 Layout Layout::select(const std::vector<int64_t>& dims, int dropped) const {
   Layout result = *this;

@@ -53,14 +53,17 @@ enum class OpKind {
 
   BlockSize,  // () {axis} -> the axis's block size, an integer scalar.
   Iota,       // () -> an integer tile of one axis: 0, 1, 2, ...
-  Broadcast,  // (x) {dims}: x's dimension i becomes the result's dims[i]. Transposes and splats too.
+  Broadcast,  // (x) {dims}: x's dimension i becomes the result's dims[i]. Transposes and splats
+              // too.
   Reshape,    // (x): the same elements in row-major order, masked lanes included.
   Load,       // See `Access`.
   Store,
   Reduce,     // (x) {dim, combiner}: combines the valid lanes of one dimension.
   LogSumExp,  // See `LogSumExp`.
-  // (a, b, acc) {precision}: acc + a [batch, m, k] . b [batch, k, n] over the valid lanes; the batch
-  // is optional. a and b share a dtype. acc has the result's type: f32, f64 for f64, i32 for integers.
+  // (a, b, acc) {precision}: acc + a [batch, m, k] . b [batch, k, n] over the valid lanes; the
+  // batch
+  // is optional. a and b share a dtype. acc has the result's type: f32, f64 for f64, i32 for
+  // integers.
   Dot,
 
   Parallel,  // The root of a kernel: unordered iterations over one or more `Range`s.
@@ -68,7 +71,23 @@ enum class OpKind {
   If,        // (scalar bool) with two regions, whose yields are its results.
 
   // The ops below exist only inside the CUDA back end; cuda/ops.h defines them.
-  ConvertLayout,
+  ToShared,
+  FromShared,
+  ReduceSlots,
+  ReduceThreads,
+  IsFirstPart,
+  Sync,
+  ClusterIndex,
+  ClusterCount,
+  Roles,
+  RingFill,
+  RingTake,
+  RingRelease,
+  ClearTail,
+  Wgmma,
+  WgmmaWait,
+  Turn,
+  TmaStore,
 };
 
 /// The name in the text form: "floor_div".

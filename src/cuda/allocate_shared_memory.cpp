@@ -1,0 +1,141 @@
+#include <algorithm>
+#include <map>
+
+#include "cuda/lowering.h"
+#include "support/math.h"
+
+namespace deuteron::cuda {
+
+using namespace ir;
+
+namespace {
+
+constexpr int64_t kBarrierBytes = 8;
+
+class Allocator {
+ public:
+  Allocator(Kernel& kernel, Lowering& lowering)
+      : kernel_(kernel), lowering_(lowering), uses_(kernel) {}
+
+  void run() {
+    number(kernel_.root);
+    place_tiles();
+    const int64_t tiles_end = end_;
+    const bool stores = !ops_of_kind(kernel_.root, OpKind::TmaStore).empty();
+    // Each depth is tried with the most generous buffers first. A second slot lets a persistent
+    // block fetch for its next item, and a second staging buffer lets a warp go on while TMA reads.
+    for (int stages = std::max(lowering_.schedule.max_stages, 2); stages > 0; --stages) {
+      for (const auto& [outer_stages, buffers] : {std::pair{2, 2}, {2, 1}, {1, 2}, {1, 1}}) {
+        end_ = tiles_end;
+        place_rest(stages, lowering_.schedule.persistent ? outer_stages : 1, stores ? buffers : 0);
+        if (end_ > budget()) continue;
+        lowering_.program.smem_bytes = end_;
+        return;
+      }
+    }
+    throw Unfit{fmt("it needs {} bytes of shared memory, and {} are there", end_, budget())};
+  }
+
+ private:
+  struct Span {
+    int first;
+    int last;
+  };
+
+  /// The driver keeps 1024 bytes for itself with each block.
+  int64_t budget() const {
+    if (lowering_.rings.empty()) return lowering_.target.smem_bytes;
+    return (lowering_.target.smem_bytes + 1024) / lowering_.schedule.resident - 1024;
+  }
+
+  void number(const Op* op) {
+    const int first = next_number_++;
+    for (const Region& region : op->regions) {
+      for (const Op* inner : region.ops) number(inner);
+    }
+    spans_[op] = {first, next_number_ - 1};
+  }
+
+  /// A use in a loop keeps a tile from outside alive through the whole loop.
+  int last_use(const Value* tile) const {
+    int last = spans_.at(tile->def).last;
+    for (const Op* user : uses_.of(tile)) {
+      if (user->kind == OpKind::Reshape) last = std::max(last, last_use(user->result()));
+      while (uses_.parent(user) != uses_.parent(tile->def)) user = uses_.parent(user);
+      last = std::max(last, spans_.at(user).last);
+    }
+    return last;
+  }
+
+  /// Tiles may share memory because each `to_shared` starts with a barrier.
+  void place_tiles() {
+    struct Placed {
+      int64_t end;
+      int last;
+    };
+    std::map<int64_t, Placed> live;
+    for (Op* op : ops_of_kind(kernel_.root, OpKind::ToShared)) {
+      std::erase_if(live,
+                    [&](const auto& entry) { return entry.second.last < spans_.at(op).first; });
+      const int64_t bytes = shared_bytes(op->result()->type);
+      int64_t offset = 0;
+      for (const auto& [start, placed] : live) {
+        if (offset + bytes > start) offset = round_up(placed.end, kPanelAlignment);
+      }
+      op->attrs["offset"] = offset;
+      live[offset] = {offset + bytes, last_use(op->result())};
+      end_ = std::max(end_, offset + bytes);
+    }
+  }
+
+  int64_t claim(int64_t bytes, int64_t alignment) {
+    const int64_t offset = round_up(end_, alignment);
+    end_ = offset + bytes;
+    return offset;
+  }
+
+  void place_rest(int stages, int outer_stages, int buffers) {
+    for (Ring& ring : lowering_.rings) {
+      ring.stages = std::max(ring.in_loop ? stages : outer_stages, ring.min_stages);
+      ring.offset = claim(ring.stages * ring.slot_bytes(), kPanelAlignment);
+    }
+    const int64_t warps = lowering_.schedule.threads / kWarpThreads;
+    lowering_.staging_buffers = buffers;
+    if (buffers > 0)
+      lowering_.staging_offset = claim(warps * buffers * kStagingBytes, kPanelAlignment);
+    for (Ring& ring : lowering_.rings)
+      ring.barriers = claim(2 * kBarrierBytes * ring.stages, kBarrierBytes);
+    for (Op* op : ops_of_kind(kernel_.root, OpKind::ReduceThreads)) place_exchange(op);
+  }
+
+  /// Every part of every element has a cell, whichever threads hold copies of it.
+  void place_exchange(Op* op) {
+    const Spread spread = Spread::of(op);
+    if (spread.warp_count() == 1) return;
+    int64_t cells = spread.warp_count() * std::ssize(op->operands);
+    for (const Axis* axis : op->results[0]->type.axes) cells *= lowering_.mapping.lanes(axis);
+    const int64_t bytes = cells * exchange_bytes(op->results[0]->dtype());
+    op->attrs["offset"] = claim(bytes, kVectorBytes);
+    op->attrs["bytes"] = bytes;
+    if (spread.cluster == 1) return;
+    if (uses_.parent(op) != kernel_.root) {
+      throw Unfit{"the blocks of a cluster exchange only outside loops and branches", op->loc};
+    }
+    op->attrs["barrier"] = claim(kBarrierBytes, kBarrierBytes);
+  }
+
+  Kernel& kernel_;
+  Lowering& lowering_;
+  Uses uses_;
+  std::map<const Op*, Span> spans_;
+  int next_number_ = 0;
+  int64_t end_ = 0;
+};
+
+}  // namespace
+
+void allocate_shared_memory(Kernel& kernel, Lowering& lowering) {
+  Allocator(kernel, lowering).run();
+}
+
+}  // namespace deuteron::cuda

@@ -1,0 +1,52 @@
+#include <algorithm>
+
+#include "cuda/lowering.h"
+#include "passes/simplify.h"
+
+namespace deuteron::cuda {
+
+using namespace ir;
+
+namespace {
+
+// A warp to a ring, as far as they go, so that a full ring does not hold up the others.
+constexpr int64_t kMostProducers = kWarpgroupThreads / kWarpThreads;
+
+/// Leaves no effect in a copy of the program but the fills of one producer's rings.
+void keep_fills(Region& region, int64_t producer, Kernel& kernel) {
+  for (Op* op : std::exchange(region.ops, {})) {
+    for (Region& inner : op->regions) keep_fills(inner, producer, kernel);
+    if (op->kind == OpKind::RingTake && op->get("ring") % kMostProducers == producer) {
+      Builder(kernel, region.ops, op->loc).op(OpKind::RingFill, op->operands, op->attrs);
+    }
+    const bool is_effect = op->results.empty() && op->regions.empty();
+    if (!is_effect) region.ops.push_back(op);
+  }
+}
+
+}  // namespace
+
+void assign_roles(Kernel& kernel, Lowering& lowering) {
+  if (lowering.rings.empty()) return;
+  const std::vector<Op*> program = std::exchange(kernel.body().ops, {});
+  Op* roles = Builder(kernel, kernel.body().ops, kernel.loc).op(OpKind::Roles, {});
+  const int64_t producers = std::min(std::ssize(lowering.rings), kMostProducers);
+  roles->regions.resize(1 + producers);
+  for (int64_t producer = 0; producer < producers; ++producer) {
+    Region& region = roles->regions[1 + producer];
+    Builder builder(kernel, region.ops);
+    ValueMap map;
+    for (const Op* op : program) clone(builder, op, map);
+    keep_fills(region, producer, kernel);
+  }
+  remove_dead_code(kernel);
+
+  roles->regions[0].ops = program;
+  for (Op* take : ops_of_kind(roles, OpKind::RingTake)) {
+    take->operands.clear();
+    take->attrs["effect"] = int64_t{1};
+  }
+  remove_dead_code(kernel);
+}
+
+}  // namespace deuteron::cuda

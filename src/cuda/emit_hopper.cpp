@@ -1,0 +1,302 @@
+// Warp roles, rings, TMA and wgmma.
+#include <algorithm>
+
+#include "cuda/emitter.h"
+#include "support/math.h"
+
+namespace deuteron::cuda {
+
+using namespace ir;
+
+namespace {
+
+constexpr int kRegistersPerSm = 65536;
+
+/// A shared tile as `Mapping::shared` cuts it.
+struct Panels {
+  explicit Panels(const Type& type)
+      : fast_dim(type.layout->slots[0].dim),
+        count(type.layout->extent(fast_dim) / kPanelColumns),
+        bytes(type.layout->extent(1 - fast_dim) * kPanelRowBytes) {}
+
+  /// How far the element at `lane` of `dim` is from the first, for a multiple of 16.
+  std::string offset(int dim, const std::string& lane) const {
+    if (dim != fast_dim || lane == "0") return times_text(lane, kPanelRowBytes);
+    return fmt("{} / {} * {} + {} % {} * 2", atom(lane), kPanelColumns, bytes, atom(lane),
+               kPanelColumns);
+  }
+
+  int fast_dim;
+  int64_t count;
+  int64_t bytes;
+};
+
+std::string full_barrier(const Ring& ring, const std::string& cursor) {
+  return fmt("smem + {} + 8 * {}.slot", ring.barriers, cursor);
+}
+
+std::string empty_barrier(const Ring& ring, const std::string& cursor) {
+  return fmt("smem + {} + 8 * {}.slot", ring.barriers + int64_t{8} * ring.stages, cursor);
+}
+
+std::string slot_address(const Ring& ring, const std::string& cursor, int64_t offset) {
+  return fmt("smem + {} + {} * {}.slot", ring.offset + offset, ring.slot_bytes(), cursor);
+}
+
+}  // namespace
+
+Emitter::Text Emitter::use(const Instruction& instruction) {
+  if (instructions_.insert(instruction.name).second) {
+    lowering_.program.instructions += instruction.definition;
+  }
+  return instruction.name;
+}
+
+void Emitter::init_rings() {
+  out_.block("if (thread_index() == 0)", [&] {
+    for (const Ring& ring : lowering_.rings) {
+      each(ring.stages, 1, [&](const Text& i) {
+        out_.line("barrier_init(smem + {} + 8 * {}, 1);", ring.barriers, i);
+        out_.line("barrier_init(smem + {} + 8 * ({} + {}), {});", ring.barriers, ring.stages, i,
+                  lowering_.schedule.threads / kWarpThreads);
+      });
+    }
+    out_.line("fence_async_proxy();");
+  });
+  out_.line("named_sync({}, {});", kBlockBarrier, lowering_.program.threads);
+  for (const Ring& ring : lowering_.rings) {
+    next_slots_.push_back(out_.fresh_name(ring.name + "_next"));
+    oldest_slots_.push_back(out_.fresh_name(ring.name + "_oldest"));
+    out_.line("RingCursor<{}> {}, {};", ring.stages, next_slots_.back(), oldest_slots_.back());
+  }
+}
+
+void Emitter::emit_roles(const Op* op) {
+  // Producers hand most of their registers to the others, where those have too few to start with.
+  const int warpgroups = lowering_.schedule.threads / kWarpgroupThreads;
+  const int pool = kRegistersPerSm / lowering_.schedule.resident / kWarpgroupThreads;
+  const int at_launch = pool / (warpgroups + 1) / 8 * 8;
+  const int consumer = (at_launch * (warpgroups + 1) - 24) / warpgroups / 8 * 8;
+  const int producer = at_launch * (warpgroups + 1) - consumer * warpgroups;
+  const bool trades = consumer < 256;
+
+  out_.line("const i32 warp = warp_uniform(thread_index() / {});", kWarpThreads);
+  out_.block(fmt("if (warp < {})", kWarpgroupThreads / kWarpThreads), [&] {
+    if (trades) out_.line("shrink_registers<{}>();", producer);
+    for (size_t i = 1; i < op->regions.size(); ++i) {
+      out_.block(fmt("if (warp == {} && thread_index() % {} == 0)", i - 1, kWarpThreads),
+                 [&] { emit(op->regions[i]); });
+    }
+  });
+  out_.block("else", [&] {
+    if (trades) out_.line("grow_registers<{}>();", consumer);
+    declare_thread(kWarpgroupThreads);
+    emit(op->regions[0]);
+    finish_thread();
+  });
+}
+
+void Emitter::emit_ring_fill(const Op* op) {
+  const Ring& ring = lowering_.rings[op->get("ring")];
+  const Text& cursor = next_slots_[op->get("ring")];
+  out_.line("barrier_wait({}, {}.phase ^ 1);", empty_barrier(ring, cursor), cursor);
+  out_.line("barrier_expect({}, {});", full_barrier(ring, cursor), ring.slot_bytes());
+  auto operand = op->operands.begin();
+  int64_t offset = 0;
+  for (const Ring::Tile& tile : ring.tiles) {
+    std::vector<Text> at(lowering_.program.tensor_maps[tile.map].box.size());
+    for (Text& coordinate : at) coordinate = scalar(*operand++);
+    const Text load = use(tma_load_instruction(static_cast<int>(at.size())));
+    const Panels panels(tile.type);
+    each(panels.count, 1, [&](const Text& i) {
+      at[0] = sum_text({at[0], times_text(i, kPanelColumns)});
+      out_.line("{}({}, {}, {}, {{}});", load,
+                sum_text({slot_address(ring, cursor, offset), times_text(i, panels.bytes)}),
+                maps_[tile.map], full_barrier(ring, cursor), join(at));
+    });
+    offset += shared_bytes(tile.type);
+  }
+  out_.line("advance({});", cursor);
+}
+
+void Emitter::emit_ring_take(const Op* op) {
+  const Ring& ring = lowering_.rings[op->get("ring")];
+  const Text& cursor = next_slots_[op->get("ring")];
+  out_.line("barrier_wait({}, {}.phase);", full_barrier(ring, cursor), cursor);
+  int64_t offset = 0;
+  for (const Value* tile : op->results) {
+    names_[tile] = out_.fresh_name(tile->name);
+    out_.line("const u32 {} = {};", names_[tile], slot_address(ring, cursor, offset));
+    offset += shared_bytes(tile->type);
+  }
+  out_.line("advance({});", cursor);
+}
+
+void Emitter::emit_ring_release(const Op* op) {
+  const Text& cursor = oldest_slots_[op->get("ring")];
+  out_.line("if (thread % {} == 0) barrier_arrive({});", kWarpThreads,
+            empty_barrier(lowering_.rings[op->get("ring")], cursor));
+  out_.line("advance({});", cursor);
+}
+
+/// Each warpgroup writes all the zeros, so that none waits for another.
+void Emitter::emit_clear_tail(const Op* op) {
+  const Value* tile = op->operands[0];
+  const int dim = static_cast<int>(op->get("dim"));
+  const Text valid = scalar(op->operands[1]);
+  const int64_t lanes = lowering_.mapping.lanes(tile->type.axes[dim]);
+  const int64_t across = lowering_.mapping.lanes(tile->type.axes[1 - dim]);
+  // Whole rows are cleared a vector at a time.
+  const int64_t width =
+      dim == Panels(tile->type).fast_dim ? 1 : kVectorBytes / size_bytes(tile->dtype());
+  const int64_t steps = across / width;
+  out_.block(fmt("if ({} < {})", valid, lanes), [&] {
+    std::vector<Text> coordinates{fmt("i / {}", steps), times_text(fmt("i % {}", steps), width)};
+    if (dim == 1) std::swap(coordinates[0], coordinates[1]);
+    out_.line("const u16 zeros[{}] = {{}};", width, "");
+    out_.line("#pragma unroll 1");
+    out_.block(fmt("for (u32 i = {} * {} + thread % {}; i < {}; i += {})", valid, steps,
+                   kWarpgroupThreads, lanes * steps, kWarpgroupThreads),
+               [&] {
+                 out_.line("shared_store<{}>({}, zeros);", width,
+                           shared_address(tile, coordinates));
+               });
+    out_.line("fence_async_proxy();");
+    out_.line("named_sync({} + group, {});", kGroupBarrier, kWarpgroupThreads);
+  });
+}
+
+void Emitter::pin(const Value* tile, const Text& array) {
+  each(vector_length(tile, slot_count(tile)), 1,
+       [&](const Text& i) { out_.line("pin({}[{}]);", array, i); });
+}
+
+Emitter::Text Emitter::descriptor_of(const Value* shared, int k, const Text& first_row) {
+  const Panels panels(shared->type);
+  Text name = out_.fresh_name(names_.at(shared) + "_matrix");
+  // With k contiguous, an instruction stays within one panel.
+  out_.line("const u64 {} = matrix_descriptor({}, {});", name,
+            sum_text({names_.at(shared), panels.offset(1 - k, first_row)}),
+            k == panels.fast_dim ? 16 : panels.bytes);
+  return name;
+}
+
+void Emitter::emit_wgmma(const Op* op) {
+  const Value* a = op->operands[0];
+  const Value* b = op->operands[1];
+  const Value* acc = op->operands[2];
+  const Value* result = op->result();
+  const auto a_k = static_cast<int>(op->get("a_k"));
+  const auto b_k = static_cast<int>(op->get("b_k"));
+  const int64_t columns = result->type.layout->extent(1);
+  const int64_t depth = lowering_.mapping.lanes(a->type.axes[a_k]);
+  const int64_t row_blocks = slot_count(result) / (columns / 2);
+
+  // Registers in flight must not be copied, so the dot takes over an accumulator that ends here.
+  const Op* scope = acc->def != nullptr ? uses_.parent(acc->def) : acc->owner;
+  if (names_.contains(acc) && !acc->is_scalar() && uses_.of(acc).size() == 1 &&
+      scope == uses_.parent(op)) {
+    names_[result] = names_.at(acc);
+  } else if (const Text array = declare(result); !acc->is_scalar()) {
+    copy(array, acc);
+  }
+  const Text sum = names_.at(result);
+  const bool in_registers = !is_shared(a);
+  const Text left = in_registers
+                        ? array_of(a)
+                        : descriptor_of(a, a_k, times_text("group", row_blocks * kWgmmaRows));
+  const Text right = descriptor_of(b, b_k, "0");
+  if (in_registers) pin(a, left);
+  if (!acc->is_scalar()) pin(result, sum);
+
+  const bool transpose_a = !in_registers && Panels(a->type).fast_dim != a_k;
+  const Text wgmma = use(wgmma_instruction(a->dtype(), columns, in_registers, transpose_a,
+                                           Panels(b->type).fast_dim != b_k));
+  const auto moved = [](const Text& descriptor, const Text& bytes) {
+    return bytes == "0" ? descriptor : fmt("{} + {} / 16", descriptor, atom(bytes));
+  };
+  const auto step = [&](const Text& k, const Text& i) {
+    const Text rows =
+        in_registers
+            ? vector_at(a, left, sum_text({times_text(i, depth / 2), k + " / 2"}))
+            : moved(left, sum_text({Panels(a->type).offset(a_k, k),
+                                    Panels(a->type).offset(1 - a_k, times_text(i, kWgmmaRows))}));
+    out_.line("{}(&{}[{}], {}, {}, {});", wgmma, sum, times_text(i, columns / 2), rows,
+              moved(right, Panels(b->type).offset(b_k, k)), acc->is_scalar() ? k + " > 0" : "true");
+  };
+  out_.line("wgmma_fence();");
+  each(
+      depth, kWgmmaDepth,
+      [&](const Text& k) { each(row_blocks, 1, [&](const Text& i) { step(k, i); }); }, "k");
+  out_.line("wgmma_commit();");
+}
+
+void Emitter::emit_wgmma_wait(const Op* op) {
+  out_.line("wgmma_wait<{}>();", op->get("pending"));
+  for (size_t i = 0; i < op->results.size(); ++i) {
+    pin(op->results[i], names_[op->results[i]] = names_.at(op->operands[i]));
+  }
+}
+
+/// The turn goes round the warpgroups. The last gives it to the first at the start, and the first
+/// takes it back at the end.
+void Emitter::emit_turn(const Op* op) {
+  const int warpgroups = lowering_.schedule.threads / kWarpgroupThreads;
+  const int pair = 2 * kWarpgroupThreads;
+  switch (static_cast<TurnStep>(op->get("step"))) {
+    case TurnStep::Start:
+      return out_.line("if (group == {}) named_arrive({}, {});", warpgroups - 1, kTurnBarrier,
+                       pair);
+    case TurnStep::Wait:
+      return out_.line("named_sync({} + group, {});", kTurnBarrier, pair);
+    case TurnStep::Pass:
+      return out_.line("named_arrive({} + (group + 1) % {}, {});", kTurnBarrier, warpgroups, pair);
+    case TurnStep::Finish:
+      return out_.line("if (group == 0) named_sync({}, {});", kTurnBarrier, pair);
+  }
+}
+
+/// Each warp stages and sends its own rows, so no warp waits for another.
+void Emitter::emit_tma_store(const Op* op) {
+  const Value* tile = op->operands.back();
+  const Text array = array_of(tile);
+  const int64_t columns = tile->type.layout->extent(1);
+  const int buffers = lowering_.staging_buffers;
+  std::vector<Text> at;
+  for (size_t i = 0; i + 1 < op->operands.size(); ++i) at.push_back(scalar(op->operands[i]));
+  const Text store = use(tma_store_instruction(static_cast<int>(at.size())));
+
+  const auto panel = [&](const Text& row, const Text& column) {
+    out_.line("const u32 panel = smem + {} + {} * (thread / 32 * {} + staged++ % {});",
+              lowering_.staging_offset, kStagingBytes, buffers, buffers);
+    out_.line("if (thread % 32 == 0) tma_store_wait<{}>();", buffers - 1);
+    out_.line("sync_warp();");
+    each(
+        kPanelColumns, 16,
+        [&](const Text& j) {
+          out_.line(
+              "if ({} + {} < {}) store_matrices(panel + swizzle(thread % 16 * {} + thread / 16 % 2 "
+              "* 16 + 2 * {}), {});",
+              column, j, columns, kPanelRowBytes, j,
+              vector_at(tile, array, fmt("({} * {} + {} + {}) / 2", row, columns, column, j)));
+        },
+        "j");
+    out_.line("fence_async_proxy();");
+    out_.line("sync_warp();");
+    at[0] = sum_text({at[0], column});
+    at[1] =
+        sum_text({at[1], thread_coordinate(*tile->type.layout, 0), times_text(row, kWgmmaRows)});
+    out_.block("if (thread % 32 == 0)", [&] {
+      out_.line("{}({}, panel, {{}});", store, maps_[op->get("map")], join(at));
+      out_.line("tma_store_commit();");
+    });
+  };
+  out_.block("", [&] {
+    each(slot_count(tile) / (columns / 2), 1, [&](const Text& row) {
+      each(
+          columns, kPanelColumns, [&](const Text& column) { panel(row, column); }, "column");
+    });
+  });
+}
+
+}  // namespace deuteron::cuda

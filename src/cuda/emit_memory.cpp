@@ -1,0 +1,186 @@
+// Accesses to global and shared memory by the threads themselves, and the dot that needs no more.
+#include <algorithm>
+#include <numeric>
+
+#include "cuda/emitter.h"
+#include "passes/access_facts.h"
+
+namespace deuteron::cuda {
+
+using namespace ir;
+
+/// Declares a pointer to the thread's first element; the formula adds each slot's offset, which is
+/// a constant unless the access gathers or its strides vary.
+Emitter::Formula Emitter::address_of(Access access) {
+  const Value* tile = access.value();
+  const auto in_elements = [this, access](const Text& index, size_t dim) -> Text {
+    const Value* stride = access.tensor()->strides[dim];
+    if (index == "0" || index == "(0)" || stride->as_int() == 0) return "0";
+    return stride->as_int() == 1 ? fmt("i64({})", index)
+                                 : fmt("i64({}) * {}", index, scalar(stride));
+  };
+  const std::vector<Index> indices = access.indices();
+  const auto in_steps = [](const Text& lane, const Index& index) {
+    return index.step == 1 || lane == "0" ? lane : fmt("i64({}) * {}", lane, index.step);
+  };
+  std::vector<Text> terms{pointers_.at(access.tensor())};
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const Index& index = indices[i];
+    if (index.base->is_scalar() && index.base->as_int() != 0)
+      terms.push_back(in_elements(scalar(index.base), i));
+    if (index.dim < 0) continue;
+    terms.push_back(
+        in_elements(in_steps(thread_coordinate(*tile->type.layout, index.dim), index), i));
+  }
+  const Text first = out_.fresh_name(access.tensor()->name + "_at");
+  out_.line("const auto {} = {};", first, sum_text(terms));
+
+  return [=, this](const Text& slot) {
+    std::vector<Text> offsets{first};
+    for (size_t i = 0; i < indices.size(); ++i) {
+      const Index& index = indices[i];
+      if (!index.base->is_scalar()) offsets.push_back(in_elements(read(index.base, slot), i));
+      if (index.dim < 0) continue;
+      offsets.push_back(in_elements(
+          in_steps(coordinate_text(tile->type.layout->slots, index.dim, slot), index), i));
+    }
+    return sum_text(offsets);
+  };
+}
+
+void Emitter::emit_access(Access access) {
+  const Value* tile = access.value();
+  const int dim = contiguous_dim(access);
+  const int64_t width =
+      dim < 0 ? 1 : std::gcd(access.op->get("vector"), tile->type.layout->run_length(dim));
+  const Formula address = address_of(access);
+  const auto mask = [&](const Text& slot) {
+    return access.has_mask() ? std::vector{read(access.mask(), slot)} : std::vector<Text>{};
+  };
+
+  if (access.is_store()) {
+    // One thread stores for all that hold a copy.
+    std::vector<Text> owner;
+    if (const Text copy = copy_number(tile); copy != "0") owner.push_back(copy + " == 0");
+    const bool in_all_blocks =
+        std::ranges::count(tile->type.axes, lowering_.mapping.cluster_axis()) == 0;
+    if (lowering_.program.cluster > 1 && in_all_blocks) owner.emplace_back("rank == 0");
+    const Text array = width > 1 ? array_of(tile) : "";
+    guarded(owner, [&] {
+      each(slot_count(tile), width, [&](const Text& i) {
+        guarded(mask(i), [&] {
+          if (width == 1)
+            return out_.line("global_put<{}>({}, {});", c_type(tile->dtype()), address(i),
+                             read(tile, i));
+          out_.line("global_store<{}>({}, {});", vector_length(tile, width), address(i),
+                    vector_at(tile, array, i));
+        });
+      });
+    });
+  } else if (width == 1) {
+    define(tile, [&](const Text& i) {
+      const Text element = fmt("global_get({})", address(i));
+      return access.has_mask() ? fmt("{} ? {} : {}(0)", mask(i)[0], element, c_type(tile->dtype()))
+                               : element;
+    });
+  } else {
+    const Text array = declare(tile);
+    if (access.has_mask()) {
+      each(vector_length(tile, slot_count(tile)), 1,
+           [&](const Text& i) { out_.line("{}[{}] = 0;", array, i); });
+    }
+    each(slot_count(tile), width, [&](const Text& i) {
+      guarded(mask(i), [&] {
+        out_.line("global_load<{}>({}, {});", vector_length(tile, width), vector_at(tile, array, i),
+                  address(i));
+      });
+    });
+  }
+}
+
+Emitter::Text Emitter::shared_address(const Value* shared,
+                                      const std::vector<Text>& coordinates) const {
+  const Layout& layout = *shared->type.layout;
+  std::vector<Text> terms;
+  int64_t place = size_bytes(shared->dtype());
+  for (const Digit& digit : layout.slots) {
+    Text value = fmt("u32({})", coordinates[digit.dim]);
+    if (digit.stride > 1) value += fmt(" / {}", digit.stride);
+    if (digit.stride * digit.size < layout.extent(digit.dim)) value += fmt(" % {}", digit.size);
+    if (digit.size > 1) terms.push_back(fmt("{} * {}", value, place));
+    place *= digit.size;
+  }
+  return fmt("{} + swizzle({})", names_.at(shared), sum_text(terms));
+}
+
+/// A shared tile may leave out the padding that registers have; those lanes read as zeros.
+void Emitter::move_shared(const Value* tile, const Value* shared, bool is_store) {
+  const Layout& layout = *tile->type.layout;
+  const Digit& row = shared->type.layout->slots[0];
+  const int64_t width = std::gcd(std::gcd(layout.run_length(row.dim), row.size),
+                                 kVectorBytes / size_bytes(tile->dtype()));
+  const Text type = c_type(tile->dtype());
+  const Text array = !is_store ? declare(tile) : width > 1 ? array_of(tile) : "";
+  each(slot_count(tile), width, [&](const Text& i) {
+    std::vector<Text> coordinates;
+    std::vector<Text> inside;
+    for (int dim = 0; dim < tile->type.rank(); ++dim) {
+      coordinates.push_back(coordinate(tile, dim, i));
+      const int64_t extent = shared->type.layout->extent(dim);
+      if (layout.extent(dim) > extent) inside.push_back(fmt("{} < {}", coordinates[dim], extent));
+    }
+    const Text address = shared_address(shared, coordinates);
+    const int64_t length = vector_length(tile, width);
+    if (is_store) {
+      guarded(inside, [&] {
+        if (width == 1) return out_.line("shared_put<{}>({}, {});", type, address, read(tile, i));
+        out_.line("shared_store<{}>({}, {});", length, address, vector_at(tile, array, i));
+      });
+    } else if (width == 1) {
+      const Text element = fmt("shared_get<{}>({})", type, address);
+      write(tile, i,
+            inside.empty() ? element : fmt("{} ? {} : {}(0)", join(inside, " && "), element, type));
+    } else {
+      const Text start = vector_at(tile, array, i);
+      if (!inside.empty())
+        each(
+            length, 1, [&](const Text& j) { out_.line("({})[{}] = 0;", start, j); }, "j");
+      guarded(inside, [&] { out_.line("shared_load<{}>({}, {});", length, start, address); });
+    }
+  });
+}
+
+void Emitter::emit_to_shared(const Op* op) {
+  const Text name = names_[op->result()] = out_.fresh_name(op->operands[0]->name + "_shared");
+  out_.line("const u32 {} = smem + {};", name, op->get("offset"));
+  sync_tile_threads();
+  move_shared(op->operands[0], op->result(), true);
+  if (op->has("async")) out_.line("fence_async_proxy();");
+  sync_tile_threads();
+}
+
+/// Multiply-adds from shared memory: for any dtype, any size and any GPU.
+void Emitter::emit_dot(const Op* op) {
+  const Value* result = op->result();
+  const DType dtype = result->dtype();
+  const int rank = result->type.rank();
+  copy(declare(result), op->operands[2]);
+  const auto element = [&](int operand, const Text& slot) {
+    std::vector<Text> coordinates;
+    for (int dim = 0; dim < rank; ++dim) coordinates.push_back(coordinate(result, dim, slot));
+    coordinates[rank - 1 - operand] = "k";
+    const Value* shared = op->operands[operand];
+    const Text bits =
+        fmt("shared_get<{}>({})", c_type(shared->dtype()), shared_address(shared, coordinates));
+    return pointwise_text(OpKind::Cast, shared->dtype(), dtype, {bits}, false);
+  };
+  out_.line("#pragma unroll 2");
+  out_.block(fmt("for (int k = 0; k < {}; ++k)", op->operands[0]->type.axes.back()->block), [&] {
+    each(slot_count(result), 1, [&](const Text& i) {
+      const Text product = apply(OpKind::Mul, dtype, {element(0, i), element(1, i)});
+      write(result, i, apply(OpKind::Add, dtype, {read(result, i), product}));
+    });
+  });
+}
+
+}  // namespace deuteron::cuda

@@ -1,0 +1,156 @@
+// Reductions: through a thread's registers, a warp's shuffles, shared memory and the cluster.
+#include <algorithm>
+#include <numbers>
+#include <numeric>
+
+#include "cuda/emitter.h"
+
+namespace deuteron::cuda {
+
+using namespace ir;
+
+namespace {
+
+/// A thread's number among those that `runs` span; with `in_place`, its digits keep their places.
+std::string number_in(const std::vector<Spread::Run>& runs, bool in_place) {
+  std::vector<std::string> terms;
+  int64_t place = 1;
+  for (const Spread::Run& run : runs) {
+    const std::string shifted = run.stride > 1 ? fmt("thread / {}", run.stride) : "thread";
+    terms.push_back(times_text(fmt("{} % {}", shifted, run.size), in_place ? run.stride : place));
+    place *= run.size;
+  }
+  return atom(sum_text(terms));
+}
+
+}  // namespace
+
+void Emitter::emit_reduce_slots(const Op* op) {
+  const Value* x = op->operands[0];
+  const Value* result = op->result();
+  const Layout& layout = *x->type.layout;
+  const int dim = static_cast<int>(op->get("dim"));
+  declare(result);
+  each(slot_count(x), 1, [&](const Text& i) {
+    const Text slot = selected_slot(layout, dims_without(x->type.rank(), dim), i);
+    const Text combined = apply(combiner_of(op), x->dtype(), {read(result, slot), read(x, i)});
+    write(result, slot,
+          fmt("{} == 0 ? {} : {}", selected_slot(layout, {dim}, i), read(x, i), combined));
+  });
+}
+
+/// Combines another part into a slot of the op's results.
+void Emitter::combine(const Op* op, const Text& slot, const std::vector<Text>& others) {
+  const Value* first = op->results[0];
+  if (op->has("combiner")) {
+    return write(first, slot,
+                 apply(combiner_of(op), first->dtype(), {read(first, slot), others[0]}));
+  }
+  const double gain = round_to(first->dtype(), op->get<double>("gain") * std::numbers::log2e);
+  out_.line("merge_totals({}, {}, {}, {});", read(first, slot), read(op->results[1], slot),
+            join(others), literal(first->dtype(), gain));
+}
+
+/// A butterfly over the first `lanes` of the lanes that hold parts.
+void Emitter::combine_lanes(const Op* op, int64_t lanes) {
+  Ints distances;
+  for (const Spread::Run& run : Spread::of(op).lanes) {
+    for (int64_t step = 1; step < run.size && lanes > 1; step *= 2, lanes /= 2) {
+      distances.push_back(step * run.stride);
+    }
+  }
+  if (distances.empty()) return;
+  each(slot_count(op->results[0]), 1, [&](const Text& i) {
+    for (const int64_t distance : distances) {
+      std::vector<Text> others;
+      for (const Value* result : op->results)
+        others.push_back(fmt("shuffle_xor({}, {})", read(result, i), distance));
+      combine(op, i, others);
+    }
+  });
+}
+
+/// Each warp posts its parts to every block; then the lanes of each warp share out the reading.
+void Emitter::exchange(const Op* op) {
+  const Spread spread = Spread::of(op);
+  const Value* first = op->results[0];
+  const int64_t parts = spread.warp_count();
+  const int64_t lanes = spread.lane_count();
+  const Text lane = number_in(spread.lanes, false);
+  const Text type = c_type(first->dtype());
+  const int64_t bytes = exchange_bytes(first->dtype());
+  const auto cell = [&](const Text& slot, const Text& part, size_t operand) {
+    Text element = "0";
+    for (int dim = 0; dim < first->type.rank(); ++dim) {
+      element = sum_text(
+          {times_text(element, first->type.layout->extent(dim)), coordinate(first, dim, slot)});
+    }
+    const Text number = sum_text({times_text(element, parts), part});
+    return fmt("smem + {} + {}", op->get("offset") + bytes * static_cast<int64_t>(operand),
+               times_text(number, bytes * std::ssize(op->results)));
+  };
+
+  const bool is_remote = spread.cluster > 1;
+  if (is_remote && !std::exchange(cluster_is_ready_, true)) out_.line("cluster_wait();");
+  if (uses_.parent(op) != kernel_.root) sync_tile_threads();
+  const Text own_part = sum_text({number_in(spread.warps, false),
+                                  times_text(is_remote ? "rank" : "0", parts / spread.cluster)});
+  const Text is_original =
+      fmt("{} == {}", copy_number(first),
+          sum_text({number_in(spread.lanes, true), number_in(spread.warps, true)}));
+  const Text head = is_remote ? fmt("for (u32 to = {}; {} && to < {}; to += {})", lane, is_original,
+                                    spread.cluster, lanes)
+                              : fmt("if ({} && {} == 0)", is_original, lane);
+  out_.block(head, [&] {
+    each(slot_count(first), 1, [&](const Text& i) {
+      for (size_t n = 0; n < op->results.size(); ++n) {
+        const Text post = fmt("<{}>({}, {}", type, cell(i, own_part, n), read(op->results[n], i));
+        if (is_remote) {
+          out_.line("send{}, smem + {}, to);", post, op->get("barrier"));
+        } else {
+          out_.line("shared_put{});", post);
+        }
+      }
+    });
+  });
+  if (is_remote) {
+    out_.line("barrier_wait(smem + {}, 0);", op->get("barrier"));
+  } else {
+    sync_tile_threads();
+  }
+
+  const int64_t readers = std::gcd(lanes, parts);
+  const Text reader = fmt("{} % {}", lane, readers);
+  each(slot_count(first), 1, [&](const Text& i) {
+    const auto parts_at = [&](const Text& part) {
+      std::vector<Text> loads;
+      for (size_t n = 0; n < op->results.size(); ++n)
+        loads.push_back(fmt("shared_get<{}>({})", type, cell(i, part, n)));
+      return loads;
+    };
+    const std::vector<Text> own = parts_at(reader);
+    for (size_t n = 0; n < own.size(); ++n) write(op->results[n], i, own[n]);
+    if (parts == readers) return;
+    each(
+        parts - readers, readers,
+        [&](const Text& j) { combine(op, i, parts_at(fmt("{} + {} + {}", reader, readers, j))); },
+        "j");
+  });
+  combine_lanes(op, readers);
+}
+
+void Emitter::emit_reduce_threads(const Op* op) {
+  const Spread spread = Spread::of(op);
+  for (size_t i = 0; i < op->results.size(); ++i) copy(declare(op->results[i]), op->operands[i]);
+  combine_lanes(op, spread.lane_count());
+  if (spread.warp_count() > 1) exchange(op);
+}
+
+void Emitter::emit_is_first_part(const Op* op) {
+  const Spread spread = Spread::of(op);
+  const Text part = sum_text({number_in(spread.lanes, true), number_in(spread.warps, true),
+                              spread.cluster > 1 ? "rank" : "0"});
+  define(op->result(), [&](const Text&) { return part + " == 0"; });
+}
+
+}  // namespace deuteron::cuda

@@ -1,0 +1,62 @@
+#include "cuda/instructions.h"
+
+#include <vector>
+
+#include "support/text.h"
+
+namespace deuteron::cuda {
+namespace {
+
+/// `pattern` for each number of [first, first + count), between commas.
+std::string listed(std::string_view pattern, int64_t first, int64_t count) {
+  std::vector<std::string> items;
+  for (int64_t i = first; i < first + count; ++i) items.push_back(fmt(pattern, i));
+  return join(items);
+}
+
+Instruction define(const std::string& name, const std::string& parameters, const std::string& ptx,
+                   const std::string& constraints) {
+  return {name, fmt("template <> __device__ __forceinline__ void {}({}) {\n"
+                    "  asm volatile(\"{}\"\n      {});\n}\n",
+                    name, parameters, ptx, constraints)};
+}
+
+}  // namespace
+
+Instruction tma_load_instruction(int rank) {
+  return define(fmt("tma_load<{}>", rank),
+                fmt("u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[{}]", rank),
+                fmt("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                    "[%0], [%1, {{}}], [%2];",
+                    rank, listed("%{}", 3, rank)),
+                fmt(R"(:: "r"(to), "l"(&map), "r"(barrier), {} : "memory")",
+                    listed(R"("r"(at[{}]))", 0, rank)));
+}
+
+Instruction tma_store_instruction(int rank) {
+  return define(
+      fmt("tma_store<{}>", rank), fmt("const TensorMap& map, u32 from, const i32 (&at)[{}]", rank),
+      fmt("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [%0, {{}}], [%1];", rank,
+          listed("%{}", 2, rank)),
+      fmt(R"(:: "l"(&map), "r"(from), {} : "memory")", listed(R"("r"(at[{}]))", 0, rank)));
+}
+
+Instruction wgmma_instruction(ir::DType dtype, int64_t columns, bool a_in_registers,
+                              bool transpose_a, bool transpose_b) {
+  const int64_t count = columns / 2;
+  const std::string transposes = a_in_registers ? fmt("{}", int{transpose_b})
+                                                : fmt("{}, {}", int{transpose_a}, int{transpose_b});
+  const std::string a =
+      a_in_registers ? fmt("{{}}", listed("%{}", count + 2, 4)) : fmt("%{}", count + 2);
+  return define(
+      fmt("wgmma_{}<Operands::{}, {}, {}>", a_in_registers ? "registers" : "shared", dtype, columns,
+          transposes),
+      fmt("f32* d, {} a, u64 b, bool add", a_in_registers ? "const u32*" : "u64"),
+      fmt("{.reg .pred p; setp.ne.b32 p, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}k16.f32.{}.{} "
+          "{{}}, {}, %{}, p, 1, 1, {};}",
+          count + 1, columns, dtype, dtype, listed("%{}", 0, count), a, count, transposes),
+      fmt(R"(: {} : "l"(b), "r"(i32(add)), {})", listed(R"("+f"(d[{}]))", 0, count),
+          a_in_registers ? listed(R"("r"(a[{}]))", 0, 4) : R"("l"(a))"));
+}
+
+}  // namespace deuteron::cuda

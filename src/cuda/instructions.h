@@ -1,0 +1,22 @@
+// The definitions of the prelude's functions whose PTX varies with their template arguments.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "ir/dtype.h"
+
+namespace deuteron::cuda {
+
+struct Instruction {
+  std::string name;  // With its template arguments.
+  std::string definition;
+};
+
+Instruction tma_load_instruction(int rank);
+Instruction tma_store_instruction(int rank);
+
+Instruction wgmma_instruction(ir::DType dtype, int64_t columns, bool a_in_registers,
+                              bool transpose_a, bool transpose_b);
+
+}  // namespace deuteron::cuda

@@ -1,0 +1,190 @@
+#include <algorithm>
+#include <set>
+
+#include "cuda/lowering.h"
+#include "passes/integer_facts.h"
+#include "passes/simplify.h"
+#include "support/math.h"
+
+namespace deuteron::cuda {
+
+using namespace ir;
+
+namespace {
+
+/// Unsigned scalar arithmetic that folds what it can, to keep the emitted code short.
+class Counting {
+ public:
+  explicit Counting(Builder& builder) : builder_(builder) {}
+
+  Value* number(int64_t value) const { return builder_.kernel().constant(DType::U32, value); }
+
+  Value* operator()(OpKind kind, Value* a, Value* b) const {
+    const auto x = a->as_int();
+    const auto y = b->as_int();
+    if (x && y && kind == OpKind::Mul) return builder_.kernel().constant(a->dtype(), *x * *y);
+    if (y == 1 && kind == OpKind::Mod) return number(0);
+    if (y == 1 && (kind == OpKind::Mul || kind == OpKind::FloorDiv)) return a;
+    if (y == 0 && (kind == OpKind::Add || kind == OpKind::Sub)) return a;
+    return builder_.pointwise(kind, {a, b});
+  }
+
+  Value* trips(const Range& range) const {
+    const auto begin = range.begin->as_int();
+    const auto end = range.end->as_int();
+    if (begin && end) return number(ceil_div(std::max<int64_t>(*end - *begin, 0), range.stride()));
+    // An empty range launches nothing, so the extent is positive here.
+    Kernel& kernel = builder_.kernel();
+    Value* last =
+        (*this)(OpKind::Sub, (*this)(OpKind::Sub, range.end, range.begin), kernel.index(1));
+    last = builder_.cast((*this)(OpKind::FloorDiv, last, kernel.index(range.stride())), DType::U32);
+    return (*this)(OpKind::Add, last, number(1));
+  }
+
+ private:
+  Builder& builder_;
+};
+
+HostInt host_int(const Kernel& kernel, Value* value) {
+  if (const auto constant = value->as_int()) return {*constant};
+  return {0, static_cast<int>(std::ranges::find(kernel.scalars, value) - kernel.scalars.begin())};
+}
+
+/// Whether the length of some loop follows from a range's position, as under a causal mask.
+bool sets_trip_counts(const Kernel& kernel, const Range& range) {
+  std::set<const Value*> derived{range.position, range.stop};
+  bool found = false;
+  walk(kernel.root, [&](const Op* op) {
+    const auto is_derived = [&](const Value* value) { return derived.contains(value); };
+    if (op->kind == OpKind::For) {
+      found |= is_derived(op->operands[0]) != is_derived(op->operands[1]);
+    } else if (is_pointwise(op->kind) && std::ranges::any_of(op->operands, is_derived)) {
+      derived.insert(op->result());
+    }
+  });
+  return found;
+}
+
+class WorkIterator {
+ public:
+  WorkIterator(Kernel& kernel, Lowering& lowering)
+      : kernel_(kernel),
+        schedule_(lowering.schedule),
+        program_(lowering.program),
+        ranges_(ranges(kernel.root)) {
+    for (const Range& range : ranges_) {
+      program_.grid.push_back(
+          {host_int(kernel, range.begin), host_int(kernel, range.end), range.stride()});
+    }
+    // Tiles of one batch entry share operands, so they run side by side.
+    std::ranges::reverse(ranges_);
+    if (schedule_.tensor_cores) {
+      std::stable_partition(ranges_.begin(), ranges_.end(),
+                            [](const Range& range) { return range.axis != nullptr; });
+    }
+    is_uneven_ = schedule_.tensor_cores && sets_trip_counts(kernel, ranges_[0]);
+    if (schedule_.persistent) program_.max_clusters = lowering.target.sm_count * schedule_.resident;
+  }
+
+  void run() {
+    Op* old_root = kernel_.root;
+    make_root(kernel_, {{kernel_.index(0), kernel_.index(1)}}, old_root->loc);
+    Builder builder(kernel_, kernel_.body().ops, old_root->loc);
+    const Counting count(builder);
+    for (const Range& range : ranges_) trips_.push_back(count.trips(range));
+    Value* item = builder.value(OpKind::ClusterIndex, {}, {DType::U32});
+    if (schedule_.persistent) item = loop_over_items(builder, item);
+
+    ValueMap map;
+    const std::vector<Value*> steps = decode(builder, item);
+    for (size_t i = 0; i < ranges_.size(); ++i) locate(builder, ranges_[i], steps[i], map);
+    for (Op* op : old_root->regions[0].ops) builder.append(op);
+    replace_uses(kernel_.root, map);
+    remove_dead_code(kernel_);
+  }
+
+ private:
+  /// Moves `builder` into a loop over this block's items, and gives the item. Uneven items are
+  /// dealt out in pairs, which `decode` makes of a long one and a short one.
+  Value* loop_over_items(Builder& builder, Value* block) {
+    using enum OpKind;
+    const Counting count(builder);
+    Value* total = count.number(1);
+    for (Value* trips : trips_) total = count(Mul, total, trips);
+    are_paired_ = is_uneven_ && total->as_int() >= 2 * program_.max_clusters;
+    Value* share = count.number(are_paired_ ? 2 : 1);
+    Value* round = count(Mul, builder.value(ClusterCount, {}, {DType::U32}), share);
+    Value* first = count(Mul, block, share);
+    Value* left = count(Sub, total, first);
+    Value* items = count(Add, count(Mul, count(FloorDiv, left, round), share),
+                         count(Min, count(Mod, left, round), share));
+    const Loop loop = builder.loop({kernel_.index(0), builder.cast(items, kernel_.index_dtype)});
+    loop.range().position->name = "done";
+
+    builder = builder.inside(loop.body());
+    Value* done = builder.cast(loop.range().position, DType::U32);
+    Value* item = count(Add, count(Add, count(Mul, count(FloorDiv, done, share), round), first),
+                        count(Mod, done, share));
+    item->name = "item";
+    return item;
+  }
+
+  /// Which step of each range an item is.
+  std::vector<Value*> decode(Builder& builder, Value* item) const {
+    using enum OpKind;
+    const Counting count(builder);
+    std::vector<Value*> steps;
+    if (schedule_.l2_group > 1 && ranges_.size() > 1 && ranges_[1].axis != nullptr && !is_uneven_) {
+      Value* plane = count(Mul, trips_[0], trips_[1]);
+      Value* place = count(Mod, item, plane);
+      Value* group = count.number(schedule_.l2_group);
+      Value* group_items = count(Mul, trips_[0], group);
+      Value* first_row = count(Mul, count(FloorDiv, place, group_items), group);
+      Value* rows = count(Min, count(Sub, trips_[1], first_row), group);
+      place = count(Mod, place, group_items);
+      steps = {count(FloorDiv, place, rows), count(Add, first_row, count(Mod, place, rows))};
+      item = count(FloorDiv, item, plane);
+    }
+    for (size_t i = steps.size(); i < ranges_.size(); ++i) {
+      steps.push_back(i + 1 == ranges_.size() ? item : count(Mod, item, trips_[i]));
+      item = count(FloorDiv, item, trips_[i]);
+    }
+    if (is_uneven_) {
+      // The last steps are taken to be the longest, and start first.
+      Value* two = count.number(2);
+      Value* depth = are_paired_ ? count(FloorDiv, steps[0], two) : steps[0];
+      Value* from_end = count(Sub, count(Sub, trips_[0], count.number(1)), depth);
+      Value* is_long = count(Eq, count(Mod, steps[0], two), count.number(0));
+      steps[0] = are_paired_ ? builder.pointwise(Select, {is_long, from_end, depth}) : from_end;
+    }
+    return steps;
+  }
+
+  void locate(Builder& builder, const Range& range, Value* step, ValueMap& map) const {
+    using enum OpKind;
+    const Counting count(builder);
+    Value* stride = kernel_.index(range.stride());
+    Value* position =
+        count(Add, count(Mul, builder.cast(step, kernel_.index_dtype), stride), range.begin);
+    Value* length =
+        is_always_full(range) ? stride : count(Min, count(Sub, range.end, position), stride);
+    Value* stop = count(Add, position, length);
+    if (!position->constant) position->name = range.position->name;
+    stop->name = range.stop->name;
+    map.set({range.position, range.stop}, {position, stop});
+  }
+
+  Kernel& kernel_;
+  const CudaSchedule& schedule_;
+  Program& program_;
+  std::vector<Range> ranges_;  // The fastest first.
+  std::vector<Value*> trips_;
+  bool is_uneven_ = false;
+  bool are_paired_ = false;
+};
+
+}  // namespace
+
+void iterate_work(Kernel& kernel, Lowering& lowering) { WorkIterator(kernel, lowering).run(); }
+
+}  // namespace deuteron::cuda

@@ -1,0 +1,99 @@
+// The passes that take tile IR to what the emitter prints, and the state that they share.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cuda/mapping.h"
+#include "cuda/ops.h"
+#include "cuda/program.h"
+#include "ir/ir.h"
+#include "schedule/cuda_schedule.h"
+
+namespace deuteron::cuda {
+
+/// Thrown by a pass, and returned by `lower`, when the kernel does not fit the schedule.
+struct Unfit {
+  std::string reason;
+  Loc loc;
+};
+
+/// Slots in shared memory that a producer fills by TMA and the other threads take in order. Each
+/// slot has a `full` barrier, which counts bytes, and an `empty` one, which counts warps.
+struct Ring {
+  struct Tile {
+    int map;  // In `Program::tensor_maps`.
+    ir::Type type;
+  };
+  std::string name;
+  std::vector<Tile> tiles;  // Of one slot.
+  bool in_loop = false;     // Whether a work item takes many slots.
+  int min_stages = 1;
+  int stages = 0;
+  int64_t offset = 0;
+  int64_t barriers = 0;  // The offset of `stages` full barriers, then as many empty ones.
+
+  int64_t slot_bytes() const;
+};
+
+struct Lowering {
+  const Target& target;
+  const CudaSchedule& schedule;
+  Mapping mapping;
+  Program program;
+  std::vector<Ring> rings;
+  int staging_buffers = 0;  // For each warp's TMA stores.
+  int64_t staging_offset = 0;
+};
+
+/// Folds constant scales into base-2 exponentials, and multiplies by a row's reciprocal where the
+/// divisor is approximate anyway: a log-sum-exp's total, or anything under `fast_math`.
+void lower_math(ir::Kernel& kernel);
+
+/// Turns dots into `wgmma`, their loads into rings, and stores of their results into TMA stores,
+/// as far as each is legal. Other operands pass through registers.
+void use_tensor_cores(ir::Kernel& kernel, Lowering& lowering);
+
+/// Spells out the masks of axes, and their padding: as the mask operands of loads and stores, and
+/// as selects before reductions and dots.
+void apply_masks(ir::Kernel& kernel, Lowering& lowering);
+
+/// In loops, puts a select on lane indices behind a scalar test, so that full tiles pay for no
+/// mask:
+///
+///   select(i >= j, s, -inf)  =>  if (lowest i >= highest j) s else select(i >= j, s, -inf)
+void guard_selects(ir::Kernel& kernel, Lowering& lowering);
+
+/// Gives each tile a layout. Dots, reductions and carried values are anchors. A tile that depends
+/// on none is made anew in each layout that is asked of it; the others convert through shared
+/// memory.
+void assign_layouts(ir::Kernel& kernel, Lowering& lowering);
+
+/// Splits reductions and log-sum-exps into the work within a thread and the work across threads.
+void split_reductions(ir::Kernel& kernel);
+
+/// Lets each thread carry its own part of a running sum, maximum or minimum, and combines the
+/// parts once, after the loop.
+void sink_reductions(ir::Kernel& kernel);
+
+/// Orders accesses to memory that the kernel writes, since different threads may make them.
+void insert_barriers(ir::Kernel& kernel, Lowering& lowering);
+
+/// Replaces the root's ranges with the code that finds a block's work, and sets `Program::grid`.
+void iterate_work(ir::Kernel& kernel, Lowering& lowering);
+
+/// Gives each ring a producer: a copy of the control flow and scalar code that leads to its takes.
+void assign_roles(ir::Kernel& kernel, Lowering& lowering);
+
+/// Places the waits for `wgmma` and the releases of ring slots, late enough to overlap them.
+void overlap_dots(ir::Kernel& kernel, Lowering& lowering);
+
+/// Gives shared tiles, exchanges, staging buffers and rings their offsets, and rings their depth.
+void allocate_shared_memory(ir::Kernel& kernel, Lowering& lowering);
+
+/// Writes `Program::source` and `Program::instructions`.
+void emit(const ir::Kernel& kernel, Lowering& lowering);
+
+}  // namespace deuteron::cuda

@@ -1,0 +1,205 @@
+#include "cuda/mapping.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cuda/ops.h"
+#include "passes/access_facts.h"
+#include "passes/integer_facts.h"
+#include "support/math.h"
+
+namespace deuteron::cuda {
+
+using namespace ir;
+
+namespace {
+
+int64_t volume(const Type& type) {
+  int64_t elements = 1;
+  for (const Axis* axis : type.axes) elements *= axis->block;
+  return elements;
+}
+
+}  // namespace
+
+bool has_wgmma_types(const Op* dot) { return is_narrow_float(dot->operands[0]->dtype()); }
+
+int64_t vector_width(Access access, const Uses& uses) {
+  const int dim = contiguous_dim(access);
+  if (dim < 0 || !is_uniform_along(access.mask(), dim)) return 1;
+  const Tensor* tensor = access.tensor();
+  int64_t width =
+      std::max(std::min(tensor->alignment_bytes, kVectorBytes) / size_bytes(tensor->dtype), 1);
+  const auto limit = [&](int64_t multiple) { width = std::gcd(width, multiple); };
+
+  const std::vector<Index> indices = access.indices();
+  for (size_t i = 0; i < indices.size(); ++i) {
+    int64_t multiple = std::gcd(known_multiple(indices[i].base), kVectorBytes);
+    if (indices[i].dim >= 0 && indices[i].dim != dim)
+      multiple = std::gcd(multiple, indices[i].step);
+    limit(multiple * std::gcd(known_multiple(tensor->strides[i]), kVectorBytes));
+  }
+  // A vector must be valid or masked as a whole.
+  const Axis* axis = access.value()->type.axes[dim];
+  limit(axis->block);
+  if (const auto range = uses.range_of(axis, access.op); range && !is_always_full(*range)) {
+    limit(known_multiple(range->begin));
+    limit(known_multiple(range->end));
+  }
+  return width;
+}
+
+Mapping::Mapping(const Kernel& kernel, const CudaSchedule& schedule)
+    : threads_(schedule.threads),
+      cluster_(schedule.cluster),
+      tensor_cores_(schedule.tensor_cores),
+      votes_(contiguity_votes(kernel)) {
+  choose_vectors(kernel);
+  if (ops_of_kind(kernel.root, OpKind::Dot).empty()) {
+    pad_longest_axis(kernel);
+  } else {
+    pad_for_wgmma(kernel);
+  }
+}
+
+void Mapping::choose_vectors(const Kernel& kernel) {
+  const Uses uses(kernel);
+  std::map<const Axis*, int> widest_bytes;
+  for (const Access access : accesses_under(kernel.root)) {
+    const int dim = contiguous_dim(access);
+    if (dim < 0) continue;
+    const Axis* axis = access.value()->type.axes[dim];
+    vectors_[axis] = std::max(vectors_[axis], vector_width(access, uses));
+    widest_bytes[axis] = std::max(widest_bytes[axis], size_bytes(access.tensor()->dtype));
+  }
+  // Past two vectors a thread, neighbouring threads no longer share memory sectors.
+  for (auto& [axis, width] : vectors_) {
+    width = std::min<int64_t>(width, 2 * kVectorBytes / widest_bytes[axis]);
+  }
+}
+
+void Mapping::pad_for_wgmma(const Kernel& kernel) {
+  const int64_t rows = int64_t{kWgmmaRows} * threads_ / kWarpgroupThreads;
+  for (const Op* dot : ops_of_kind(kernel.root, OpKind::Dot)) {
+    if (!on_tensor_cores(dot)) continue;
+    const auto pad = [&](const Axis* axis, int64_t unit) {
+      lanes_[axis] = std::max(lanes_[axis], round_up(axis->block, unit));
+    };
+    pad(dot->result()->type.axes[0], rows);
+    pad(dot->result()->type.axes[1], kWgmmaDepth);
+    pad(dot->operands[0]->type.axes[1], kWgmmaDepth);
+  }
+}
+
+// A power of two would waste up to half of the registers that hold a long row.
+void Mapping::pad_longest_axis(const Kernel& kernel) {
+  const Type* largest = nullptr;
+  walk(kernel.root, [&](const Op* op) {
+    for (const Value* result : op->results) {
+      if (volume(result->type) > (largest != nullptr ? volume(*largest) : 1))
+        largest = &result->type;
+    }
+  });
+  if (largest == nullptr) return;
+  const Axis* axis = *std::ranges::max_element(largest->axes, {}, &Axis::block);
+  const int64_t others = next_power_of_two(volume(*largest) / axis->block);
+  const int64_t threads_along = std::max<int64_t>(threads_ / others, kWarpThreads);
+  const int64_t unit = vector(axis) * threads_along * cluster_;
+  lanes_[axis] = std::min(round_up(axis->block, unit), round_up(lanes(axis), cluster_));
+  if (cluster_ > 1) cluster_axis_ = axis;
+}
+
+int64_t Mapping::lanes(const Axis* axis) const {
+  const auto found = lanes_.find(axis);
+  return found != lanes_.end() ? found->second : next_power_of_two(axis->block);
+}
+
+int64_t Mapping::vector(const Axis* axis) const {
+  const auto found = vectors_.find(axis);
+  return found != vectors_.end() ? found->second : 1;
+}
+
+bool Mapping::on_tensor_cores(const Op* dot) const {
+  const Type& type = dot->result()->type;
+  return tensor_cores_ && has_wgmma_types(dot) && type.rank() == 2;
+}
+
+std::vector<int> Mapping::order(const std::vector<Axis*>& axes, int fast_dim) const {
+  std::vector<int> dims(axes.size());
+  std::iota(dims.rbegin(), dims.rend(), 0);
+  const auto weight = [&](int dim) {
+    if (dim == fast_dim) return INT64_MAX;
+    const auto found = votes_.find(axes[dim]);
+    return found != votes_.end() ? found->second : 0;
+  };
+  std::ranges::stable_sort(dims, std::greater{}, weight);
+  return dims;
+}
+
+Layout Mapping::blocked(const std::vector<Axis*>& axes, int fast_dim) const {
+  const std::vector<int> dims = order(axes, fast_dim);
+  Layout layout;
+  std::vector<int64_t> left;                     // The lanes of one block that no digit covers yet,
+  std::vector<int64_t> covered(axes.size(), 1);  // and the stride of the next digit.
+  for (const Axis* axis : axes) left.push_back(lanes(axis));
+  const auto shared_out = std::ranges::find(axes, cluster_axis_);
+  if (shared_out == axes.end()) {
+    layout.blocks = {{cluster_}};
+  } else {
+    const int dim = static_cast<int>(shared_out - axes.begin());
+    layout.blocks = {{cluster_, dim, left[dim] /= cluster_}};
+  }
+  const auto take = [&](Digits& digits, int dim, int64_t most) {
+    const int64_t size = std::gcd(most, left[dim]);
+    digits.push_back({size, dim, covered[dim]});
+    left[dim] /= size;
+    covered[dim] *= size;
+    return size;
+  };
+
+  take(layout.slots, dims[0], vector(axes[dims[0]]));
+  int64_t spare = kWarpThreads;
+  for (const int dim : dims) spare /= take(layout.threads, dim, spare);
+  layout.threads.push_back({spare});
+
+  // Warps are shared out from the slowest dimension, but numbered from the fastest.
+  spare = threads_ / kWarpThreads;
+  std::vector<int64_t> warps(axes.size());
+  for (size_t i = dims.size(); i-- > 0;) spare /= warps[dims[i]] = std::gcd(spare, left[dims[i]]);
+  for (const int dim : dims) take(layout.threads, dim, warps[dim]);
+  layout.threads.push_back({spare});
+
+  for (const int dim : dims) take(layout.slots, dim, left[dim]);
+  return layout.canonical();
+}
+
+Layout Mapping::accumulator(const std::vector<Axis*>& axes) const {
+  const int64_t warpgroups = threads_ / kWarpgroupThreads;
+  const int64_t group_rows = lanes(axes[0]) / warpgroups;
+  const Layout layout{
+      .slots = {{2, 1, 1},
+                {2, 0, 8},
+                {lanes(axes[1]) / 8, 1, 8},
+                {group_rows / kWgmmaRows, 0, kWgmmaRows}},
+      .threads = {{4, 1, 2}, {8, 0, 1}, {4, 0, kWarpRows}, {warpgroups, 0, group_rows}}};
+  return layout.canonical();
+}
+
+bool Mapping::is_accumulator(const Layout& layout) {
+  const Digits& slots = layout.slots;
+  return slots.size() > 2 && slots[0] == Digit{2, 1, 1} && slots[1] == Digit{2, 0, 8};
+}
+
+Layout Mapping::shared(const Type& type, int fast_dim, bool whole_panels) const {
+  const int64_t panel = kPanelRowBytes / size_bytes(type.dtype);
+  const int64_t row = lanes(type.axes[fast_dim]);
+  const int64_t width = whole_panels || row % panel == 0 ? panel : row;
+  Layout layout{.slots = {{width, fast_dim, 1}}, .shared = true};
+  for (int dim = type.rank(); dim-- > 0;) {
+    if (dim != fast_dim) layout.slots.push_back({lanes(type.axes[dim]), dim, 1});
+  }
+  layout.slots.push_back({ceil_div(row, width), fast_dim, width});
+  return layout;
+}
+
+}  // namespace deuteron::cuda

@@ -1,0 +1,110 @@
+#include "cuda/masks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cuda/lowering.h"
+#include "passes/integer_facts.h"
+
+namespace deuteron::cuda {
+
+using namespace ir;
+
+bool Masks::is_partial(const Axis* axis, const Op* at) const {
+  const auto range = uses_.range_of(axis, at);
+  return mapping_->lanes(axis) > axis->block || (range && !is_always_full(*range));
+}
+
+bool Masks::is_same(const Axis* axis, const Op* a, const Op* b) const {
+  return uses_.range_of(axis, a).value_or(Range{}).position ==
+         uses_.range_of(axis, b).value_or(Range{}).position;
+}
+
+bool Masks::is_carried(const Axis* axis, const Op* at) const {
+  const auto range = uses_.range_of(axis, at);
+  return range && std::ranges::any_of(range->position->owner->results, [&](const Value* result) {
+           return std::ranges::count(result->type.axes, axis) > 0;
+         });
+}
+
+Value* Masks::valid(Builder& builder, const Axis* axis, const Op* at) const {
+  const auto range = uses_.range_of(axis, at);
+  if (!range || is_always_full(*range)) return builder.kernel().constant(DType::I32, axis->block);
+  return builder.cast(builder.pointwise(OpKind::Sub, {range->stop, range->position}), DType::I32);
+}
+
+Value* Masks::lane_mask(Builder& builder, const std::vector<Axis*>& axes, int dim,
+                        const Op* at) const {
+  Value* lanes = builder.iota(axes[dim], DType::I32);
+  Value* mask = builder.pointwise(OpKind::Lt, {lanes, valid(builder, axes[dim], at)});
+  return builder.broadcast(mask, axes, {dim});
+}
+
+bool Masks::holds_zeros(const Value* value, int dim, const Op* at) const {
+  const Op* def = value->def;
+  if (def == nullptr) return false;
+  if (def->kind == OpKind::Cast) return holds_zeros(def->operands[0], dim, at);
+  if (def->kind == OpKind::Broadcast) {
+    const auto& dims = def->get<Ints>("dims");
+    const auto source = std::ranges::find(dims, dim);
+    return source != dims.end() &&
+           holds_zeros(def->operands[0], static_cast<int>(source - dims.begin()), at);
+  }
+  // Masked scores are -inf, so their weights are 0 unless the whole row is NaN.
+  const bool are_weights =
+      def->kind == OpKind::LogSumExp && value == def->results[2] && dim == def->get("dim");
+  return (are_weights || def->kind == OpKind::Load) && is_same(value->type.axes[dim], def, at);
+}
+
+Value* Masks::fill(Builder& builder, Value* value, int dim, Number filler, const Op* at) const {
+  if (!is_partial(value->type.axes[dim], at)) return value;
+  Kernel& kernel = builder.kernel();
+  Value* other = kernel.constant(value->dtype(), filler);
+  if (other == kernel.constant(value->dtype(), 0.0) && holds_zeros(value, dim, at)) return value;
+  return builder.pointwise(OpKind::Select,
+                           {lane_mask(builder, value->type.axes, dim, at), value, other});
+}
+
+Value* Masks::dot_operand(Builder& builder, const Op* dot, int operand) const {
+  Value* value = dot->operands[operand];
+  const int k = value->type.rank() - 1 - operand;
+  for (int dim = 0; dim < value->type.rank(); ++dim) {
+    if (dim == k || is_carried(value->type.axes[dim], dot))
+      value = fill(builder, value, dim, 0.0, dot);
+  }
+  return value;
+}
+
+namespace {
+
+void mask_access(Builder& builder, const Masks& masks, Access access) {
+  access.op->attrs["vector"] = vector_width(access, masks.uses());
+  const std::vector<Axis*>& axes = access.value()->type.axes;
+  for (int dim = 0; dim < static_cast<int>(axes.size()); ++dim) {
+    if (!masks.is_partial(axes[dim], access.op)) continue;
+    Value* mask = masks.lane_mask(builder, axes, dim, access.op);
+    if (access.has_mask()) mask = builder.pointwise(OpKind::And, {access.mask(), mask});
+    access.op->operands[access.tensor()->rank()] = mask;
+  }
+}
+
+}  // namespace
+
+void apply_masks(Kernel& kernel, Lowering& lowering) {
+  const Masks masks(kernel, lowering.mapping);
+  rewrite(kernel, [&](Op* op, Builder& builder, ValueMap&) {
+    if (op->kind == OpKind::Load || op->kind == OpKind::Store) {
+      mask_access(builder, masks, {op});
+    } else if (op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp) {
+      Value*& x = op->operands[0];
+      const OpKind combiner = op->kind == OpKind::Reduce ? combiner_of(op) : OpKind::Max;
+      x = masks.fill(builder, x, static_cast<int>(op->get("dim")),
+                     identity_of(combiner, x->dtype()), op);
+    } else if (op->kind == OpKind::Dot) {
+      for (const int i : {0, 1}) op->operands[i] = masks.dot_operand(builder, op, i);
+    }
+    return false;
+  });
+}
+
+}  // namespace deuteron::cuda

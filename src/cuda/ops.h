@@ -1,0 +1,94 @@
+// The ops that lowering adds to the IR.
+//
+// to_shared (x) {offset, async} -> x in shared memory, between two barriers. With `async`, `wgmma`
+//   will read it.
+// from_shared (shared) -> the same tile in registers.
+// reduce_slots (x) {dim, combiner} -> each thread's own part of a reduction.
+// reduce_threads (x) {spread, cluster, combiner, offset} -> the parts combined, in every thread.
+// With
+//   {gain} and no combiner it takes and gives a log-sum-exp's (top, total).
+// is_first_part () {spread, cluster} -> whether this thread holds the first of the parts.
+// sync () : a barrier between accesses to global memory.
+// cluster_index, cluster_count () -> u32: the place in the grid, and its size.
+// roles () : region 0 runs on the threads that hold tiles, each other on one producer thread.
+// ring_fill (coordinates...) {ring} : waits for the ring's next slot to be free, and loads it by
+// TMA. ring_take (coordinates...) {ring} -> the tiles of the next slot, once they have arrived. The
+//   coordinates pass to the matching `ring_fill` when roles are assigned.
+// ring_release () {ring} : frees the oldest slot that was taken.
+// clear_tail (shared, valid) {dim} : zeroes the lanes of `dim` from `valid` on.
+// wgmma (a, b, acc) {a_k, b_k} -> the dot, still in flight. `b` is shared and `a` may be; `a_k` and
+//   `b_k` say which of their dimensions is k. A scalar `acc` means zero.
+// wgmma_wait (dots...) {pending} -> the same dots, done. The last `pending` ones may still run.
+// turn () {step} : ping-pong; see `TurnStep`.
+// tma_store (coordinates..., x) {map} : stores an accumulator through shared memory.
+//
+// Once masks are applied, axes have none, and each load and store has {vector}: how many elements
+// along its contiguous dimension may move at once.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "ir/ir.h"
+
+namespace deuteron::cuda {
+
+inline constexpr int kWarpThreads = 32;
+inline constexpr int kWarpgroupThreads = 128;
+inline constexpr int kVectorBytes = 16;
+
+/// `wgmma` multiplies 64 x 16 by 16 x N.
+inline constexpr int kWgmmaRows = 64;
+inline constexpr int kWgmmaDepth = 16;
+inline constexpr int kWgmmaMaxColumns = 256;
+
+/// Shared tiles are panels with rows of 128 bytes, the unit of the swizzle that TMA and `wgmma`
+/// share.
+inline constexpr int kPanelRowBytes = 128;
+inline constexpr int kPanelColumns = 64;  // Of a narrow float.
+inline constexpr int kPanelAlignment = 1024;
+
+/// A warp sends its 16 rows of an accumulator to TMA one panel at a time.
+inline constexpr int kWarpRows = 16;
+inline constexpr int kStagingBytes = kWarpRows * kPanelRowBytes;
+
+enum class TurnStep : int64_t { Start, Wait, Pass, Finish };
+
+/// The threads, and perhaps blocks, that hold the parts of a reduction.
+struct Spread {
+  struct Run {
+    int64_t stride;  // Of the thread index.
+    int64_t size;
+  };
+  std::vector<Run> lanes;  // Within a warp.
+  std::vector<Run> warps;
+  int64_t cluster = 1;
+
+  /// The spread of a reduction over `dim`.
+  static Spread over(const ir::Layout& layout, int dim);
+  static Spread of(const ir::Op* op);
+  ir::Attributes attributes() const;
+
+  int64_t lane_count() const;
+  /// The parts that are left once each warp has combined its own.
+  int64_t warp_count() const;
+};
+
+/// The bytes that a value takes in a `reduce_threads` exchange, which moves whole words.
+int64_t exchange_bytes(ir::DType dtype);
+
+inline bool is_shared(const ir::Value* value) {
+  return value->type.layout && value->type.layout->shared;
+}
+
+int64_t shared_bytes(const ir::Type& type);
+
+/// The registers, or halves of one, that a thread gives to a value.
+inline int64_t slot_count(const ir::Value* value) {
+  return value->is_scalar() ? 1 : value->type.layout->slot_count();
+}
+
+/// Whether an op makes the threads that hold tiles wait for each other.
+bool synchronizes(const ir::Op* op);
+
+}  // namespace deuteron::cuda

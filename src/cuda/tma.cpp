@@ -1,0 +1,69 @@
+#include "cuda/tma.h"
+
+#include <algorithm>
+
+#include "cuda/ops.h"
+#include "passes/access_facts.h"
+#include "passes/integer_facts.h"
+
+namespace deuteron::cuda {
+
+using namespace ir;
+
+namespace {
+
+constexpr size_t kMostDims = 5;
+constexpr int64_t kMostStrideBytes = int64_t{1} << 40;
+
+}  // namespace
+
+std::optional<TmaAccess> match_tma(const Kernel& kernel, Access access) {
+  const Tensor* tensor = access.tensor();
+  const int fast_dim = contiguous_dim(access);
+  if (access.value()->type.rank() != 2 || fast_dim < 0 || access.has_mask() ||
+      !is_narrow_float(tensor->dtype) || tensor->alignment_bytes < kVectorBytes) {
+    return std::nullopt;
+  }
+  const std::vector<Index> indices = access.indices();
+  if (std::ranges::count(indices, 1 - fast_dim, &Index::dim) != 1) return std::nullopt;
+
+  const int element_bytes = size_bytes(tensor->dtype);
+  const int64_t unit = kVectorBytes / element_bytes;
+  const auto number = std::ranges::find(kernel.tensors, tensor) - kernel.tensors.begin();
+  TmaAccess tma{{static_cast<int>(number), tensor->dtype}, {}, fast_dim};
+  for (const int dim : {fast_dim, 1 - fast_dim, -1}) {
+    for (size_t i = indices.size(); i-- > 0;) {
+      if (indices[i].dim != dim) continue;
+      const int64_t size = tensor->sizes[i]->as_int().value_or(0);
+      const int64_t stride = tensor->strides[i]->as_int().value_or(-1);
+      if (dim < 0 && (size == 1 || stride == 0)) continue;
+      const bool aligned =
+          dim == fast_dim ? is_multiple_of(indices[i].base, unit) : stride % unit == 0;
+      if (!aligned || !indices[i].base->is_scalar() || (dim >= 0 && indices[i].step != 1) ||
+          size <= 0 || size > INT32_MAX || stride <= 0 ||
+          stride >= kMostStrideBytes / element_bytes) {
+        return std::nullopt;
+      }
+      tma.map.sizes.push_back({size});
+      tma.map.strides.push_back({stride});
+      tma.map.box.push_back(dim == fast_dim ? kPanelColumns : 1);
+      tma.coordinates.push_back(indices[i].base);
+    }
+  }
+  if (tma.coordinates.size() > kMostDims) return std::nullopt;
+  return tma;
+}
+
+bool ends_with_tensor(Access access, int dim, const std::optional<Range>& range, int64_t lanes) {
+  const std::vector<Index> indices = access.indices();
+  const auto index = std::ranges::find(indices, dim, &Index::dim);
+  const Value* size = access.tensor()->sizes[index - indices.begin()];
+  const int64_t block = access.value()->type.axes[dim]->block;
+  if (lanes == block && (!range || is_always_full(*range))) return true;
+  if (!range) return index->base->as_int() && *index->base->as_int() + block == size->as_int();
+  const bool only_tile = known_length(*range).high <= block;
+  return index->base == range->position && range->end->as_int() == size->as_int() &&
+         (lanes == block || only_tile);
+}
+
+}  // namespace deuteron::cuda

@@ -1,0 +1,32 @@
+// How loads and stores walk through memory.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "ir/ir.h"
+#include "ir/views.h"
+
+namespace deuteron {
+
+/// The loads and stores at or under `op`, in program order.
+std::vector<ir::Access> accesses_under(ir::Op* op);
+
+/// Whether all lanes of a tile along `dim` are known to be equal. True of scalars.
+bool is_uniform_along(const ir::Value* value, int dim);
+
+/// The dimension of the accessed tile whose neighbours are neighbours in memory, or -1.
+int contiguous_dim(ir::Access access);
+
+/// For each axis, the element sizes of the accesses that are contiguous along it, added up.
+/// Accesses of the highest rank outweigh all others.
+std::map<const ir::Axis*, int64_t> contiguity_votes(const ir::Kernel& kernel);
+
+/// Whether each iteration of `loop` accesses elements of its own.
+bool moves_with(ir::Access access, const ir::Op* loop);
+
+/// Whether the kernel stores to memory that `tensor` may share.
+bool may_be_written(const ir::Kernel& kernel, const ir::Tensor* tensor);
+
+}  // namespace deuteron

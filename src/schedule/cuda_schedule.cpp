@@ -1,0 +1,112 @@
+#include "schedule/cuda_schedule.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ir/rewrite.h"
+#include "passes/tile_slice.h"
+#include "schedule/cuda_models.h"
+
+namespace deuteron {
+
+using namespace ir;
+
+namespace {
+
+// Slices up to this long always fit on chip, as far as their own length goes.
+constexpr int64_t kLongSlice = 128;
+// Lowering tries this many schedules for each way of tiling the slices.
+constexpr size_t kMostKept = 24;
+
+/// The places in `Kernel::axes` of the long slices, longest first.
+std::vector<int> long_slices(const Kernel& kernel) {
+  std::set<const Axis*> slices;
+  walk(kernel.root, [&](const Op* op) {
+    for (const Value* result : op->results)
+      slices.insert(result->type.axes.begin(), result->type.axes.end());
+  });
+  walk(kernel.root, [&](const Op* op) {
+    if (op->kind != OpKind::For && op->kind != OpKind::Parallel) return;
+    for (const Range& range : ranges(op)) slices.erase(range.axis);
+  });
+  std::vector<int> places;
+  for (int i = 0; i < std::ssize(kernel.axes); ++i) {
+    if (slices.contains(kernel.axes[i]) && kernel.axes[i]->block > kLongSlice) places.push_back(i);
+  }
+  std::ranges::stable_sort(places, std::greater{}, [&](int i) { return kernel.axes[i]->block; });
+  return places;
+}
+
+/// Sets what the hints may simply set, and counts those that the schedule goes against.
+int follow_hints(CudaSchedule& schedule, const Config& config) {
+  int misses = 0;
+  for (const auto& [name, value] : config.hints) {
+    const auto bounded = static_cast<int>(std::clamp<int64_t>(value, 1, 32));
+    if (name == "threads") misses += value != schedule.threads ? 1 : 0;
+    if (name == "cluster") misses += value != schedule.cluster ? 1 : 0;
+    if (name == "tiled_slices") misses += value != std::ssize(schedule.tiled_slices) ? 1 : 0;
+    if (name == "tensor_cores") misses += (value != 0) != schedule.tensor_cores ? 1 : 0;
+    if (name == "resident" && !schedule.tensor_cores)
+      schedule.resident = std::min(bounded, 2048 / schedule.threads);
+    if (name == "max_stages") schedule.max_stages = bounded;
+    if (name == "l2_group") schedule.l2_group = bounded;
+    if (name == "tma") schedule.tma = value != 0;
+    if (name == "overlap") schedule.overlap = value != 0;
+    if (name == "ping_pong") schedule.ping_pong = value != 0;
+    if (name == "persistent" && schedule.tensor_cores) schedule.persistent = value != 0;
+  }
+  return misses;
+}
+
+using Ranked = std::pair<int, CudaSchedule>;
+
+void sort(std::vector<Ranked>& ranked) {
+  std::ranges::stable_sort(ranked, {}, [](const Ranked& entry) {
+    return std::pair(entry.first, entry.second.estimate_us);
+  });
+}
+
+/// The best few. The best with neither a cluster nor tensor cores is always among them, since
+/// lowering refuses that least often.
+std::vector<Ranked> best_for(const Kernel& tiled, const std::vector<int>& tiled_slices,
+                             const cuda::Target& target, const Config& config) {
+  Kernel scratch = tiled.clone();
+  const Workload workload(scratch, config);
+  const bool has_dots = !ops_of_kind(scratch.root, OpKind::Dot).empty();
+  std::vector<Ranked> ranked;
+  for (CudaSchedule& schedule :
+       has_dots ? dot_schedules(workload, target) : streaming_schedules(workload, target)) {
+    schedule.tiled_slices = tiled_slices;
+    const int misses = follow_hints(schedule, config);
+    ranked.emplace_back(misses, std::move(schedule));
+  }
+  sort(ranked);
+  size_t plain = 0;
+  size_t special = 0;
+  std::erase_if(ranked, [&](const Ranked& entry) {
+    return ++(entry.second.cluster > 1 || entry.second.tensor_cores ? special : plain) >
+           kMostKept / 2;
+  });
+  return ranked;
+}
+
+}  // namespace
+
+std::vector<CudaSchedule> rank_cuda_schedules(const Kernel& kernel, const cuda::Target& target,
+                                              const Config& config) {
+  std::vector<Ranked> ranked = best_for(kernel, {}, target, config);
+  Kernel tiled = kernel.clone();
+  std::vector<int> tiled_slices;
+  for (const int slice : long_slices(kernel)) {
+    if (tile_slice(tiled, tiled.axes[slice]) == nullptr) continue;
+    tiled_slices.push_back(slice);
+    for (Ranked& entry : best_for(tiled, tiled_slices, target, config))
+      ranked.push_back(std::move(entry));
+  }
+  sort(ranked);
+  std::vector<CudaSchedule> schedules;
+  for (Ranked& entry : ranked) schedules.push_back(std::move(entry.second));
+  return schedules;
+}
+
+}  // namespace deuteron

@@ -1,0 +1,43 @@
+// The choices under which a kernel is lowered to CUDA, and their ranking.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "cuda/program.h"
+#include "ir/ir.h"
+#include "schedule/config.h"
+
+namespace deuteron {
+
+struct CudaSchedule {
+  /// The slices that become loops, by their place in `Kernel::axes`. Each appends an axis.
+  std::vector<int> tiled_slices;
+  /// The block size of each axis, the appended ones included.
+  std::vector<int64_t> blocks;
+
+  int threads = 128;  // That hold tiles. Producers come on top.
+  int cluster = 1;    // Blocks that share the longest axis.
+  int resident = 1;   // Blocks that should fit on an SM, which caps their registers.
+
+  bool tensor_cores = false;
+  bool tma = true;
+  int max_stages = 6;     // Of a ring; shared memory may allow fewer.
+  bool overlap = true;    // Let a loop's last dot run on into the next iteration.
+  bool ping_pong = true;  // Warpgroups take turns to start overlapped dots.
+  bool persistent = false;
+  int l2_group = 1;  // Rows of the grid that are walked together, a column at a time.
+
+  double estimate_us = 0;
+};
+
+/// Schedules for a kernel whose block sizes are still symbolic, the likeliest to be fast first.
+/// Those that agree with more of the config's hints come before all others. Lowering may still
+/// find that one does not fit.
+///
+/// Hints: threads, cluster, resident, tiled_slices (how many), tensor_cores, tma, max_stages,
+/// overlap, ping_pong, persistent, l2_group.
+std::vector<CudaSchedule> rank_cuda_schedules(const ir::Kernel& kernel, const cuda::Target& target,
+                                              const Config& config);
+
+}  // namespace deuteron

@@ -1,0 +1,92 @@
+#include "schedule/workload.h"
+
+#include <algorithm>
+
+#include "ir/views.h"
+#include "schedule/configured_blocks.h"
+#include "support/math.h"
+
+namespace deuteron {
+
+using namespace ir;
+
+namespace {
+
+// The guess for a loop over scalars whose bounds come at run time.
+constexpr int64_t kUnknownExtent = 64;
+
+void list_steps(const Region& region, std::vector<Op*> loops, std::vector<Workload::Step>& steps) {
+  for (Op* op : region.ops) {
+    steps.push_back({op, loops});
+    if (op->kind == OpKind::For) loops.push_back(op);
+    for (const Region& inner : op->regions) list_steps(inner, loops, steps);
+    if (op->kind == OpKind::For) loops.pop_back();
+  }
+}
+
+double trips(const Op* loop) {
+  double product = 1;
+  for (const Range& range : ranges(loop)) {
+    int64_t extent = range.axis != nullptr ? range.axis->size_hint : range.end->hint;
+    if (range.begin->constant && range.end->constant) {
+      extent = *range.end->as_int() - *range.begin->as_int();
+    } else if (extent <= 0) {
+      extent = kUnknownExtent;
+    }
+    product *= static_cast<double>(ceil_div(std::max<int64_t>(extent, 1), range.stride()));
+  }
+  return product;
+}
+
+}  // namespace
+
+Workload::Workload(Kernel& kernel, const Config& config)
+    : kernel_(&kernel), open_axes_(apply_block_sizes(kernel, config)) {
+  list_steps(kernel.body(), {}, steps_);
+  for (Axis* axis : open_axes_) axis->block = next_power_of_two(axis->min_block);
+}
+
+bool Workload::is_parallel(const Axis* axis) const {
+  return std::ranges::count(ranges(kernel_->root), axis, &Range::axis) > 0;
+}
+
+double Workload::items() const { return trips(kernel_->root); }
+
+double Workload::runs(const Step& step) const {
+  double product = 1;
+  for (const Op* loop : step.loops) product *= trips(loop);
+  return product;
+}
+
+int64_t Workload::largest_tile() const {
+  int64_t largest = 1;
+  for (const Step& step : steps_) {
+    for (const Value* result : step.op->results)
+      largest = std::max(largest, elements(result->type));
+  }
+  return largest;
+}
+
+std::vector<int64_t> Workload::blocks() const {
+  std::vector<int64_t> sizes;
+  for (const Axis* axis : kernel_->axes) sizes.push_back(axis->factors.empty() ? axis->block : 0);
+  return sizes;
+}
+
+int64_t Workload::block(const Axis* axis) {
+  return axis->factors.empty() ? axis->block : elements({DType::Bool, axis->factors});
+}
+
+int64_t Workload::elements(const Type& type) {
+  constexpr double kCeiling = 1e15;  // Beyond any memory, and well within an int64.
+  double product = 1;
+  for (const Axis* axis : type.axes) product *= static_cast<double>(block(axis));
+  return static_cast<int64_t>(std::min(product, kCeiling));
+}
+
+int64_t Workload::most_block(const Axis* axis) {
+  return next_power_of_two(
+      std::max(axis->size_hint > 0 ? axis->size_hint : kUnknownExtent, axis->min_block));
+}
+
+}  // namespace deuteron

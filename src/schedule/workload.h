@@ -1,0 +1,55 @@
+// What a kernel does under given block sizes, as the cost models see it.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "ir/ir.h"
+#include "schedule/config.h"
+
+namespace deuteron {
+
+/// Reads `Axis::block` afresh at each question, so one object serves a whole search.
+class Workload {
+ public:
+  struct Step {
+    ir::Op* op;
+    std::vector<ir::Op*> loops;  // Around it, outermost first.
+  };
+
+  /// Sets the blocks that `config` binds, and every other open one to its least.
+  Workload(ir::Kernel& kernel, const Config& config);
+
+  ir::Kernel& kernel() const { return *kernel_; }
+  const std::vector<Step>& steps() const { return steps_; }
+
+  /// The axes whose block the schedule picks.
+  const std::vector<ir::Axis*>& open_axes() const { return open_axes_; }
+
+  bool is_parallel(const ir::Axis* axis) const;
+
+  /// The iterations of the root.
+  double items() const;
+
+  /// How often a step runs in one item.
+  double runs(const Step& step) const;
+
+  /// The elements of the largest tile.
+  int64_t largest_tile() const;
+
+  /// `Axis::block` of each axis; 0 for products.
+  std::vector<int64_t> blocks() const;
+
+  static int64_t block(const ir::Axis* axis);
+  static int64_t elements(const ir::Type& type);
+
+  /// The block beyond which an axis gains nothing.
+  static int64_t most_block(const ir::Axis* axis);
+
+ private:
+  ir::Kernel* kernel_;
+  std::vector<Step> steps_;
+  std::vector<ir::Axis*> open_axes_;
+};
+
+}  // namespace deuteron
