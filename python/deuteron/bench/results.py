@@ -18,7 +18,7 @@ Row = dict[str, Any]
 CaseKey = tuple[str, str, str, tuple[int, ...]]
 
 _NUMBER = (int, float, type(None))
-_REQUIRED = {
+_REQUIRED: dict[str, Any] = {
     "op": str,
     "variant": str,
     "mode": str,
@@ -27,7 +27,7 @@ _REQUIRED = {
     "latency_us": _NUMBER,
     "correct": bool,
 }
-_OPTIONAL = {
+_OPTIONAL: dict[str, Any] = {
     **dict.fromkeys(["ratio", "speedup", "spread", "tflops", "gbps", "copy_share"], _NUMBER),
     "error": (str, type(None)),
 }

@@ -46,7 +46,7 @@ def _rows(case: Case, measured: Measurements) -> list[Row]:
     ours_us = min((us for name, us in latency.items() if is_ours(name)), default=None)
     eager_us = min((us for name, us in latency.items() if in_family(name, "eager")), default=None)
     op, variant, mode, shape = case.key
-    identity = {"op": op, "variant": variant, "mode": mode, "shape": list(shape)}
+    identity: Row = {"op": op, "variant": variant, "mode": mode, "shape": list(shape)}
     cost = case.cost()
     timed = [
         identity

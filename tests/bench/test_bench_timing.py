@@ -1,0 +1,85 @@
+import time
+from collections import Counter
+
+import pytest
+import torch
+
+from deuteron.bench.accuracy import Gate
+from deuteron.bench.implementations import eager
+from deuteron.bench.measure import COPY, measure
+from deuteron.bench.model import Implementation
+from deuteron.bench.report import mean_ratio
+from deuteron.bench.timing import Budget, interleave, summarize, time_together
+
+QUICK = Budget(warmup_ms=0, measure_ms=0, min_rounds=5)
+
+
+def test_summary_is_the_low_median_without_outliers():
+    timing = summarize([10, 11, 12, 13, 14, 15, 900])
+    assert (timing.median_us, timing.samples) == (12, 6)
+    assert summarize([1, 900, 2]).samples == 3
+
+
+def test_each_name_takes_each_place_and_follows_both_neighbours():
+    order = list(interleave("abc", 6))
+    assert set(Counter((name, i % 3) for i, name in enumerate(order)).values()) == {2}
+    assert {order[i - 1] for i in range(1, len(order)) if order[i] == "a"} >= {"b", "c"}
+
+
+def test_functions_are_timed_in_the_same_rounds():
+    log = []
+    calls = {"slow": lambda: (log.append(1), time.sleep(0.02)), "fast": lambda: log.append(-1)}
+    timings = time_together(calls, "cpu", QUICK)
+    assert timings["fast"].median_us < 20_000 <= timings["slow"].median_us
+    assert all(log[i] + log[i + 1] == 0 for i in range(0, len(log), 2))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_gpu_times_leave_out_the_host():
+    x = torch.ones(16, device="cuda")
+
+    def slow_to_issue():
+        end = time.perf_counter() + 200e-6
+        while time.perf_counter() < end:
+            pass
+        return x + x
+
+    slow_to_issue()
+    assert time_together({"add": slow_to_issue}, "cuda", Budget())["add"].median_us < 50
+
+
+def test_the_fastest_right_candidate_is_timed_and_failures_are_recorded():
+    x = torch.ones(8)
+    candidates = {
+        "wrong": lambda args: lambda: x * 0,
+        "broken": lambda args: 1 / 0,
+        "slow": lambda args: lambda: time.sleep(0.02) or x,
+        "fast": lambda args: lambda: x,
+    }
+    implementations = [
+        eager(torch.zeros_like, "eager_wrong"),
+        eager(lambda x: x[99], "eager_broken"),
+        Implementation("triton", lambda device: candidates),
+    ]
+    measured = measure(implementations, (x,), Gate(x.double(), x.dtype), QUICK, copy_bytes=64)
+    assert measured.tunings == {"triton": "fast"}
+    assert measured.timings.keys() == {"triton", COPY}
+    assert measured.errors["eager_wrong"].startswith("wrong result")
+    assert measured.errors["eager_broken"].startswith("IndexError")
+
+
+def test_mean_ratio_is_geometric_capped_and_even_between_operators():
+    def row(op, size, impl, ratio):
+        return dict(op=op, variant="", mode="fwd", shape=[size], impl=impl, ratio=ratio)
+
+    rows = [
+        row("a", 1, "eager_cudnn", 0.5),
+        row("a", 1, "eager_flash", 2.0),
+        row("a", 2, "eager_cudnn", 2.0),
+        row("b", 1, "eager", 100.0),
+        row("b", 1, "triton", 0.25),
+        row("b", 1, "torch_compile", None),
+    ]
+    assert mean_ratio(rows, ["eager"]) == pytest.approx(3**0.5)
+    assert mean_ratio(rows, ["eager", "triton"]) == pytest.approx(0.5)
+    assert mean_ratio(rows, ["torch_compile"]) is None
