@@ -24,10 +24,11 @@ build_inputs := CMakeLists.txt python/CMakeLists.txt $(wildcard cmake/*) \
 bench: install
 	$(bin)/deuteron bench $(ARGS)
 
+# Idle OpenMP threads of one test process must not spin on the cores that the others need.
 test: configure-tests
 	$(bin)/cmake --build $(BUILD) --target deuteron_tests
 	$(BUILD)/deuteron_tests --gtest_brief=1
-	$(bin)/pytest --numprocesses=$(JOBS) --maxprocesses=8 $(ARGS)
+	OMP_WAIT_POLICY=passive $(bin)/pytest --numprocesses=$(JOBS) --maxprocesses=8 $(ARGS)
 
 lint: configure-tests
 	clang-format --dry-run --Werror $(cxx_files)

@@ -10,6 +10,7 @@ import torch
 
 from deuteron.bench import catalog, runner
 from deuteron.bench.implementations import eager, ours
+from deuteron.bench.model import Case
 from deuteron.bench.precompile import jobs_for, precompile
 from deuteron.cli import main
 
@@ -219,20 +220,25 @@ def test_a_failed_write_loses_nothing(bench, path, monkeypatch):
     assert path.read_text() == before and os.listdir(path.parent) == [path.name]
 
 
-def test_workers_fill_the_kernel_cache(tmp_path, monkeypatch):
+def test_threads_and_workers_compile_ahead(tmp_path, monkeypatch):
     monkeypatch.setenv("DEUTERON_CACHE_DIR", str(tmp_path))
-    selection = catalog.Selection("cpu", "tiny", ops=["sum"], only=["deuteron", "eager"])
-    jobs = [
-        job
-        for case in selection.cases()
-        for job in jobs_for(case, selection.implementations(case.operator), "cpu")
-    ]
-    assert {job.implementation for job in jobs} == {"deuteron"}
-    assert set(precompile(jobs, "cpu", workers=2)) == set(jobs)
-    assert sum(entry.is_file() for entry in tmp_path.rglob("*")) >= len(jobs)
+    operator = catalog.find_operator("vector_add")
+    cases = [Case(operator, operator.variants[0], (n,)) for n in (1234, 1235)]  # Used only here.
+    (here, rival), (there, _) = (jobs_for(case, operator.implementations, "cpu") for case in cases)
+    assert (here.in_thread, rival.in_thread, rival.implementation) == (True, False, "torch_compile")
+    # Our kernel stands in for the rival, whose first compilation takes a minute.
+    jobs = [here, dataclasses.replace(there, in_thread=False)]
+    assert list(precompile(jobs, "cpu", workers=2)) == jobs
+    assert sum(entry.is_file() for entry in tmp_path.rglob("*")) == 2
 
 
-def test_torch_compile_runs_on_request(bench, path):
-    status, _, _ = bench("--op", "vector_add", "--only", "torch_compile", "--results", path)
-    (row,) = rows(path)
-    assert (status, row["impl"], row["correct"]) == (0, "torch_compile", True)
+def test_torch_compile_traces_more_cases_than_dynamo_would_recompile(bench, path, monkeypatch):
+    compile, graphs = torch.compile, []
+
+    def without_inductor(function, mode, **options):
+        return compile(function, backend=lambda graph, _: graphs.append(graph) or graph, **options)
+
+    monkeypatch.setattr(torch, "compile", without_inductor)
+    assert bench("--only", "torch_compile", "--results", path)[0] == 0
+    assert all(row["correct"] for row in rows(path))
+    assert len(graphs) == len(rows(path)) > torch._dynamo.config.recompile_limit

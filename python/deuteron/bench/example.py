@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import torch
 
+from deuteron import Kernel
+
 from .accuracy import Gate
-from .implementations import Function, ours
+from .implementations import ours
 from .measure import measure
 from .model import Args, Implementation, is_ours
 from .report import aligned
@@ -14,7 +16,7 @@ from .timing import Budget
 
 
 def check_and_time(
-    kernel: Function, args: Args, reference: torch.Tensor, rivals: Sequence[Implementation]
+    kernel: Kernel, args: Args, reference: torch.Tensor, rivals: Sequence[Implementation]
 ) -> None:
     """Exits if `kernel(*args)` is not the reference. On a GPU, then times it beside the rivals."""
     gate = Gate(reference, args[0].dtype)

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from deuteron import Kernel
+
 from .model import Args, Call, Implementation, Setup
 
 Function = Callable[..., Any]
@@ -22,16 +24,20 @@ def _installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
 
 
-def ours(kernel: Function) -> Implementation:
+def ours(kernel: Kernel) -> Implementation:
     """A kernel as a user gets it: untuned, with the cost model's choice."""
-    return Implementation("deuteron", lambda device: {"": _calling(kernel)})
+    return Implementation(
+        "deuteron",
+        lambda device: {"": _calling(kernel)},
+        compile=lambda args: kernel.bind(args).compile(),
+    )
 
 
 def eager(function: Function, name: str = "eager", only_on: str | None = None) -> Implementation:
     def candidates(device: str) -> dict[str, Setup]:
         return {"": _calling(function)} if only_on in (None, device) else {}
 
-    return Implementation(name, candidates, compiles=False)
+    return Implementation(name, candidates)
 
 
 def torch_compile(function: Function, name: str = "torch_compile") -> Implementation:
@@ -51,7 +57,7 @@ def torch_compile(function: Function, name: str = "torch_compile") -> Implementa
         modes = ["default", "max-autotune-no-cudagraphs"] if device == "cuda" else ["default"]
         return {mode: partial(setup, mode) for mode in modes}
 
-    return Implementation(name, candidates)
+    return Implementation(name, candidates, fills_disk_cache=True)
 
 
 def triton(module_name: str) -> Implementation:
@@ -68,7 +74,7 @@ def triton(module_name: str) -> Implementation:
             for config in module.CONFIGS
         }
 
-    return Implementation("triton", candidates)
+    return Implementation("triton", candidates, fills_disk_cache=True)
 
 
 def liger(module_name: str, call: Function) -> Implementation:
@@ -80,4 +86,4 @@ def liger(module_name: str, call: Function) -> Implementation:
     def candidates(device: str) -> dict[str, Setup]:
         return {"": setup} if device == "cuda" and _installed("liger_kernel") else {}
 
-    return Implementation("triton_liger", candidates)
+    return Implementation("triton_liger", candidates, fills_disk_cache=True)

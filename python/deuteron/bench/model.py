@@ -9,6 +9,8 @@ import torch
 SEED = 1337
 
 Shape = tuple[int, ...]
+CaseKey = tuple[str, str, str, Shape]
+"""The operator, variant, mode and shape."""
 Args = tuple[Any, ...]
 Call = Callable[[], torch.Tensor]
 Setup = Callable[[Args], Call]
@@ -20,8 +22,10 @@ class Implementation:
     name: str
     candidates: Callable[[str], Mapping[str, Setup]]
     """Its tunings by name, for "cpu" or "cuda"; none where it cannot run. The fastest is timed."""
-    compiles: bool = True
-    """Whether a call in another process leaves something in a cache on disk."""
+    fills_disk_cache: bool = False
+    """Whether a call in another process saves this one the compiling."""
+    compile: Callable[[Args], object] | None = None
+    """Compiles without running, and lets other threads run meanwhile."""
 
 
 @dataclass(frozen=True)
@@ -68,12 +72,11 @@ class Case:
     shape: Shape
 
     @property
-    def key(self) -> tuple[str, str, str, Shape]:
+    def key(self) -> CaseKey:
         return self.operator.name, self.variant.name, self.operator.mode, self.shape
 
     def __str__(self) -> str:
-        words = [self.operator.name, self.variant.name, shape_text(self.shape)]
-        return " ".join(filter(None, words))
+        return case_text(self.key)
 
     def inputs(self, device: str) -> Args:
         torch.manual_seed(SEED)
@@ -86,6 +89,11 @@ class Case:
 
 def shape_text(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))
+
+
+def case_text(key: CaseKey) -> str:
+    op, variant, _, shape = key
+    return " ".join(filter(None, [op, variant, shape_text(shape)]))
 
 
 def in_family(name: str, family: str) -> bool:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from .catalog import Selection, all_operators, variant_label
-from .model import in_family, is_ours, shape_text
-from .results import Row, by_case
+from .model import case_text, in_family, is_ours, shape_text
+from .results import Row, by_case, case_key
 
 RATIO_CAP = 3
 FAMILIES = ("eager", "torch_compile", "triton")
@@ -133,9 +133,8 @@ def failures(rows: Iterable[Row]) -> list[str]:
     for row in rows:
         if not row["correct"]:
             error = row.get("error") or "wrong result"
-            where = " ".join(filter(None, [row["op"], row["variant"], shape_text(row["shape"])]))
             detail = error if is_ours(row["impl"]) else error.splitlines()[0]
-            messages.append(f"{row['impl']} failed on {where}: {detail}")
+            messages.append(f"{row['impl']} failed on {case_text(case_key(row))}: {detail}")
     return messages
 
 

@@ -12,10 +12,11 @@ from typing import Any
 
 from deuteron import Error
 
+from .model import CaseKey
+
 FORMAT = 1
 
 Row = dict[str, Any]
-CaseKey = tuple[str, str, str, tuple[int, ...]]
 
 _NUMBER = (int, float, type(None))
 _REQUIRED: dict[str, Any] = {

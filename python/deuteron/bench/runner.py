@@ -82,6 +82,8 @@ def _measure_case(
         return measure(implementations, args, gate, budget, copy_bytes)
     except torch.OutOfMemoryError:
         return Measurements(errors={i.name: "the case ran out of memory" for i in implementations})
+    except torch.AcceleratorError as error:
+        raise Error(f"the GPU faulted while {case} was timed: {error}") from None
 
 
 def _progress(total: int, what: str) -> tqdm:
@@ -92,8 +94,7 @@ def _progress(total: int, what: str) -> tqdm:
 
 def _compile_ahead(work: Work, device: str, workers: int) -> None:
     jobs = [job for case, chosen in work for job in jobs_for(case, chosen, device)]
-    # A worker takes about as long to start as a few small kernels take to compile.
-    workers = min(workers, len(jobs) // 2)
+    workers = min(workers, len(jobs))
     if workers > 1:
         with _progress(len(jobs), "compiling") as bar:
             for _ in precompile(jobs, device, workers):

@@ -4,7 +4,7 @@ import torch
 import triton
 
 TMA_ALIGNMENT_BYTES = 16
-ROW_CONFIGS = [{"per_thread": n} for n in (8, 16, 64)]
+ROW_CONFIGS = [{"per_thread": n} for n in (8, 16, 32, 64)]
 
 
 def whole_row(length: int, per_thread: int) -> dict[str, int]:
