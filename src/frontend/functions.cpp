@@ -27,6 +27,16 @@ bool is_in_torch(const Object& function) {
   return function.source->path.find("-packages/torch/") != std::string::npos;
 }
 
+/// Such a method would change a tensor's sizes or strides behind the plan's back.
+bool changes_geometry(const Value& callee) {
+  if (!callee.is<Builtin>()) return false;
+  for (const char* method : {"as_strided_", "resize_", "resize_as_", "set_", "squeeze_",
+                             "swapaxes_", "swapdims_", "t_", "transpose_", "unsqueeze_"}) {
+    if (callee.get<Builtin>().name == fmt("Tensor.{}", method)) return true;
+  }
+  return false;
+}
+
 Value make_dict(const Keywords& keywords) {
   Sequence dict{Sequence::Kind::Dict, std::make_shared<Values>()};
   for (const auto& [key, value] : keywords) {
@@ -149,7 +159,7 @@ Value Evaluator::call(const Node& node) {
   if (!is_native && builtin == nullptr && !callee.is<Foreign>()) {
     context_.wrong_type("what is called", "a function", callee);
   }
-  if (!is_native && context_.device != nullptr) throw refusal();
+  if (!is_native && (context_.device != nullptr || changes_geometry(callee))) throw refusal();
   Call call{context_, builtin != nullptr ? builtin->name : "",
             builtin != nullptr ? builtin->self : Values{}};
   const size_t self_count = call.arguments.size();

@@ -208,7 +208,8 @@ def test_python_runs_what_the_plan_cannot(backend):
         m, n = x.shape
         shifted = torch.cumsum(x, dim=1) - x.mean()
         shifted *= 2
-        shifted[0].add_(1)
+        shifted[0].add_(3)
+        shifted[0] -= 2
         rows = dl.register_block_size(m)
         partial = x.new_empty([dl.cdiv(m, rows), n])
         top = int(x.max().item())

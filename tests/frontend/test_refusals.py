@@ -109,6 +109,7 @@ HOST = [
     ("host-code", "device code of an earlier loop", "for t in dl.tile(4): w = x[t, 0]\nk = w"),
     ("unsupported", "'x.nonzero' is not", "k = x.nonzero()"),
     ("unsupported", "'x.diagonal' is not", "k = x.diagonal()"),
+    ("unsupported", "'x.t_' is not", "x.t_()"),
     ("type", "a tile cannot be unpacked", "for a, b in dl.tile(4, 6): pass"),
     ("type", "'x' differs round a host loop", "for k in range(n): x = x[1:]"),
     ("shape", "24 elements cannot take the shape [5, -1]", "x.view(5, -1)"),
