@@ -1,5 +1,7 @@
 // The instructions that emitted CUDA calls, a small function each. The emulator has a twin of every
 // name here. No #include: parsing headers is what makes NVRTC slow.
+#pragma nv_diag_suppress 177, 186  // Unused functions, and tests that a template decides.
+
 using i8 = signed char;
 using i16 = short;
 using i32 = int;

@@ -71,8 +71,11 @@ class TensorCorePass {
     }
     if (dots_.empty()) return;
     for (Op* store : ops_of_kind(kernel_.root, OpKind::Store)) plan_store({store});
-    rewrite(kernel_, [&](Op* op, Builder& builder, ValueMap& map) {
+    rewrite(kernel_, [&](Op* op, Builder& builder, ValueMap&) {
       for (const auto& loads : takes_before_[op]) take(builder, loads);
+      return false;
+    });
+    rewrite(kernel_, [&](Op* op, Builder& builder, ValueMap& map) {
       if (dots_.contains(op)) map.set(op->result(), start_dot(builder, op));
       if (stores_.contains(op)) store(builder, op);
       return dots_.contains(op) || stores_.contains(op);
