@@ -15,10 +15,6 @@ namespace {
 using namespace ir;
 using Texts = std::vector<std::string>;
 
-int64_t lane_count(const Type& type) {
-  return row_major_strides(type.axes)[0] * type.axes[0]->block;
-}
-
 bool is_zeros(const Value* value) {
   while (value->is(OpKind::Broadcast)) value = value->def->operands[0];
   return value->as_int() == 0 || value->as_float() == 0.0;

@@ -20,6 +20,9 @@ using Texts = std::vector<std::string>;
 constexpr int kAccumulators = 4;
 constexpr int kMostUnrolledCycles = 8;
 
+/// Rows are summed in groups, and then the groups, since rounding errors grow with a sum's length.
+constexpr int64_t kRowsInGroup = 256;
+
 constexpr int64_t kCacheLineBytes = 64;
 
 Nest nest_over(const Scope& scope, const Value* value) {
@@ -357,15 +360,24 @@ class ReduceEmitter {
 
   /// Vectors run along a dimension that stays, and are combined into the result's buffer.
   void accumulate_rows(NestEmitter& emitter) {
-    const std::vector<Axis*>& axes = op_->result()->type.axes;
-    scope_.out.line("fill<{}>({}, {}, {});", emitter.lanes(), result_,
-                    row_major_strides(axes)[0] * axes[0]->block, identity_);
+    CodeWriter& out = scope_.out;
+    const int64_t size = lane_count(op_->result()->type);
+    const bool rounds = combiner_ == OpKind::Add && is_float(type_.dtype);
+    const int64_t groups = rounds ? ceil_div(type_.axes[dim_]->block, kRowsInGroup) : 1;
+    const std::string buffer =
+        groups > 1 ? scope_.new_buffer("partial", type_.dtype, groups * size) : result_;
+    const std::string group =
+        groups > 1 ? fmt("{} + {} / {} * {}", buffer, emitter.coordinate(dim_), kRowsInGroup, size)
+                   : buffer;
+    out.line("fill<{}>({}, {}, {});", emitter.lanes(), buffer, groups * size, identity_);
     emitter.sweep([&] {
       const std::string x = operand(emitter);
-      const std::string so_far = emitter.read(result_, result_place_, type_.dtype, true);
-      emitter.write(result_, result_place_, type_.dtype, fmt("{}({}, {})", combiner_, so_far, x),
+      const std::string so_far = emitter.read(group, result_place_, type_.dtype, true);
+      emitter.write(group, result_place_, type_.dtype, fmt("{}({}, {})", combiner_, so_far, x),
                     true);
     });
+    if (groups > 1)
+      out.line("add_rows<{}>({}, {}, {}, {});", emitter.lanes(), buffer, result_, groups, size);
   }
 
   Scope& scope_;

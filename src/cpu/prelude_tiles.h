@@ -39,6 +39,16 @@ DL_INLINE void fill(T* to, i64 count, T x) {
   for (; i < count; ++i) to[i] = x;
 }
 
+template <int W, typename T>
+DL_INLINE void add_rows(const T* from, T* to, i64 rows, i64 columns) {
+  for (i64 j = 0; j < columns; j += W) {
+    const Mask<W> on = first_lanes<W>(min<i64>(W, columns - j));
+    Vec<T, W> sum{};
+    for (i64 i = 0; i < rows; ++i) sum += load<W>(from + i * columns + j, 1, on);
+    store(to + j, 1, sum, on);
+  }
+}
+
 template <typename T>
 DL_INLINE void swap(T& a, T& b) {
   const T first = a;

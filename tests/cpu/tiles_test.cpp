@@ -177,6 +177,24 @@ TEST(CpuReduce, LogSumExpOnEitherDimension) {
   }
 }
 
+TEST(CpuReduce, ALongColumnSumStaysAccurate) {
+  Trial trial = everywhere({});
+  trial.prepare = [](HostTensors& tensors) {
+    tensors.fill("x", [](int64_t i) { return 0.1 * static_cast<double>(1 + i % 15); });
+  };
+  expect_agreement(R"(kernel k
+    axis rows block=20001
+    axis columns block=15
+    tensor x: f32[20001, 15]
+    tensor out: f32[15]
+    parallel %p = 0 to 1 by 1 {
+      %x = load x[rows, columns]
+      %sums = reduce %x dim=0 combiner=add
+      store out[columns] = %sums
+    })",
+                   trial);
+}
+
 TEST(CpuReduce, ARowTooLongForTheCache) {
   expect_agreement(R"(kernel k
     axis n block=70001
