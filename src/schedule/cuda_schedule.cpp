@@ -45,6 +45,7 @@ int follow_hints(CudaSchedule& schedule, const Config& config) {
     if (name == "threads") misses += value != schedule.threads ? 1 : 0;
     if (name == "cluster") misses += value != schedule.cluster ? 1 : 0;
     if (name == "tiled_slices") misses += value != std::ssize(schedule.tiled_slices) ? 1 : 0;
+    if (name == "slice_block") misses += value != schedule.blocks.back() ? 1 : 0;
     if (name == "tensor_cores") misses += (value != 0) != schedule.tensor_cores ? 1 : 0;
     if (name == "resident" && !schedule.tensor_cores)
       schedule.resident = std::min(bounded, 2048 / schedule.threads);

@@ -35,8 +35,8 @@ struct CudaSchedule {
 /// Those that agree with more of the config's hints come before all others. Lowering may still
 /// find that one does not fit.
 ///
-/// Hints: threads, cluster, resident, tiled_slices (how many), tensor_cores, tma, max_stages,
-/// overlap, ping_pong, persistent, l2_group.
+/// Hints: threads, cluster, resident, tiled_slices (how many), slice_block (of the last),
+/// tensor_cores, tma, max_stages, overlap, ping_pong, persistent, l2_group.
 std::vector<CudaSchedule> rank_cuda_schedules(const ir::Kernel& kernel, const cuda::Target& target,
                                               const Config& config);
 
