@@ -186,15 +186,15 @@ TEST(RemoveDeadCode, KeepsLoweredOpsWithEffects) {
   ir::Kernel kernel = ir::parse_kernel(kernel_with(R"(
   %x = load x[%i + m, n]
   %unused = exp %x
-  %dead: f32[m, n] = convert_layout %unused
+  %dead: f32[m, n] = to_shared %unused
   if %flag {
-    %kept: f32[m, n] = convert_layout %x effect=1
+    %kept: f32[m, n] = to_shared %x effect=1
   }
-  convert_layout %i)"));
+  to_shared %i)"));
   remove_dead_code(kernel);
   EXPECT_EQ(count_ops(kernel, OpKind::Exp), 0);
   EXPECT_EQ(count_ops(kernel, OpKind::Load), 1);
-  EXPECT_EQ(count_ops(kernel, OpKind::ConvertLayout), 2);
+  EXPECT_EQ(count_ops(kernel, OpKind::ToShared), 2);
 }
 
 }  // namespace
