@@ -21,17 +21,18 @@ class Allocator {
     number(kernel_.root);
     place_tiles();
     const int64_t tiles_end = end_;
-    const bool stores = !ops_of_kind(kernel_.root, OpKind::TmaStore).empty();
-    // Each depth is tried with the most generous buffers first. A second slot lets a persistent
-    // block fetch for its next item, and a second staging buffer lets a warp go on while TMA reads.
-    for (int stages = std::max(lowering_.schedule.max_stages, 2); stages > 0; --stages) {
-      for (const auto& [outer_stages, buffers] : {std::pair{2, 2}, {2, 1}, {1, 2}, {1, 1}}) {
-        end_ = tiles_end;
-        place_rest(stages, lowering_.schedule.persistent ? outer_stages : 1, stores ? buffers : 0);
-        if (end_ > budget()) continue;
-        lowering_.program.smem_bytes = end_;
-        return;
-      }
+    const auto fits = [&](int stages, int outer_stages, int buffers) {
+      end_ = tiles_end;
+      place_rest(stages, outer_stages, buffers);
+      lowering_.program.smem_bytes = end_;
+      return end_ <= budget();
+    };
+    // A second slot lets a persistent block fetch for its next item, and a second staging buffer
+    // lets a warp go on while TMA reads. Both are worth more than a fifth stage.
+    const int most = lowering_.schedule.max_stages;
+    for (int stages = most; stages > 0; --stages) {
+      if (fits(stages, 2, 2)) return;
+      if (stages <= 4 && (fits(stages, 2, 1) || fits(stages, 1, 2) || fits(stages, 1, 1))) return;
     }
     throw Unfit{fmt("it needs {} bytes of shared memory, and {} are there", end_, budget())};
   }
@@ -95,6 +96,8 @@ class Allocator {
   }
 
   void place_rest(int stages, int outer_stages, int buffers) {
+    if (!lowering_.schedule.persistent) outer_stages = 1;
+    if (ops_of_kind(kernel_.root, OpKind::TmaStore).empty()) buffers = 0;
     for (Ring& ring : lowering_.rings) {
       ring.stages = std::max(ring.in_loop ? stages : outer_stages, ring.min_stages);
       ring.offset = claim(ring.stages * ring.slot_bytes(), kPanelAlignment);

@@ -23,10 +23,10 @@ constexpr double kSharedBytesPerCycle = 128;
 constexpr double kL2BytesPerCycle = 56;
 constexpr double kLanesPerCycle = 128;
 constexpr double kItemCycles = 1200;     // To fill and drain the pipeline.
-constexpr double kIterationCycles = 40;  // For a dot's barriers.
+constexpr double kIterationCycles = 60;  // For a warpgroup to start a dot.
 constexpr double kRowStepCycles = 120;   // For the shuffles and rescaling of a reduction in a loop.
 constexpr int64_t kSpareRegisters = 30;
-constexpr int kL2Group = 8;
+constexpr int kL2Group = 16;
 constexpr int kMostSearchedAxes = 4;
 
 enum Role { kBatch = 1, kRows = 2, kColumns = 4, kDepth = 8 };
@@ -139,8 +139,7 @@ class Estimate {
     const auto shared_bytes =
         static_cast<double>(2 * k * ((chained ? 0 : m) + m / cuda::kWgmmaRows * n));
     matrix_ += runs * (std::max(static_cast<double>(m * n * k) / kTensorMacsPerCycle,
-                                shared_bytes / kSharedBytesPerCycle) +
-                       kIterationCycles);
+                                shared_bytes / kSharedBytesPerCycle) + kIterationCycles * schedule_.threads / cuda::kWarpgroupThreads);
     registers_ += (m * n + (chained ? m * k / 2 : 0)) / schedule_.threads;
   }
 

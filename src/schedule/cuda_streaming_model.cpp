@@ -18,19 +18,21 @@ namespace {
 constexpr double kBytesPerUs = 3.0e6;
 constexpr double kSmBytesPerUs = 6.0e4;
 constexpr double kBlockStartUs = 0.5;
+constexpr double kBlockIssueUs = 0.001;    // The whole GPU starts blocks no faster than this,
+constexpr double kClusterIssueUs = 0.005;  // or than this, for 256 threads, in clusters.
 constexpr double kLoadLatencyUs = 0.7;
 constexpr double kBlockExchangeUs = 0.15;
 constexpr double kClusterExchangeUs = 0.6;
 constexpr double kLaneOpsPerUs = 128 * 1700;  // Of an SM.
-constexpr int64_t kSpareRegisters = 28;       // For addresses and temporaries.
+constexpr int64_t kSpareRegisters = 16;       // For addresses and temporaries.
 constexpr int64_t kLineElements = 32;
 
 bool is_reduction(const Op* op) {
   return op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp;
 }
 
-/// The sets of tiles that must be held across a reduction or a loop. Between those, pointwise ops
-/// stream and need no more.
+/// The sets of tiles that must be held across a reduction or a loop. Pointwise ops stream and
+/// need no more, but the loads that follow are in flight together, and join the set.
 std::vector<std::vector<const Value*>> held_sets(const Workload& workload) {
   std::map<const Value*, size_t> last_use;
   const auto& steps = workload.steps();
@@ -48,6 +50,8 @@ std::vector<std::vector<const Value*>> held_sets(const Workload& workload) {
     if (is_reduction(op) || op->kind == OpKind::For) {
       sets.push_back(live);
       std::erase_if(sets.back(), [&](const Value* value) { return !last_use.contains(value); });
+    } else if (op->kind == OpKind::Load && !sets.empty()) {
+      sets.back().push_back(op->result());
     }
   }
   return sets;
@@ -66,6 +70,9 @@ struct Item {
       for (const Value* value : set) total += words(value->type);
       held_words = std::max(held_words, total);
     }
+    for (const Access access : accesses_under(workload.kernel().root)) {
+      rank = std::max(rank, access.value()->type.rank());
+    }
     for (const Workload::Step& step : workload.steps()) add(step, workload.runs(step));
   }
 
@@ -80,8 +87,7 @@ struct Item {
       const double waste =
           type.rank() > 1 ? std::max(64.0 / static_cast<double>(run_bytes), 1.0) : 1.0;
       const auto size = static_cast<double>(Workload::elements(type) * size_bytes(type.dtype));
-      const bool is_reused = Workload::elements(type) < tile || type.rank() < rank;
-      rank = std::max(rank, type.rank());
+      const bool is_reused = type.rank() < rank;
       bytes += runs * size * waste * (is_reused ? 0.1 : 1);
       if (op->kind == OpKind::Load)
         load_rounds[step.loops.empty() ? nullptr : step.loops.back()] = runs;
@@ -104,7 +110,7 @@ struct Item {
   int64_t tile;
   int64_t held_words;
   int64_t rows = 1;
-  int rank = 0;
+  int rank = 0;  // Of the largest accesses; smaller ones are taken to hit the caches.
   double bytes = 0;
   double lane_ops = 0;
   double exchanges = 0;
@@ -137,15 +143,21 @@ void estimate(CudaSchedule& schedule, const Item& item, const cuda::Target& targ
                     compute_us * std::max(1.0, 256.0 / static_cast<double>(threads));
   for (const auto& [loop, rounds] : item.load_rounds) block_us += rounds * kLoadLatencyUs;
   const double latency_us = std::max(1.0, busiest_sm / static_cast<double>(resident)) * block_us;
+  const double issue_us = blocks * (schedule.cluster == 1 ? kBlockIssueUs
+      : kClusterIssueUs * std::max(0.75, static_cast<double>(threads) / 256));
+  // The largest of the three limits sets the time, and the others tell as they come near it.
+  const double busy_us = std::pow(std::pow(memory_us, 6) + std::pow(latency_us, 6) + std::pow(issue_us, 6), 1.0 / 6);
+  // The last blocks leave memory half idle while they drain.
+  const double drain_us = static_cast<double>(resident) * block_bytes / kSmBytesPerUs / 8;
 
   const double spills =
       std::max(1.0, static_cast<double>(registers) / static_cast<double>(most_registers));
   const double idle =
       std::max(1.0, static_cast<double>(all_threads) / static_cast<double>(item.tile));
   // Other things being equal, blocks of 256 threads and small clusters do best.
-  const double habit = 1 + 0.01 * std::abs(std::log2(static_cast<double>(threads) / 256)) +
-                       0.01 * std::log2(schedule.cluster) + 0.01 * std::log2(idle);
-  schedule.estimate_us = std::cbrt(std::pow(memory_us, 3) + std::pow(latency_us, 3)) * habit *
+  const double habit = 1 + 0.003 * std::abs(std::log2(static_cast<double>(threads) / 256)) +
+                       0.003 * std::log2(schedule.cluster) + 0.01 * std::log2(idle);
+  schedule.estimate_us = (busy_us + drain_us) * habit *
                          (spills > 1 ? 3 * spills : 1);
 }
 
