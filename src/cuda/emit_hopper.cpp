@@ -10,8 +10,6 @@ using namespace ir;
 
 namespace {
 
-constexpr int kRegistersPerSm = 65536;
-
 /// A shared tile as `Mapping::shared` cuts it.
 struct Panels {
   explicit Panels(const Type& type)

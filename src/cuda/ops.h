@@ -36,6 +36,7 @@ namespace deuteron::cuda {
 inline constexpr int kWarpThreads = 32;
 inline constexpr int kWarpgroupThreads = 128;
 inline constexpr int kVectorBytes = 16;
+inline constexpr int kRegistersPerSm = 65536;
 
 /// `wgmma` multiplies 64 x 16 by 16 x N.
 inline constexpr int kWgmmaRows = 64;

@@ -72,13 +72,6 @@ std::vector<int64_t> blocks_to_try(const Axis* axis, int role, bool tensor_cores
   return sizes;
 }
 
-/// What the special-function unit and its like make an op cost, in plain ops.
-double op_weight(OpKind kind) {
-  if (kind == OpKind::LogSumExp) return 8;
-  if (kind == OpKind::Broadcast || kind == OpKind::Iota || kind == OpKind::Load) return 0;
-  return kind >= OpKind::Exp && kind <= OpKind::Cos ? 8 : 1;
-}
-
 /// The cycles of one item on one SM, by unit.
 class Estimate {
  public:
@@ -95,7 +88,7 @@ class Estimate {
       } else if (op->regions.empty() && !op->operands.empty()) {
         const Value* tile = op->kind == OpKind::Store ? op->operands.back() : op->operands[0];
         const double cycles = static_cast<double>(Workload::elements(tile->type)) *
-                              op_weight(op->kind) / kLanesPerCycle;
+                              Workload::cost(op) / kLanesPerCycle;
         const bool reduces = op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp;
         (step.loops.empty() ? exposed_ : vector_) +=
             runs * (cycles + (reduces ? kRowStepCycles : 0));
@@ -139,7 +132,8 @@ class Estimate {
     const auto shared_bytes =
         static_cast<double>(2 * k * ((chained ? 0 : m) + m / cuda::kWgmmaRows * n));
     matrix_ += runs * (std::max(static_cast<double>(m * n * k) / kTensorMacsPerCycle,
-                                shared_bytes / kSharedBytesPerCycle) + kIterationCycles * schedule_.threads / cuda::kWarpgroupThreads);
+                                shared_bytes / kSharedBytesPerCycle) +
+                       kIterationCycles * schedule_.threads / cuda::kWarpgroupThreads);
     registers_ += (m * n + (chained ? m * k / 2 : 0)) / schedule_.threads;
   }
 

@@ -84,6 +84,13 @@ int64_t Workload::elements(const Type& type) {
   return static_cast<int64_t>(std::min(product, kCeiling));
 }
 
+double Workload::cost(const Op* op) {
+  // The special-function unit has an eighth of the lanes.
+  if (op->kind == OpKind::LogSumExp || (op->kind >= OpKind::Exp && op->kind <= OpKind::Cos))
+    return 8;
+  return op->kind == OpKind::Broadcast || op->kind == OpKind::Iota ? 0 : 1;
+}
+
 int64_t Workload::most_block(const Axis* axis) {
   return next_power_of_two(
       std::max(axis->size_hint > 0 ? axis->size_hint : kUnknownExtent, axis->min_block));

@@ -43,6 +43,9 @@ class Workload {
   static int64_t block(const ir::Axis* axis);
   static int64_t elements(const ir::Type& type);
 
+  /// The arithmetic of an op for each element, in plain instructions.
+  static double cost(const ir::Op* op);
+
   /// The block beyond which an axis gains nothing.
   static int64_t most_block(const ir::Axis* axis);
 
