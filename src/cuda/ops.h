@@ -37,6 +37,7 @@ inline constexpr int kWarpThreads = 32;
 inline constexpr int kWarpgroupThreads = 128;
 inline constexpr int kVectorBytes = 16;
 inline constexpr int kRegistersPerSm = 65536;
+inline constexpr int kMostThreadRegisters = 255;
 
 /// `wgmma` multiplies 64 x 16 by 16 x N.
 inline constexpr int kWgmmaRows = 64;

@@ -16,6 +16,7 @@ using namespace ir;
 namespace {
 
 constexpr int64_t kMostBoxRows = 256;
+constexpr int64_t kWgmmaSpareRegisters = 32;
 
 /// A dot's operand with any transposes peeled off, and the place of k in it.
 struct Source {
@@ -155,6 +156,14 @@ class TensorCorePass {
   void plan(Op* dot) {
     if (mapping_.lanes(dot->result()->type.axes[1]) > kWgmmaMaxColumns) {
       throw Unfit{fmt("wgmma takes at most {} columns", kWgmmaMaxColumns), dot->loc};
+    }
+    // An instruction's operands must fit the registers that a thread starts with.
+    const int threads = lowering_.schedule.threads;
+    const std::vector<Axis*>& axes = dot->result()->type.axes;
+    const int64_t columns = mapping_.lanes(axes[1]);
+    if (columns / 2 + kWgmmaSpareRegisters > kRegistersPerSm / (threads + kWarpgroupThreads) ||
+        mapping_.lanes(axes[0]) * columns > int64_t{kMostThreadRegisters} * threads) {
+      throw Unfit{"a dot's result is too large for the registers", dot->loc};
     }
     std::array<Operand, 2> operands;
     std::map<Op*, size_t> groups;

@@ -26,7 +26,7 @@ Digits merged(const Digits& digits) {
 std::string describe(const Digits& digits) {
   return join(digits, " ", [](const Digit& digit) {
     if (digit.dim >= 0) return fmt("{}:{}*{}", digit.size, digit.dim, digit.stride);
-    return fmt("{}:{}", digit.size, digit.dim == Digit::kCopies ? "copies" : "partial");
+    return fmt("{}:copies", digit.size);
   });
 }
 
@@ -36,7 +36,7 @@ std::optional<Digit> parse_digit(const std::string& word) {
   std::istringstream in(word);
   if (!(in >> digit.size >> mark) || mark != ':' || digit.size < 1) return std::nullopt;
   if (word.ends_with(":copies")) return digit;
-  if (word.ends_with(":partial")) return Digit{digit.size, Digit::kPartial};
+
   if (!(in >> digit.dim >> mark >> digit.stride) || mark != '*' || !in.eof()) return std::nullopt;
   return digit;
 }
@@ -47,13 +47,13 @@ Layout Layout::canonical() const {
   return {merged(slots), merged(threads), merged(blocks), shared};
 }
 
-Layout Layout::select(const std::vector<int64_t>& dims, int dropped) const {
+Layout Layout::select(const std::vector<int64_t>& dims) const {
   Layout result = *this;
   for (Digits* digits : {&result.slots, &result.threads, &result.blocks}) {
     for (Digit& digit : *digits) {
       if (digit.dim < 0) continue;
       const auto kept = std::find(dims.begin(), dims.end(), digit.dim);
-      digit.dim = kept == dims.end() ? dropped : static_cast<int>(kept - dims.begin());
+      digit.dim = kept == dims.end() ? Digit::kCopies : static_cast<int>(kept - dims.begin());
     }
   }
   std::erase_if(result.slots, [](const Digit& digit) { return digit.dim < 0; });

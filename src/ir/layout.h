@@ -11,8 +11,7 @@ namespace deuteron::ir {
 
 /// One digit of a hardware index. Its value, times `stride`, adds to the tile coordinate `dim`.
 struct Digit {
-  static constexpr int kCopies = -1;   // Every value of the digit holds the same elements.
-  static constexpr int kPartial = -2;  // Its values hold the parts of an unfinished reduction.
+  static constexpr int kCopies = -1;  // Every value of the digit holds the same elements.
 
   int64_t size = 1;
   int dim = kCopies;
@@ -43,8 +42,8 @@ struct Layout {
   Layout canonical() const;
 
   /// The layout of a tile whose dimension i is this one's `dims[i]`. Other dimensions lose their
-  /// slots, and their thread and block digits become `dropped`.
-  Layout select(const std::vector<int64_t>& dims, int dropped = Digit::kCopies) const;
+  /// slots, and their thread and block digits become copies.
+  Layout select(const std::vector<int64_t>& dims) const;
 
   int64_t slot_count() const;
 

@@ -60,10 +60,9 @@ enum class OpKind {
   Store,
   Reduce,     // (x) {dim, combiner}: combines the valid lanes of one dimension.
   LogSumExp,  // See `LogSumExp`.
-  // (a, b, acc) {precision}: acc + a [batch, m, k] . b [batch, k, n] over the valid lanes; the
-  // batch
-  // is optional. a and b share a dtype. acc has the result's type: f32, f64 for f64, i32 for
-  // integers.
+  // (a, b, acc) {precision}: acc + a [batch, m, k] . b [batch, k, n] over the valid lanes of
+  // k; the result's masked lanes are unspecified. The batch is optional. a and b share a dtype. acc
+  // has the result's type: f32, f64 for f64, i32 for integers.
   Dot,
 
   Parallel,  // The root of a kernel: unordered iterations over one or more `Range`s.

@@ -25,8 +25,10 @@ constexpr double kLoadLatencyUs = 0.7;
 constexpr double kWarpExchangeUs = 0.05;
 constexpr double kBlockExchangeUs = 0.15;
 constexpr double kClusterExchangeUs = 0.6;
-constexpr double kLaneOpsPerUs = 128 * 1700;  // Of an SM.
-constexpr int64_t kSpareRegisters = 16;       // For addresses and temporaries.
+constexpr double kLaneOpsPerUs = 96 * 1700;  // Of an SM.
+constexpr double kThreadOps = 30;            // For a thread to find its work,
+constexpr double kExchangeOps = 60;          // and to take part in a reduction.
+constexpr int64_t kSpareRegisters = 16;      // For addresses and temporaries.
 constexpr double kBurstBytes = 64;  // Memory moves this much, whatever part of it is wanted.
 constexpr int64_t kLineElements = 32;
 
@@ -145,8 +147,10 @@ void estimate(CudaSchedule& schedule, const Item& item, int64_t registers,
   const int threads = schedule.threads;
   const auto resident = static_cast<int>(std::clamp<int64_t>(
       cuda::kRegistersPerSm / (threads * registers), 1, std::min(32, 2048 / threads)));
-  // Below 64 registers a thread, the cap would cost more in spills than it gains.
-  schedule.resident = std::clamp(1024 / threads, 1, resident);
+  // The cap leaves room, since a spill costs far more than a resident block gains.
+  const int64_t cap = std::max<int64_t>(registers + kSpareRegisters, 64);
+  schedule.resident =
+      static_cast<int>(std::max<int64_t>(cuda::kRegistersPerSm / (threads * cap), 1));
 
   const double blocks = item.count * schedule.cluster;
   const double busiest_sm = std::ceil(blocks / target.sm_count);
@@ -156,17 +160,23 @@ void estimate(CudaSchedule& schedule, const Item& item, int64_t registers,
   const double issue_us =
       blocks *
       (schedule.cluster == 1 ? kBlockIssueUs : kClusterIssueUs * std::max(0.75, threads / 256.0));
+  const double thread_ops = threads * (kThreadOps + kExchangeOps * item.exchanges);
+  const double compute_us =
+      busiest_sm * (item.lane_ops / schedule.cluster + thread_ops) / kLaneOpsPerUs;
   // The tightest limit sets the time, and the others tell as they come near it.
-  const double busy_us =
-      std::pow(std::pow(memory_us, 6) + std::pow(latency_us, 6) + std::pow(issue_us, 6), 1.0 / 6);
+  const double busy_us = std::pow(std::pow(memory_us, 6) + std::pow(latency_us, 6) +
+                                      std::pow(issue_us, 6) + std::pow(compute_us, 6),
+                                  1.0 / 6);
   const double drain_us = std::min<double>(resident, busiest_sm) * stream_us / 8;
 
-  const double spills =
-      static_cast<double>(registers) / std::min(255, cuda::kRegistersPerSm / threads);
-  const double idle = std::max(1.0, threads * schedule.cluster / static_cast<double>(item.tile));
-  // Other things being equal, blocks of 128 threads and small clusters do best.
-  const double habit = 1 + 0.003 * std::abs(std::log2(threads / 128.0)) +
-                       0.003 * std::log2(schedule.cluster) + 0.01 * std::log2(idle);
+  const double spills = static_cast<double>(registers) /
+                        std::min(cuda::kMostThreadRegisters, cuda::kRegistersPerSm / threads);
+  // Other things being equal, these do best: 256 threads, small clusters, and 32 elements a thread
+  // where threads must combine their results, else 8.
+  const double slots = static_cast<double>(item.tile) / (threads * schedule.cluster);
+  const double excess = std::log2(slots / (item.exchanges > 0 ? 32 : 8));
+  const double habit = 1 + 0.003 * std::abs(std::log2(threads / 256.0)) +
+                       0.005 * std::log2(schedule.cluster) + 0.025 * excess * excess;
   schedule.estimate_us = (busy_us + drain_us) * habit * (spills > 1 ? 3 * spills : 1);
 }
 

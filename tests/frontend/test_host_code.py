@@ -225,4 +225,6 @@ def test_python_runs_what_the_plan_cannot(backend):
         with pytest.warns(deuteron.KernelWarning, match="PyTorch runs this"):
             normalise.reset()
             got = normalise(x)
-        assert_close(got, shifted.sum(0) * 2 / (1 if x.min() < 0 else x.max()))
+        # Terms of both signs, summed in an order that depends on the block size.
+        want = shifted.sum(0) * 2 / (1 if x.min() < 0 else x.max())
+        assert_close(got, want, rtol=0, atol=1e-6 * shifted.abs().sum(0).max().item())

@@ -38,7 +38,7 @@ TEST(Layout, EqualMapsHaveOneCanonicalForm) {
 
 TEST(Layout, SelectsDimensions) {
   const Layout tile = layout(kAccumulator);
-  EXPECT_EQ(tile.select({0}, Digit::kPartial), layout("<2:0*8 | 4:partial 8:0*1 12:0*16 | >"));
+
   EXPECT_EQ(tile.select({1}), layout("<2:0*1 22:0*8 | 4:0*2 96:copies | >"));
   EXPECT_EQ(tile.select({1, 0}).select({1, 0}), tile);
 }

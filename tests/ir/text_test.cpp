@@ -35,7 +35,7 @@ parallel (%i, %stop) = 0 to %rows by m, %g = -2 to 6 by 3 {
   if true {
     store cell[] = 255:u8
   }
-  %b: bf16[m, n]<shared 8:1*1 | 4:copies 2:partial | 2:0*8> = convert_layout %a, 1 axes=(m, _) none=[] note="a \"b\"\n" to=@y (%t: i32) {
+  %b: bf16[m, n]<shared 8:1*1 | 4:copies 2:1*8 | 2:0*8> = to_shared %a, 1 axes=(m, _) none=[] note="a \"b\"\n" to=@y (%t: i32) {
     yield %t
   } {
   }

@@ -1,0 +1,48 @@
+"""Fixtures for tests that run one kernel under chosen CUDA schedules."""
+
+import pytest
+import torch
+
+import deuteron
+
+SM_COUNT = 132
+
+
+def pytest_collection_modifyitems(config, items):
+    """The interpreter and the CPU have no use for these schedules."""
+
+    def is_idle(item):
+        backend = getattr(item, "callspec", None) and item.callspec.params.get("backend")
+        return "scheduled" in item.fixturenames and backend in ("interpreter", "cpu")
+
+    items[:] = [item for item in items if not is_idle(item)]
+
+
+@pytest.fixture
+def scheduled(backend):
+    """Runs a function as a kernel under a config, and checks its CUDA for `has` and `lacks`.
+
+    It leaves two multiprocessors, so that a persistent block takes several items.
+    """
+
+    def run(fn, *args, has=(), lacks=(), **config):
+        on_gpu = backend.device == "cuda"
+        count = torch.cuda.get_device_properties().multi_processor_count if on_gpu else SM_COUNT
+        kernel = deuteron.kernel(
+            getattr(fn, "fn", fn),
+            config=deuteron.Config(**config),
+            persistent_reserved_sms=count - 2,
+        )
+        launches = kernel.bind(args).to_code("cuda").split("__global__")
+        code = launches[1].split("#pragma nv_diag_suppress")[0]
+        assert [text for text in has if text not in code] == []
+        assert [text for text in lacks if text in code] == []
+        return kernel(*args)
+
+    return run
+
+
+@pytest.fixture
+def randn(backend):
+    torch.manual_seed(0)
+    return lambda *shape, dtype=torch.float32: torch.randn(shape).to(backend.device, dtype)

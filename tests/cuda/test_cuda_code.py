@@ -1,0 +1,46 @@
+"""What the cost model and the emitter give for large shapes, which need no GPU to inspect."""
+
+import re
+
+import pytest
+import torch
+
+from deuteron import ops
+from deuteron.bench.catalog import Selection
+
+LARGE = Selection("cpu", "suite", input_id=-1).cases()
+
+
+def attention(d):
+    q = torch.empty(4, 48, 4096, d, dtype=torch.bfloat16, device="meta")
+    return ops.flash_attention.bind((q, q, q, True))
+
+
+def body(bound):
+    return bound.to_code("cuda", "sm_90a").split("__global__")[1]
+
+
+@pytest.mark.parametrize(("d", "threads"), [(64, 512), (128, 384)])
+def test_consumers_follow_the_shape(d, threads):
+    code = body(attention(d))
+    assert f"__launch_bounds__({threads}, 1)" in code
+    assert "wgmma_shared<Operands::bf16, 128, 0, 0>" in code
+
+
+def test_full_tiles_skip_the_causal_mask():
+    assert re.search(r"else \{[^}]*\? \w+\[i\] : f32\(-infinity\(\)\)", body(attention(128)))
+
+
+def test_code_is_repeatable_and_keeps_the_users_words():
+    code = body(attention(128))
+    ops.flash_attention.reset()
+    assert body(attention(128)) == code
+    assert "out[b.begin, h.begin, i, :] = acc / total[:, None]" in code
+    assert "f32 weights_0[" in code
+
+
+@pytest.mark.parametrize("case", [case for case in LARGE if case.operator.memory_bound], ids=str)
+def test_large_rows_move_16_bytes_at_a_time_and_stay_in_registers(case):
+    ptx = getattr(ops, case.operator.name).bind(case.inputs("meta")).to_code("ptx", "sm_90a")
+    assert re.search(r"ld\.global\S*\.(v4\.\w32|v2\.\w64)", ptx)
+    assert ".local" not in ptx

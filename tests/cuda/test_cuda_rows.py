@@ -1,0 +1,131 @@
+"""Reductions through registers, warps, blocks, clusters and loops."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+import deuteron.language as dl
+from deuteron import ops
+
+SCHEDULES = {
+    "warps": ({"block_sizes": [4], "threads": 128, "tiled_slices": 0}, []),
+    "block": (
+        {"block_sizes": [1], "threads": 256, "cluster": 1, "tiled_slices": 0},
+        ["named_sync"],
+    ),
+    "cluster": ({"block_sizes": [1], "threads": 64, "cluster": 4, "tiled_slices": 0}, ["send<"]),
+    "loop": (
+        {"block_sizes": [1], "threads": 64, "tiled_slices": 1, "slice_block": 512},
+        ["+= 512"],
+    ),
+}
+each_schedule = pytest.mark.parametrize(("config", "has"), SCHEDULES.values(), ids=SCHEDULES)
+
+
+@each_schedule
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_softmax_with_infinities(config, has, dtype, scheduled, randn):
+    x = randn(6, 2504, dtype=dtype)
+    x[0, :2000] = -math.inf
+    x[1] = -math.inf
+    x[2, 77] = math.nan
+    x[3] += 30000
+    got = scheduled(ops.softmax, x, has=[*has, "global_load<4>"], **config)
+    assert_close(got, x.float().softmax(1).to(dtype), equal_nan=True)
+
+
+@each_schedule
+def test_two_dependent_reductions_on_an_odd_row(config, has, scheduled, randn):
+    x, weight, bias = randn(5, 2501) + 3, randn(2501), randn(2501)
+    got = scheduled(ops.layer_norm, x, weight, bias, has=has, lacks=["global_load"], **config)
+    assert_close(got, F.layer_norm(x, [2501], weight, bias))
+
+
+@each_schedule
+def test_reductions_of_wide_and_narrow_integers(config, has, scheduled, randn):
+    def extremes(x, small):
+        total = x.new_empty([x.size(0)])
+        lowest = small.new_empty([x.size(0)])
+        for rows in dl.tile(x.size(0)):
+            total[rows] = x[rows, :].sum(1)
+            lowest[rows] = small[rows, :].amin(1)
+        return total, lowest
+
+    x, small = (randn(5, 2504) * 2**40).long(), (randn(5, 2504) * 20).to(torch.int8)
+    assert_close(scheduled(extremes, x, small, has=has, **config), (x.sum(1), small.amin(1)))
+
+
+def test_softmax_exchanges_once_in_a_cluster(scheduled, randn):
+    x = randn(1, 131072, dtype=torch.float16)
+    got = scheduled(ops.softmax, x, has=["__cluster_dims__", "merge_totals"], lacks=["named_sync"])
+    assert_close(got, x.float().softmax(1).half())
+
+
+def test_a_row_too_long_for_a_cluster_becomes_a_loop(scheduled, randn):
+    x = randn(3_000_001)
+    assert_close(scheduled(ops.sum, x, has=["for (i32"]), x.sum(), rtol=0, atol=0.02)
+
+
+def test_a_cluster_shares_out_columns(scheduled, randn):
+    x = randn(3000, 24)
+    got = scheduled(ops.sum, x, 0, has=["send<"], cluster=4, threads=128)
+    assert_close(got, x.sum(0), rtol=0, atol=1e-3)
+
+
+def test_blocks_of_a_cluster_do_not_race_on_a_row_in_place(scheduled, randn):
+    def relative(x):
+        for rows in dl.tile(x.size(0)):
+            values = x[rows, :]
+            x[rows, :] = (values - x[rows, 0][:, None]) / values.amax(1, keepdim=True)
+
+    x = randn(3, 4096)
+    want = (x - x[:, :1]) / x.amax(1, keepdim=True)
+    scheduled(relative, x, lacks=["__cluster_dims__"], cluster=4)
+    assert_close(x, want)
+
+
+@pytest.mark.parametrize("threads", [32, 256])
+def test_a_running_sum_counts_its_start_once(threads, scheduled, randn):
+    def decayed(x):
+        out = x.new_empty([x.size(0)])
+        for rows in dl.tile(x.size(0)):
+            total = dl.full([rows], 100.0)
+            for columns in dl.tile(x.size(1), block_size=1024):
+                total = total * 0.5 + x[rows, columns].sum(1)
+            out[rows] = total
+        return out
+
+    x = randn(3, 2500)
+    want = torch.full_like(x[:, 0], 100.0)
+    for part in x.split(1024, 1):
+        want = want * 0.5 + part.sum(1)
+    got = scheduled(decayed, x, block_sizes=[1], threads=threads)
+    assert_close(got, want, rtol=0, atol=1e-4)
+
+
+def test_a_load_sees_what_other_threads_stored(scheduled, randn):
+    def mirrored(x, scratch):
+        out = torch.empty_like(x)
+        for row in dl.grid(x.size(0)):
+            scratch[row, :] = x[row, :] * 2
+            out[row, :] = scratch[row, 1023 - dl.arange(1024)]
+        return out
+
+    x = randn(3, 1024)
+    got = scheduled(mirrored, x, torch.zeros_like(x), has=["named_sync"], threads=256)
+    assert_close(got, x.flip(1) * 2)
+
+
+def test_a_transpose_is_coalesced_on_both_sides(scheduled, randn):
+    def transposed(x):
+        out = x.new_empty([x.size(1), x.size(0)])
+        for i, j in dl.tile(x.size()):
+            out[j, i] = x[i, j].T
+        return out
+
+    x = randn(200, 136, dtype=torch.bfloat16)
+    has = ["global_load<4>", "global_store<4>", "shared_"]
+    assert torch.equal(scheduled(transposed, x, has=has, block_sizes=[64, 64]), x.T)
