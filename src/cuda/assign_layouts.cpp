@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <optional>
 
 #include "cuda/lowering.h"
@@ -26,16 +27,17 @@ Layout transposed(const Layout& layout, const Ints& dims) {
 /// Whether a warp uses whole memory sectors when it accesses a tile in this layout.
 bool coalesces(Access access, const Layout& layout) {
   const int dim = contiguous_dim(access);
-  if (dim < 0) return true;
+  // A vector is small, and a thread of an accumulator uses the rest of a sector next.
+  if (dim < 0 || access.value()->type.rank() == 1) return true;
+  if (dim == 1 && Mapping::is_accumulator(layout)) return true;
   int64_t run = layout.run_length(dim);
-  int64_t thread_stride = 1;
+  int64_t lanes_left = kWarpThreads;
   for (const Digit& digit : layout.threads) {
-    if (digit.dim == dim && digit.stride == run && thread_stride < kWarpThreads) run *= digit.size;
-    thread_stride *= digit.size;
+    const int64_t lanes = std::gcd(digit.size, lanes_left);
+    if (digit.dim == dim && digit.stride == run) run *= lanes;
+    lanes_left /= lanes;
   }
-  const bool is_vector = access.value()->type.rank() == 1;
-  return is_vector || run == layout.extent(dim) ||
-         2 * run * size_bytes(access.tensor()->dtype) >= kSectorBytes;
+  return run == layout.extent(dim) || run * size_bytes(access.tensor()->dtype) >= kSectorBytes;
 }
 
 /// Row-major with no padding, so that a reshape moves nothing.

@@ -8,7 +8,7 @@ import torch
 from deuteron import ops
 from deuteron.bench.catalog import Selection
 
-LARGE = Selection("cpu", "suite", input_id=-1).cases()
+LARGE = Selection("cpu", "suite", first_input=-1).cases()
 
 
 def attention(d):

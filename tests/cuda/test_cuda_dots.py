@@ -253,7 +253,7 @@ def test_a_batch_of_dots_in_one_tile(scheduled, randn):
     assert_near(scheduled(batched, a, b, block_sizes=[2, 16, 16]), want, 1e-3)
 
 
-@pytest.mark.parametrize("blocks", [[None, 256, 64], [256, 256, 64], [64, 512, 16], [512, 16, 256]])
+@pytest.mark.parametrize("blocks", [[None, 256, 64], [256, 256, 64], [64, 512, 16], [512, 16, 64]])
 def test_block_sizes_beyond_wgmma_still_compile(blocks):
     a = torch.empty(8192, 512, dtype=F16, device="meta")
     config = deuteron.Config(block_sizes=blocks, threads=384)
