@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 import pytest
+import torch
 
 SWITCHES = {"interpreter": "DEUTERON_INTERPRET", "emulator": "DEUTERON_EMULATE"}
 BACKENDS = ["interpreter", "cpu", "emulator"]
@@ -17,6 +18,18 @@ class Backend:
     device: str
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda_only: `backend` is the emulator or a GPU")
+
+
+def pytest_collection_modifyitems(items):
+    def is_wanted(item):
+        name = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        return name not in ("interpreter", "cpu") or not item.get_closest_marker("cuda_only")
+
+    items[:] = filter(is_wanted, items)
+
+
 @pytest.fixture(params=BACKENDS)
 def backend(request, monkeypatch):
     """Runs a test once for each back end. Put its tensors on `backend.device`.
@@ -26,6 +39,13 @@ def backend(request, monkeypatch):
     for name, variable in SWITCHES.items():
         monkeypatch.setenv(variable, "1" if name == request.param else "0")
     return Backend(request.param, "cuda" if request.param == "cuda" else "cpu")
+
+
+@pytest.fixture
+def randn(backend):
+    """Seeded tensors on the back end's device."""
+    torch.manual_seed(0)
+    return lambda *shape, dtype=torch.float32: torch.randn(shape).to(backend.device, dtype)
 
 
 @pytest.fixture(scope="session", autouse=True)

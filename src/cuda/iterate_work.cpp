@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <set>
 
 #include "cuda/lowering.h"
 #include "passes/integer_facts.h"
 #include "passes/simplify.h"
+#include "schedule/workload.h"
 #include "support/math.h"
 
 namespace deuteron::cuda {
@@ -50,21 +50,6 @@ HostInt host_int(const Kernel& kernel, Value* value) {
   return {0, static_cast<int>(std::ranges::find(kernel.scalars, value) - kernel.scalars.begin())};
 }
 
-/// Whether the length of some loop follows from a range's position, as under a causal mask.
-bool sets_trip_counts(const Kernel& kernel, const Range& range) {
-  std::set<const Value*> derived{range.position, range.stop};
-  bool found = false;
-  walk(kernel.root, [&](const Op* op) {
-    const auto is_derived = [&](const Value* value) { return derived.contains(value); };
-    if (op->kind == OpKind::For) {
-      found |= is_derived(op->operands[0]) != is_derived(op->operands[1]);
-    } else if (is_pointwise(op->kind) && std::ranges::any_of(op->operands, is_derived)) {
-      derived.insert(op->result());
-    }
-  });
-  return found;
-}
-
 class WorkIterator {
  public:
   WorkIterator(Kernel& kernel, Lowering& lowering)
@@ -82,7 +67,7 @@ class WorkIterator {
       std::stable_partition(ranges_.begin(), ranges_.end(),
                             [](const Range& range) { return range.axis != nullptr; });
     }
-    is_uneven_ = schedule_.tensor_cores && sets_trip_counts(kernel, ranges_[0]);
+    is_uneven_ = schedule_.tensor_cores && !loops_that_follow(kernel, ranges_[0]).empty();
     if (schedule_.persistent) program_.max_clusters = lowering.target.sm_count * schedule_.resident;
   }
 

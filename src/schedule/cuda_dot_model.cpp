@@ -154,7 +154,9 @@ void add_schedules(const Workload& workload, const cuda::Target& target, bool te
                           .tensor_cores = tensor_cores,
                           .persistent = tensor_cores,
                           .l2_group = kL2Group};
-    const double waves = std::ceil(workload.items() / target.sm_count);
+    // Uneven items are dealt out in pairs.
+    const double share = workload.is_uneven() ? 2 : 1;
+    const double waves = share * std::ceil(workload.items() / share / target.sm_count);
     schedule.estimate_us = waves * Estimate(workload, schedule).cycles() / kCyclesPerUs;
     schedules.push_back(schedule);
   }

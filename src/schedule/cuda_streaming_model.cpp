@@ -25,7 +25,7 @@ constexpr double kLoadLatencyUs = 0.7;
 constexpr double kWarpExchangeUs = 0.05;
 constexpr double kBlockExchangeUs = 0.15;
 constexpr double kClusterExchangeUs = 0.6;
-constexpr double kLaneOpsPerUs = 96 * 1700;  // Of an SM.
+constexpr double kLaneOpsPerUs = 80 * 1700;  // Of an SM.
 constexpr double kThreadOps = 30;            // For a thread to find its work,
 constexpr double kExchangeOps = 60;          // and to take part in a reduction.
 constexpr int64_t kSpareRegisters = 16;      // For addresses and temporaries.
@@ -85,6 +85,8 @@ struct Item {
     const double waste = kBurstBytes / static_cast<double>(run * size_bytes(type.dtype));
     const auto size = static_cast<double>(Workload::elements(type) * size_bytes(type.dtype));
     if (type.rank() == rank) bytes += runs * size * std::max(rank > 1 ? waste : 1, 1.0);
+    if (type.rank() == rank && dim >= 0)
+      vector = std::max(vector, 1.0 * cuda::kVectorBytes / size_bytes(type.dtype));
     if (!access.is_store()) load_rounds[step.loops.empty() ? nullptr : step.loops.back()] = runs;
   }
 
@@ -105,7 +107,8 @@ struct Item {
   double count;
   int64_t tile;
   int64_t rows = 1;
-  int rank = 0;  // Of the largest accesses; the others are taken to hit the caches.
+  int rank = 0;       // Of the largest accesses; the others are taken to hit the caches.
+  double vector = 1;  // A thread holds a multiple of this many elements.
   double bytes = 0;
   double lane_ops = 0;
   double exchanges = 0;
@@ -145,12 +148,16 @@ double block_us(const Item& item, const CudaSchedule& schedule) {
 void estimate(CudaSchedule& schedule, const Item& item, int64_t registers,
               const cuda::Target& target) {
   const int threads = schedule.threads;
-  const auto resident = static_cast<int>(std::clamp<int64_t>(
-      cuda::kRegistersPerSm / (threads * registers), 1, std::min(32, 2048 / threads)));
   // The cap leaves room, since a spill costs far more than a resident block gains.
   const int64_t cap = std::max<int64_t>(registers + kSpareRegisters, 64);
   schedule.resident =
       static_cast<int>(std::max<int64_t>(cuda::kRegistersPerSm / (threads * cap), 1));
+
+  // The compiler uses up a cap above 64, and stays well under that one.
+  const auto resident = static_cast<int>(
+      cap > 64
+          ? schedule.resident
+          : std::min<int64_t>({cuda::kRegistersPerSm / (threads * registers), 2048 / threads, 32}));
 
   const double blocks = item.count * schedule.cluster;
   const double busiest_sm = std::ceil(blocks / target.sm_count);
@@ -161,8 +168,10 @@ void estimate(CudaSchedule& schedule, const Item& item, int64_t registers,
       blocks *
       (schedule.cluster == 1 ? kBlockIssueUs : kClusterIssueUs * std::max(0.75, threads / 256.0));
   const double thread_ops = threads * (kThreadOps + kExchangeOps * item.exchanges);
+  const double slots = static_cast<double>(item.tile) / (threads * schedule.cluster);
+  const double padding = std::ceil(slots / item.vector) * item.vector / slots;
   const double compute_us =
-      busiest_sm * (item.lane_ops / schedule.cluster + thread_ops) / kLaneOpsPerUs;
+      busiest_sm * (padding * item.lane_ops / schedule.cluster + thread_ops) / kLaneOpsPerUs;
   // The tightest limit sets the time, and the others tell as they come near it.
   const double busy_us = std::pow(std::pow(memory_us, 6) + std::pow(latency_us, 6) +
                                       std::pow(issue_us, 6) + std::pow(compute_us, 6),
@@ -173,10 +182,10 @@ void estimate(CudaSchedule& schedule, const Item& item, int64_t registers,
                         std::min(cuda::kMostThreadRegisters, cuda::kRegistersPerSm / threads);
   // Other things being equal, these do best: 256 threads, small clusters, and 32 elements a thread
   // where threads must combine their results, else 8.
-  const double slots = static_cast<double>(item.tile) / (threads * schedule.cluster);
   const double excess = std::log2(slots / (item.exchanges > 0 ? 32 : 8));
   const double habit = 1 + 0.003 * std::abs(std::log2(threads / 256.0)) +
-                       0.005 * std::log2(schedule.cluster) + 0.025 * excess * excess;
+                       0.005 * std::log2(schedule.cluster) + 0.025 * excess * excess +
+                       0.1 * (padding - 1);
   schedule.estimate_us = (busy_us + drain_us) * habit * (spills > 1 ? 3 * spills : 1);
 }
 

@@ -1,8 +1,9 @@
 #include "schedule/workload.h"
 
 #include <algorithm>
+#include <set>
 
-#include "ir/views.h"
+#include "ir/rewrite.h"
 #include "schedule/configured_blocks.h"
 #include "support/math.h"
 
@@ -24,25 +25,39 @@ void list_steps(const Region& region, std::vector<Op*> loops, std::vector<Worklo
   }
 }
 
-double trips(const Op* loop) {
-  double product = 1;
-  for (const Range& range : ranges(loop)) {
-    int64_t extent = range.axis != nullptr ? range.axis->size_hint : range.end->hint;
-    if (range.begin->constant && range.end->constant) {
-      extent = *range.end->as_int() - *range.begin->as_int();
-    } else if (extent <= 0) {
-      extent = kUnknownExtent;
-    }
-    product *= static_cast<double>(ceil_div(std::max<int64_t>(extent, 1), range.stride()));
+double trips(const Range& range) {
+  int64_t extent = range.axis != nullptr ? range.axis->size_hint : range.end->hint;
+  if (range.begin->constant && range.end->constant) {
+    extent = *range.end->as_int() - *range.begin->as_int();
+  } else if (extent <= 0) {
+    extent = kUnknownExtent;
   }
-  return product;
+  return static_cast<double>(ceil_div(std::max<int64_t>(extent, 1), range.stride()));
 }
 
 }  // namespace
 
+std::vector<const Op*> loops_that_follow(const Kernel& kernel, const Range& range) {
+  std::set<const Value*> derived{range.position, range.stop};
+  const auto is_derived = [&](const Value* value) { return derived.contains(value); };
+  std::vector<const Op*> loops;
+  walk(kernel.root, [&](const Op* op) {
+    if (op->kind == OpKind::For) {
+      if (is_derived(op->operands[0]) != is_derived(op->operands[1])) loops.push_back(op);
+    } else if (is_pointwise(op->kind) && std::ranges::any_of(op->operands, is_derived)) {
+      derived.insert(op->result());
+    }
+  });
+  return loops;
+}
+
 Workload::Workload(Kernel& kernel, const Config& config)
     : kernel_(&kernel), open_axes_(apply_block_sizes(kernel, config)) {
   list_steps(kernel.body(), {}, steps_);
+  for (const Range& range : ranges(kernel.root)) {
+    if (range.axis == nullptr || range.axis->block == 1) continue;
+    for (const Op* loop : loops_that_follow(kernel, range)) leaders_[loop] = range;
+  }
   for (Axis* axis : open_axes_) axis->block = next_power_of_two(axis->min_block);
 }
 
@@ -50,11 +65,25 @@ bool Workload::is_parallel(const Axis* axis) const {
   return std::ranges::count(ranges(kernel_->root), axis, &Range::axis) > 0;
 }
 
-double Workload::items() const { return trips(kernel_->root); }
+double Workload::items() const {
+  double product = 1;
+  for (const Range& range : ranges(kernel_->root)) product *= trips(range);
+  return product;
+}
 
 double Workload::runs(const Step& step) const {
   double product = 1;
-  for (const Op* loop : step.loops) product *= trips(loop);
+  for (const Op* loop : step.loops) {
+    const Range range = ranges(loop)[0];
+    double count = trips(range);
+    if (const auto leader = leaders_.find(loop); leader != leaders_.end()) {
+      // Taken to reach the end of the leading tile, wherever that stands.
+      const double ratio =
+          static_cast<double>(leader->second.stride()) / static_cast<double>(range.stride());
+      count = std::clamp((trips(leader->second) + 1) / 2 * ratio, 1.0, count);
+    }
+    product *= count;
+  }
   return product;
 }
 

@@ -2,12 +2,17 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "ir/ir.h"
+#include "ir/views.h"
 #include "schedule/config.h"
 
 namespace deuteron {
+
+/// The loops whose length follows from the position in a range of the root, as under a causal mask.
+std::vector<const ir::Op*> loops_that_follow(const ir::Kernel& kernel, const ir::Range& range);
 
 /// Reads `Axis::block` afresh at each question, so one object serves a whole search.
 class Workload {
@@ -31,7 +36,10 @@ class Workload {
   /// The iterations of the root.
   double items() const;
 
-  /// How often a step runs in one item.
+  /// Whether items differ in length.
+  bool is_uneven() const { return !leaders_.empty(); }
+
+  /// How often a step runs in an average item.
   double runs(const Step& step) const;
 
   /// The elements of the largest tile.
@@ -53,6 +61,7 @@ class Workload {
   ir::Kernel* kernel_;
   std::vector<Step> steps_;
   std::vector<ir::Axis*> open_axes_;
+  std::map<const ir::Op*, ir::Range> leaders_;  // For a loop, the range that it follows.
 };
 
 }  // namespace deuteron

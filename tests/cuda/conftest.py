@@ -8,16 +8,6 @@ import deuteron
 SM_COUNT = 132
 
 
-def pytest_collection_modifyitems(config, items):
-    """The interpreter and the CPU have no use for these schedules."""
-
-    def is_idle(item):
-        backend = getattr(item, "callspec", None) and item.callspec.params.get("backend")
-        return "scheduled" in item.fixturenames and backend in ("interpreter", "cpu")
-
-    items[:] = [item for item in items if not is_idle(item)]
-
-
 @pytest.fixture
 def scheduled(backend):
     """Runs a function as a kernel under a config, and checks its CUDA for `has` and `lacks`.
@@ -40,9 +30,3 @@ def scheduled(backend):
         return kernel(*args)
 
     return run
-
-
-@pytest.fixture
-def randn(backend):
-    torch.manual_seed(0)
-    return lambda *shape, dtype=torch.float32: torch.randn(shape).to(backend.device, dtype)

@@ -10,6 +10,8 @@ import deuteron
 import deuteron.language as dl
 from deuteron import ops
 
+pytestmark = pytest.mark.cuda_only
+
 F16, BF16 = torch.float16, torch.bfloat16
 FAST = ["tma_load", "wgmma_shared"]
 

@@ -10,6 +10,8 @@ from torch.testing import assert_close
 import deuteron.language as dl
 from deuteron import ops
 
+pytestmark = pytest.mark.cuda_only
+
 SCHEDULES = {
     "warps": ({"block_sizes": [4], "threads": 128, "tiled_slices": 0}, []),
     "block": (

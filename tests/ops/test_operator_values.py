@@ -56,12 +56,6 @@ def check_case(case, backend, change=lambda tensor: tensor, dtype=None):
     check(name, *args, dtype=F32 if name == "cross_entropy" else None)
 
 
-@pytest.fixture
-def randn(backend):
-    torch.manual_seed(0)
-    return lambda *shape, dtype=F32: torch.randn(shape, device=backend.device).to(dtype)
-
-
 @pytest.mark.parametrize("case", TINY, ids=str)
 def test_sizes_that_are_multiples_of_no_tile(case, backend):
     check_case(case, backend)

@@ -83,7 +83,8 @@ def aligned(value, dims):
 class RandomKernel:
     """`source` defines `kernel` and `reference`, which take `arguments(device)`."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, hints):
+        self.hints = hints
         self.random = random.Random(seed)
         self.inputs = []  # Contents, the order of dimensions in memory, and the step.
         self.allocations = []
@@ -112,7 +113,7 @@ class RandomKernel:
     def source(self):
         parameters = listed([*(f"x{i}" for i in range(len(self.inputs))), "flag"])
         outputs = f"    return [{listed(f'out{i}' for i in range(len(self.tolerances)))}]"
-        config = f"config=deuteron.Config(block_sizes={self.block_sizes})"
+        config = f"config=deuteron.Config(block_sizes={self.block_sizes}, **{self.hints})"
         settings = f"static_shapes={self.static_shapes}, dot_precision='ieee'"
         return "\n".join(
             [
