@@ -103,8 +103,10 @@ template <typename T>
 DEVICE void merge_totals(T& top, T& total, T other_top, T other_total, T gain) {
   const T highest = maximum(top, other_top);
   const T shift = highest == -T(infinity()) ? T(0) : highest;
-  total = total * power_of_two((top - shift) * gain) +
-          other_total * power_of_two((other_top - shift) * gain);
+  const T factor = power_of_two((minimum(top, other_top) - shift) * gain);
+  // Both sides of a shuffle round alike, so all threads agree on the result.
+  const bool leads = top >= other_top;
+  total = (leads ? total : other_total) + (leads ? other_total : total) * factor;
   top = highest;
 }
 

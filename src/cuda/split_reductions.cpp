@@ -10,6 +10,9 @@ using namespace ir;
 
 namespace {
 
+// Up to here, a shift's rounding error is under a thousandth.
+constexpr double kHugeShift = 16384;
+
 /// Reduces tiles of one type along one dimension.
 class Splitter {
  public:
@@ -21,7 +24,7 @@ class Splitter {
         spread_(Spread::over(*whole_.layout, dim_)) {}
 
   Value* reduce(OpKind combiner, Value* x) {
-    Value* part = within_thread(combiner, x);
+    Value* part = within_thread(combiner, x, dim_);
     if (spread_.lane_count() * spread_.warp_count() == 1) return part;
     Attributes attrs = spread_.attributes();
     attrs["combiner"] = to_text(combiner);
@@ -33,7 +36,7 @@ class Splitter {
     Value* highest = scaled(reduce(OpKind::Max, lse.scores()), lse.scale());
     Value* top = named("top", make(OpKind::Max, {lse.old_top(), highest}));
     Value* shift = finite(top);
-    Value* weights = exponentials(lse, shift);
+    Value* weights = named("weights", running_weights(lse, top, shift));
     Value* rescale = named("rescale", power(make(OpKind::Sub, {lse.old_top(), shift}), lse.gain()));
     Value* kept = make(OpKind::Mul, {lse.old_total(), rescale});
     return {top, named("total", make(OpKind::Add, {kept, reduce(OpKind::Add, weights)})), weights,
@@ -43,13 +46,14 @@ class Splitter {
   /// Gives (top, total, weights). Each thread measures from its own maximum and corrects that
   /// afterwards, so the threads exchange once, not twice.
   std::vector<Value*> whole(LogSumExp lse) {
-    Value* own_top =
-        named("own_top", scaled(within_thread(OpKind::Max, lse.scores()), lse.scale()));
-    Value* own_weights = exponentials(lse, finite(own_top));
+    Value* own_top = named("own_top", within_thread(OpKind::Max, lse.scores(), dim_));
+    const double gain = lse.scale() * lse.gain();
+    Value* own_weights = named(
+        "weights", power(make(OpKind::Sub, {lse.scores(), spread_out(finite(own_top))}), gain));
     Attributes attrs = spread_.attributes();
-    attrs["gain"] = lse.gain();
+    attrs["gain"] = gain;
     Op* merge = builder_.op(OpKind::ReduceThreads,
-                            {own_top, within_thread(OpKind::Add, own_weights)}, attrs);
+                            {own_top, within_thread(OpKind::Add, own_weights, dim_)}, attrs);
     Value* top = builder_.kernel().add_result(merge, row_, "top");
     Value* sum = builder_.kernel().add_result(merge, row_, "total");
 
@@ -58,8 +62,8 @@ class Splitter {
     Value* is_empty = make(OpKind::Eq, {top, number(-HUGE_VAL)});
     Value* gap = make(OpKind::Select, {make(OpKind::Eq, {own_top, number(HUGE_VAL)}), number(0),
                                        make(OpKind::Sub, {own_top, top})});
-    Value* correction = named("correction", power(gap, lse.gain()));
-    return {top, make(OpKind::Select, {is_empty, number(NAN), sum}),
+    Value* correction = named("correction", power(gap, gain));
+    return {scaled(top, lse.scale()), make(OpKind::Select, {is_empty, number(NAN), sum}),
             make(OpKind::Mul, {own_weights, spread_out(correction)})};
   }
 
@@ -83,9 +87,12 @@ class Splitter {
                                {make(OpKind::Eq, {top, number(-HUGE_VAL)}), number(0), top}));
   }
 
-  Value* within_thread(OpKind combiner, Value* x) {
-    return builder_.value(OpKind::ReduceSlots, {x}, row_,
-                          {{"dim", int64_t{dim_}}, {"combiner", to_text(combiner)}});
+  Value* within_thread(OpKind combiner, Value* x, int dim) {
+    Type type{x->dtype(), x->type.axes};
+    type.axes.erase(type.axes.begin() + dim);
+    if (!type.is_scalar()) type.layout = x->type.layout->select(dims_without(x->type.rank(), dim));
+    return builder_.value(OpKind::ReduceSlots, {x}, type,
+                          {{"dim", int64_t{dim}}, {"combiner", to_text(combiner)}});
   }
 
   Value* spread_out(Value* row) {
@@ -94,17 +101,34 @@ class Splitter {
                           {{"dims", dims_without(whole_.rank(), dim_)}});
   }
 
-  /// One multiply-add an element where the program multiplies its scores anyway. Elsewhere the
-  /// subtraction comes first, which keeps huge scores exact.
-  Value* exponentials(LogSumExp lse, Value* shift) {
+  /// One multiply-add an element, where the program multiplies its scores anyway or allows it.
+  /// That leaves the rounding error of the shift in the exponent, so a thread with a huge shift,
+  /// as under a mask of -1e30, first subtracts it exactly.
+  Value* running_weights(LogSumExp lse, Value* top, Value* shift) {
     if (lse.scale() == 1 && !builder_.kernel().fast_math) {
-      return named("weights",
-                   power(make(OpKind::Sub, {lse.scores(), spread_out(shift)}), lse.gain()));
+      return power(make(OpKind::Sub, {lse.scores(), spread_out(shift)}), lse.gain());
     }
     const double gain = lse.gain() * std::numbers::log2e;
-    Value* offset = spread_out(named("offset", scaled(shift, -gain)));
-    Value* exponent = make(OpKind::Fma, {lse.scores(), number(lse.scale() * gain), offset});
-    return named("weights", make(OpKind::Exp2, {exponent}));
+    Value* offset = named("offset", scaled(shift, -gain));
+    Value* largest = make(OpKind::Abs, {offset});
+    while (!largest->is_scalar()) largest = within_thread(OpKind::Max, largest, 0);
+
+    Op* branch = builder_.begin_if(make(OpKind::Lt, {number(kHugeShift), largest}));
+    const Builder outside = std::exchange(builder_, builder_.inside(branch->regions[0]));
+    // The minimum changes no value, but keeps the product from fusing with the subtraction.
+    Value* rounded = make(OpKind::Min, {scaled(lse.scores(), lse.scale()), spread_out(top)});
+    Value* exact = scaled(make(OpKind::Sub, {rounded, spread_out(shift)}), 1 / lse.scale());
+    Value* none = row_.is_scalar()
+                      ? number(0)
+                      : builder_.value(OpKind::Broadcast, {number(0)}, row_, {{"dims", Ints{}}});
+    branch->regions[0].yields = {exact, none};
+    branch->regions[1].yields = {lse.scores(), offset};
+    builder_ = outside;
+    builder_.finish_if(branch);
+
+    const std::vector<Value*>& fixed = branch->results;
+    return make(OpKind::Exp2,
+                {make(OpKind::Fma, {fixed[0], number(lse.scale() * gain), spread_out(fixed[1])})});
   }
 
   Builder& builder_;
