@@ -28,10 +28,7 @@ std::string CodeWriter::fresh_name(std::string_view hint) {
   }
   if (stem.empty()) stem = "t";
   if (stem.back() != '_') stem += '_';
-  for (int number = 0;; ++number) {
-    std::string name = stem + to_text(number);
-    if (names_.insert(name).second) return name;
-  }
+  return stem + to_text(names_[stem]++);
 }
 
 }  // namespace deuteron

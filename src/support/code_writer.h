@@ -1,7 +1,7 @@
 // Indented C-like text with unique names, for the emitters.
 #pragma once
 
-#include <set>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -39,7 +39,7 @@ class CodeWriter {
  private:
   std::string text_;
   size_t depth_ = 0;
-  std::set<std::string> names_;
+  std::map<std::string, int> names_;  // How many have each stem.
   Loc quoted_;
 };
 
