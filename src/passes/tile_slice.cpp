@@ -4,6 +4,7 @@
 #include "passes/tile_slice.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 #include <unordered_map>
@@ -79,6 +80,7 @@ class LoopWriter {
       }
     }
     before_.append(loop_.op);
+    for (Op* op : epilogue_) before_.append(op);
   }
 
  private:
@@ -168,6 +170,20 @@ class LoopWriter {
                             loop_.carried(top), loop_.carried(total));
     loop_.next(top) = step.top();
     loop_.next(total) = step.total();
+    if (!resumes) restore_nan(sink.top());
+  }
+
+  /// A row of -inf has the total NaN in the whole form, but 0 in the running form. The total is the
+  /// loop's last result.
+  void restore_nan(Value* top) {
+    const auto number = [&](double n) { return kernel_.constant(top->dtype(), n); };
+    Value* total = loop_.op->results.back();
+    loop_.op->results.pop_back();
+    Value* running = kernel_.add_result(loop_.op, total->type, total->name);
+    Builder after(kernel_, epilogue_, inside_.loc);
+    Value* is_empty = after.pointwise(OpKind::Eq, {top, number(-HUGE_VAL)});
+    total->def = after.pointwise(OpKind::Select, {is_empty, number(NAN), running})->def;
+    total->def->results = {total};
   }
 
   ir::Kernel& kernel_;
@@ -177,6 +193,7 @@ class LoopWriter {
   std::vector<Op*> unplaced_;  // The loop, until its initial values stand before it.
   ir::Loop loop_;
   Builder inside_;
+  std::vector<Op*> epilogue_;
   ir::ValueMap pieces_;
 };
 
