@@ -98,6 +98,7 @@ def test_vector_add_of_integers(backend):
 
 def test_empty_inputs(randn):
     assert ops.softmax(randn(0, 37)).shape == (0, 37)
+    assert ops.softmax(randn(4, 0)).shape == (4, 0)
     assert ops.sum(randn(0)).item() == 0
     assert ops.gemm(randn(3, 0), randn(0, 5)).tolist() == [[0] * 5] * 3
 
