@@ -150,7 +150,8 @@ bool Call::read_container(nb::handle object, Origin origin, Object* description)
 
 void Call::read_scalar(Kind kind, ir::Number value, Origin origin, Object* description) {
   add_kind(kind, description);
-  const int input = signature_.add_scalar(value, origin.constant);
+  const bool constant = origin.constant && !(kind == Kind::Float && origin.floats_vary);
+  const int input = signature_.add_scalar(value, constant);
   if (description == nullptr) return;
   description->input = input;
   description->number = value;

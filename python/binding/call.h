@@ -21,8 +21,9 @@ class Call {
  public:
   /// Where an object came from.
   struct Origin {
-    std::string_view name;  // For errors. It must outlive the call.
-    bool constant = false;  // Whether its scalars go into the key, or become inputs.
+    std::string_view name;     // For errors. It must outlive the call.
+    bool constant = false;     // Whether its scalars go into the key, or become inputs.
+    bool floats_vary = false;  // Whether its floats become inputs even so.
   };
 
   /// An object that has attributes; see `frontend::Object::handle`.

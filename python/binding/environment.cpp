@@ -9,6 +9,17 @@ namespace {
 
 using frontend::Object;
 
+/// A value that is set once or twice is better off as a constant.
+constexpr int kChangesOfAVariable = 2;
+
+std::vector<Lookup>::const_iterator find_same(const std::vector<Lookup>& all,
+                                              const Lookup& lookup) {
+  return std::find_if(all.begin(), all.end(), [&](const Lookup& other) {
+    return other.kind == lookup.kind && other.handle == lookup.handle &&
+           other.name.equal(lookup.name);
+  });
+}
+
 nb::object fetch_global(PyObject* function, nb::handle name) {
   PyObject* value = PyDict_GetItem(PyFunction_GetGlobals(function), name.ptr());
   if (value != nullptr) return nb::borrow(value);
@@ -45,7 +56,7 @@ bool read(const Lookup& lookup, Call& call, Object* description) {
   const Call::Handle& owner = call.handle(lookup.handle);
   const bool constant = owner.constant || lookup.kind == Lookup::Kind::Global;
   const nb::object value = fetch(lookup, owner.object.ptr());
-  call.read(value, {view_of(lookup.name), constant}, description);
+  call.read(value, {view_of(lookup.name), constant, lookup.floats_vary}, description);
   return value.is_valid();
 }
 
@@ -71,18 +82,18 @@ bool replay(const std::vector<Lookup>& lookups, Call& call) {
 }
 
 std::optional<Object> RecordingEnvironment::ask(Lookup lookup) {
-  for (size_t i = 0; i < lookups_.size(); ++i) {
-    const Lookup& old = lookups_[i];
-    if (old.kind == lookup.kind && old.handle == lookup.handle && old.name.equal(lookup.name)) {
-      return answers_[i];
-    }
+  if (const auto asked = find_same(lookups_, lookup); asked != lookups_.end()) {
+    return answers_[asked - lookups_.begin()];
   }
+  const auto old = find_same(history_, lookup);
+  lookup.floats_vary = old != history_.end() && old->changes >= kChangesOfAVariable;
   const Key& key = call_.signature().key();
   const auto begin = static_cast<ptrdiff_t>(key.size());
   std::vector<Object> answer(1);
   const bool exists = read(lookup, call_, answer.data());
   number_storages(answer);
   lookup.answer.assign(key.begin() + begin, key.end());
+  if (old != history_.end()) lookup.changes = old->changes + (old->answer != lookup.answer ? 1 : 0);
   lookups_.push_back(std::move(lookup));
   return answers_.emplace_back(exists ? std::optional(answer[0]) : std::nullopt);
 }

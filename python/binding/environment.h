@@ -20,6 +20,8 @@ struct Lookup {
   int cell = 0;         // Of Closure.
   Parameter parameter;  // Of Default.
   Key answer;
+  int changes = 0;           // How many compilations have found another answer than the one before.
+  bool floats_vary = false;  // See `Call::Origin`.
 };
 
 /// Asks each question again, and says whether all the answers are the same. The tensors and
@@ -28,9 +30,11 @@ bool replay(const std::vector<Lookup>& lookups, Call& call);
 
 class RecordingEnvironment : public frontend::Environment {
  public:
-  /// `storages` is what `misstated_storages` gave after an earlier attempt, or empty.
-  RecordingEnvironment(Call& call, std::vector<int> storages)
-      : call_(call), storages_(std::move(storages)) {}
+  /// `storages` is what `misstated_storages` gave after an earlier attempt, or empty. `history`
+  /// holds the lookups of the latest compilation for such arguments: a float that keeps changing
+  /// becomes an input, since code for each of its values would pile up for ever.
+  RecordingEnvironment(Call& call, std::vector<int> storages, const std::vector<Lookup>& history)
+      : call_(call), storages_(std::move(storages)), history_(history) {}
 
   std::optional<frontend::Object> lookup(const frontend::Object& function,
                                          const std::string& name) override;
@@ -56,6 +60,7 @@ class RecordingEnvironment : public frontend::Environment {
 
   Call& call_;
   std::vector<int> storages_;
+  const std::vector<Lookup>& history_;
   std::vector<Lookup> lookups_;
   std::vector<std::optional<frontend::Object>> answers_;
 };

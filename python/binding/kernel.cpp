@@ -115,7 +115,7 @@ std::shared_ptr<Kernel::Entry> Kernel::find_or_compile(nb::handle self, const Re
   for (int round = 0; round < kMaxRounds; ++round) {
     if (std::shared_ptr<Entry> entry = find(call)) return entry;
     if (request.backend.emits_cuda()) register_nvrtc_folders();
-    const auto [key, made] = compile(request, {});
+    const auto [key, made] = recompile(request, call.signature().key());
     announce(self, *made->specialization);
     if (std::shared_ptr<Entry> rival = find(call)) return rival;
     table_.insert(key, made);
@@ -124,7 +124,20 @@ std::shared_ptr<Kernel::Entry> Kernel::find_or_compile(nb::handle self, const Re
       .help("pass its value as an argument");
 }
 
+std::pair<Key, std::shared_ptr<Kernel::Entry>> Kernel::recompile(const Request& request,
+                                                                 const Key& key) const {
+  const auto latest = table_.find(key, [](const Entry&) { return true; });
+  if (latest == nullptr) return compile(request, {}, {});
+  try {
+    return compile(request, latest->lookups, {});
+  } catch (const Error&) {
+    // The kernel may need a changing float as a constant, to keep a branch from being checked.
+    return compile(request, {}, {});
+  }
+}
+
 std::pair<Key, std::shared_ptr<Kernel::Entry>> Kernel::compile(const Request& request,
+                                                               const std::vector<Lookup>& history,
                                                                std::vector<int> storages) const {
   frontend::Options options = options_.frontend;
   options.processor_count = processor_count(request.backend);
@@ -138,12 +151,12 @@ std::pair<Key, std::shared_ptr<Kernel::Entry>> Kernel::compile(const Request& re
   options.device = to_text(call.device());
 
   const bool is_retry = !storages.empty();
-  RecordingEnvironment environment(call, std::move(storages));
+  RecordingEnvironment environment(call, std::move(storages), history);
   environment.number_storages(arguments);
   plan::Plan plan = frontend::compile(description_, arguments, environment, options);
   if (std::optional<std::vector<int>> corrected = environment.misstated_storages()) {
     expect(!is_retry, "which tensors overlap changed between two compilations");
-    return compile(request, std::move(*corrected));
+    return compile(request, history, std::move(*corrected));
   }
   auto specialization = std::make_shared<Specialization>(
       std::move(plan),

@@ -66,7 +66,9 @@ class Kernel {
   Backend backend_for(Device device, const Purpose& purpose) const;
   std::shared_ptr<Entry> find(Call& call) const;
   std::shared_ptr<Entry> find_or_compile(nb::handle self, const Request& request, Call& call);
+  std::pair<Key, std::shared_ptr<Entry>> recompile(const Request& request, const Key& key) const;
   std::pair<Key, std::shared_ptr<Entry>> compile(const Request& request,
+                                                 const std::vector<Lookup>& history,
                                                  std::vector<int> storages) const;
   void announce(nb::handle self, Specialization& specialization) const;
 

@@ -167,6 +167,35 @@ def test_globals_and_closures_are_read_on_every_call(backend, monkeypatch):
 
 
 @interpreted
+def test_a_float_that_keeps_changing_stops_recompiling(backend, monkeypatch, capsys):
+    @deuteron.kernel(print_output_code=True)
+    def scale(x):
+        for t in dl.tile(x.size(0)):
+            x[t] = GAIN
+
+    x = torch.zeros(3)
+    for step in range(30):
+        monkeypatch.setitem(globals(), "GAIN", step / 2)
+        scale(x)
+        assert x.tolist() == [step / 2] * 3
+        assert bool(capsys.readouterr().err) == (step < 4)
+
+
+@interpreted
+def test_a_changing_float_stays_constant_where_it_must(backend, monkeypatch):
+    @deuteron.kernel
+    def scale(x):
+        for t in dl.tile(x.size(0)):
+            x[t] = GAIN if GAIN >= 0 else x.no_such_attribute
+
+    x = torch.zeros(3)
+    for step in range(9):
+        monkeypatch.setitem(globals(), "GAIN", step / 2)
+        scale(x)
+        assert x.tolist() == [step / 2] * 3
+
+
+@interpreted
 def test_a_global_may_shadow_a_builtin_later(backend, monkeypatch):
     @deuteron.kernel
     def magnitude(x):
