@@ -36,6 +36,7 @@ class Kernel(_core.Kernel):
 
     __name__: str
     __qualname__: str
+    _is_kernel = True  # The front end looks for this on what a kernel calls.
 
     def __init__(
         self,

@@ -30,15 +30,18 @@ OpKind on_bools(const Context& context, OpKind kind) {
       .help("use ~, &, | and ^, or convert the tensor with .to(dtype)");
 }
 
+bool is_literal_of(DType dtype, const Value& value) {
+  if (!value.is<Expr>()) return false;
+  const std::optional<int64_t> literal = as_int(value.get<Expr>());
+  return literal && ir::wrap_to(dtype, *literal) == *literal;
+}
+
 /// The dtype that integers are compared in: a Python int must not wrap into a narrower one.
 DType comparison_type(Context& context, DType dtype, const Values& operands) {
   if (ir::is_float(dtype) || dtype == DType::U64) return dtype;
   if (dtype == DType::Bool) dtype = DType::I32;
   for (const Value& operand : operands) {
-    const auto* expr = operand.as<Expr>();
-    const std::optional<int64_t> literal = expr != nullptr ? as_int(*expr) : std::nullopt;
-    if (operand.is_scalar() && dtype != DType::I64 &&
-        !(literal && ir::wrap_to(dtype, *literal) == *literal)) {
+    if (operand.is_scalar() && dtype != DType::I64 && !is_literal_of(dtype, operand)) {
       dtype = promote(dtype, result_type(context, {operand}));
     }
   }
@@ -144,6 +147,7 @@ Tensor tensor_op(Context& context, OpKind kind, const Values& given) {
   }
   if (compares) dtype = comparison_type(context, dtype, operands);
   if (dtype == DType::Bool && weak && !is_logical(kind)) dtype = device.kernel.index_dtype;
+  if (dtype == DType::Bool && kind == OpKind::Abs) return context.tensor(operands[0]);
   if (dtype == DType::Bool) kind = on_bools(context, kind);
 
   Tensors inputs;

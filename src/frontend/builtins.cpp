@@ -25,6 +25,7 @@ const BuiltinTable& table() {
     add_language_builtins(made);
     add_creation_builtins(made);
     add_view_builtins(made);
+    add_part_builtins(made);
     add_pointwise_builtins(made);
     add_reduction_builtins(made);
     return made;
@@ -52,8 +53,9 @@ Values Call::bind(std::string_view signature) const {
           const auto spellings = split(names.substr(0, names.find('?')), '|');
           return std::find(spellings.begin(), spellings.end(), keyword.first) != spellings.end();
         });
-    if (found == parameters.end())
-      throw misuse(fmt("does not support the argument '{}'", keyword.first));
+    if (found == parameters.end()) {
+      throw NeedsPython(misuse(fmt("does not support the argument '{}'", keyword.first)));
+    }
     Value& value = bound[found - parameters.begin()];
     if (!value.is<Unbound>()) throw misuse(fmt("is given '{}' twice", keyword.first));
     value = keyword.second;

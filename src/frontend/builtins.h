@@ -54,6 +54,7 @@ void add_python_builtins(BuiltinTable& table);
 void add_language_builtins(BuiltinTable& table);
 void add_creation_builtins(BuiltinTable& table);
 void add_view_builtins(BuiltinTable& table);
+void add_part_builtins(BuiltinTable& table);
 void add_pointwise_builtins(BuiltinTable& table);
 void add_reduction_builtins(BuiltinTable& table);
 

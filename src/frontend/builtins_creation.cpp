@@ -85,14 +85,27 @@ Value fill_value(Context& context, const Value& fill) {
   return fill;
 }
 
+Value create_filled(Call& call, const Value& sizes, const Value& value, const Value& dtype,
+                    const Value& device) {
+  check_device(call.context, device);
+  const Value fill = call.context.numeric(value);
+  const int kind = category(fill.is<Expr>() ? fill.get<Expr>().type : fill.get<Tensor>().dtype());
+  const DType inferred = std::array{DType::Bool, DType::I64, DType::F32}.at(kind);
+  return create(call, sizes, fill, call.context.dtype(dtype, inferred));
+}
+
 void add_full(BuiltinTable& table) {
+  table.add("torch.tensor", [](Call& call) {
+    const Values a = call.bind("data * dtype? device?");
+    if (!a[0].is_scalar()) {
+      call.context.require_device(call.title());
+      call.context.wrong_type("the data", "a number", a[0]);
+    }
+    return create_filled(call, make_sequence({}), a[0], a[1], a[2]);
+  });
   table.add("torch.full", [](Call& call) {
     const Values a = call.bind("size fill_value * dtype? device?");
-    check_device(call.context, a[3]);
-    const Value fill = call.context.numeric(a[1]);
-    const int kind = category(fill.is<Expr>() ? fill.get<Expr>().type : fill.get<Tensor>().dtype());
-    const DType inferred = std::array{DType::Bool, DType::I64, DType::F32}.at(kind);
-    return create(call, a[0], fill, call.context.dtype(a[2], inferred));
+    return create_filled(call, a[0], a[1], a[2], a[3]);
   });
   table.add("Tensor.new_full", [](Call& call) {
     const Values a = call.bind("self size fill_value * dtype? device?");
@@ -126,7 +139,7 @@ Value convert(Context& context, const Value& x, DType dtype) {
 
 Value to(Call& call) {
   Context& context = call.context;
-  Values a = call.bind("self dtype? other? * device?");
+  Values a = call.bind("self dtype? other? * device? non_blocking?");
   if (a[1].is<DeviceName>() || a[1].is<std::string>()) {
     a[3] = a[1];
     a[1] = a[2];
@@ -174,6 +187,10 @@ void add_copies(BuiltinTable& table) {
     const auto* x = self.as<HostTensor>();
     if (x == nullptr || is_contiguous(call.context.host, *x)) return self;
     return copy_of(call.context, *x, x->dtype, contiguous_strides(x->sizes));
+  });
+  table.add("detach", [](Call& call) {
+    const Value x = call.bind("input")[0];
+    return x.is<HostTensor>() ? x : call.context.tensor(x);
   });
   table.add("Tensor.zero_",
             [](Call& call) { return overwrite(call, call.bind("self")[0], integer(0)); });

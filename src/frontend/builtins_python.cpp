@@ -6,6 +6,7 @@
 #include "frontend/arithmetic.h"
 #include "frontend/builtins.h"
 #include "frontend/operators.h"
+#include "frontend/strings.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -121,7 +122,7 @@ void add_conversions(BuiltinTable& table) {
   table.add("builtins.float", to_float);
   table.add("builtins.str", [](Call& call) {
     Message message;
-    append_text(call.context, message, call.bind("object")[0]);
+    append_text(message, call.bind("object")[0]);
     return simplest_form(message);
   });
   table.add("builtins.isinstance", [](Call& call) {

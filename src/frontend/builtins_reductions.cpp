@@ -196,6 +196,15 @@ void add_reduction_builtins(BuiltinTable& table) {
   table.add("log_softmax F.log_softmax", [](Call& call) { return softmax(call, true); });
   table.add("dl.dot", language_dot);
   table.add("addmm baddbmm", add_product);
+  table.add("outer", [](Call& call) {
+    const Values a = call.bind("input vec2");
+    const auto vector = [&](const Value& value, int new_dim) {
+      if (call.context.tensor(value).rank() != 1)
+        call.context.wrong_type("an operand", "a vector", value);
+      return unsqueeze(value.get<Tensor>(), new_dim);
+    };
+    return tensor_op(call.context, OpKind::Mul, {vector(a[0], 1), vector(a[1], 0)});
+  });
   table.add("matmul mm bmm", [](Call& call) {
     const Values a = call.bind("input other|mat2");
     const Tensor left = call.context.tensor(a[0]);

@@ -143,6 +143,16 @@ Value flattened(Call& call) {
   return reshaped(call, a[0], sizes);
 }
 
+Value unflattened(Call& call) {
+  Context& context = call.context;
+  const Values a = call.bind("input dim sizes");
+  Values sizes = sizes_of(context, a[0]);
+  const Values parts = context.items(a[2]);
+  const int dim = context.dim(a[1], static_cast<int>(sizes.size()));
+  sizes.insert(sizes.erase(sizes.begin() + dim), parts.begin(), parts.end());
+  return reshaped(call, a[0], sizes);
+}
+
 Value expanded(Context& context, const Value& x, const Values& sizes) {
   if (const auto* tensor = x.as<HostTensor>()) {
     return expand(context.host, *tensor, context.host_ints(make_sequence(sizes), "a size"));
@@ -206,6 +216,7 @@ void add_view_builtins(BuiltinTable& table) {
     return reshaped(call, a[0], sizes_of(call.context, a[1]));
   });
   table.add("flatten", flattened);
+  table.add("unflatten", unflattened);
   table.add("Tensor.expand broadcast_to", [](Call& call) {
     const Values a = call.pack(1).bind("input size|shape");
     return expanded(call.context, a[0], call.context.items(a[1]));

@@ -16,6 +16,16 @@ void mark_observable(ir::Axis* axis) {
   for (ir::Axis* factor : axis->factors) mark_observable(factor);
 }
 
+/// Such a product is left to the device, where it can be seen to be the length of an axis.
+bool is_multiple_of_block_size(const Host& host, const Expr& expr) {
+  if (expr.kind != ExprKind::Apply || expr.op != OpKind::Mul) return false;
+  const auto matches = [&](const Expr& block, const Expr& factor) {
+    const int64_t count = as_int(factor).value_or(0);
+    return host.block_size_of(block) && count > 0 && count <= 1024;
+  };
+  return matches(expr.operands[0], expr.operands[1]) || matches(expr.operands[1], expr.operands[0]);
+}
+
 }  // namespace
 
 Device::Device(Host& host, const std::string& name) : host(host) {
@@ -87,6 +97,12 @@ ir::Value* Device::scalar(const Expr& expr, DType dtype) {
   if (is_constant(expr)) return kernel.constant(dtype, expr.constant);
   if (host.block_size_of(expr)) {
     return cast(builder().block_size(registered_axis(expr), kernel.index_dtype), dtype);
+  }
+  if (is_multiple_of_block_size(host, expr)) {
+    const DType index = kernel.index_dtype;
+    return cast(
+        emit(OpKind::Mul, {scalar(expr.operands[0], index), scalar(expr.operands[1], index)}),
+        dtype);
   }
   if (ir::is_float(dtype)) {
     return cast(parameter(frontend::cast(expr, DType::F64), std::max(dtype, DType::F32)), dtype);

@@ -3,6 +3,7 @@
 
 #include "frontend/evaluator.h"
 #include "frontend/operators.h"
+#include "frontend/strings.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -174,7 +175,8 @@ Value Evaluator::comparison(const Node& node, size_t at, const Value& left) {
 Value Evaluator::formatted(const Node& node) {
   Message message;
   for (const Node& part : node.children) {
-    append_text(context_, message, evaluate(part.kind == Syntax::Field ? part[0] : part));
+    const bool is_field = part.kind == Syntax::Field;
+    append_field(context_, message, evaluate(is_field ? part[0] : part), is_field ? part.text : "");
   }
   return simplest_form(message);
 }

@@ -159,6 +159,10 @@ Value Evaluator::call(const Node& node) {
   if (!is_native && builtin == nullptr && !callee.is<Foreign>()) {
     context_.wrong_type("what is called", "a function", callee);
   }
+  if (callee.is<Foreign>() && environment_.attribute(*callee.get<Foreign>().object, "_is_kernel")) {
+    throw context_.error(Code::Unsupported, "one kernel cannot call another")
+        .help("call both from a plain function, or move what they share into one");
+  }
   if (!is_native && (context_.device != nullptr || changes_geometry(callee))) throw refusal();
   Call call{context_, builtin != nullptr ? builtin->name : "",
             builtin != nullptr ? builtin->self : Values{}};

@@ -174,18 +174,28 @@ class Access {
     }
   }
 
-  void add_slice(Slice slice) {
-    bool is_static = true;
-    for (Value& bound : slice.bounds) {
-      if (bound.is<Expr>()) bound = context_.host.resolve(bound.get<Expr>());
-      is_static =
-          is_static && (bound.is<None>() || (bound.is<Expr>() && is_constant(bound.get<Expr>())));
+  /// The length of a slice is a constant, so one constant bound makes the other one too.
+  bool make_constant(Value& begin, Value& end) {
+    const auto is_fixed = [&](const Value& bound) {
+      return bound.is<None>() ||
+             (bound.is<Expr>() && is_constant(context_.host.resolve(bound.get<Expr>())));
+    };
+    if (!is_fixed(begin) && !is_fixed(end)) return false;
+    for (Value* bound : {&begin, &end}) {
+      if (bound->is<Expr>())
+        *bound = context_.host.specialize(bound->get<Expr>()).value_or(bound->get<Expr>());
     }
+    return is_fixed(begin) && is_fixed(end);
+  }
+
+  void add_slice(Slice slice) {
+    const bool is_static = make_constant(slice.bounds[0], slice.bounds[1]);
     const int64_t step =
         slice.bounds[2].is<None>() ? 1 : context_.static_int(slice.bounds[2], "a slice's step");
     if (step <= 0)
       throw context_.error(Code::Index, "the step of a tensor's slice must be positive");
     if (is_static) {
+      slice.bounds[2] = integer(step);
       const Span span = clamp_slice(context_.host, slice, next_size());
       add_axis(context_.index(span.begin, "a slice's start"), context_.axis(span.length), step);
       return;
@@ -363,9 +373,15 @@ ir::Axis* range_axis(Context& context, const Value& begin, const Value& end, int
   add_terms(sum, context.index(end, "a bound"), 1);
   add_terms(sum, context.index(begin, "a bound"), -1);
   std::erase_if(sum, [](const auto& term) { return term.second == 0; });
-  if (step == 1 && sum.size() == 1 && sum.begin()->second == 1 && !sum.contains(nullptr) &&
+  if (step == 1 && sum.size() == 1 && sum.begin()->second > 0 && !sum.contains(nullptr) &&
       sum.begin()->first->is(OpKind::BlockSize)) {
-    return sum.begin()->first->def->get<Shape>("axis")[0];
+    ir::Axis* axis = sum.begin()->first->def->get<Shape>("axis")[0];
+    if (sum.begin()->second == 1) return axis;
+    if (axis->block == 0) {
+      Extent extent = extent_of({axis});
+      extent.factor *= sum.begin()->second;
+      return axis_of(*context.device, extent);
+    }
   }
   for (const ir::Range& loop : context.device->loops) {
     const decltype(sum) valid_lanes{{loop.stop, 1}, {loop.position, -1}};

@@ -80,6 +80,7 @@ size_t append_field(Node& node, std::string_view rest) {
   Node field{.kind = Syntax::Field,
              .text = std::string(rest.substr(format, end - format)),
              .loc = locate(node.loc.source, value)};
+  if (format > value.size() && field.text.empty()) field.text = "!r";
   field.children.push_back(parse_expression(node.loc.source, value));
   node.children.push_back(std::move(field));
   return end + 1;

@@ -7,6 +7,7 @@
 #include "frontend/arithmetic.h"
 #include "frontend/indexing.h"
 #include "frontend/reductions.h"
+#include "frontend/strings.h"
 #include "frontend/transfers.h"
 
 namespace deuteron::frontend {
@@ -157,21 +158,6 @@ bool holds(const Value& value, const Sequence& list) {
                      [&](const Value& item) { return holds(item, list); });
 }
 
-void append_sequence(Context& context, Message& message, const Sequence& sequence) {
-  constexpr std::array kOpening{"(", "torch.Size([", "[", "{"};
-  constexpr std::array kClosing{")", "])", "]", "}"};
-  const auto kind = static_cast<size_t>(sequence.kind);
-  const Values& items = *sequence.items;
-  message.pieces.emplace_back(kOpening.at(kind));
-  for (size_t i = 0; i < items.size(); ++i) {
-    if (i > 0) message.pieces.emplace_back(", ");
-    if (sequence.kind == Kind::Dict) message.pieces.emplace_back(fmt("'{}': ", sequence.keys[i]));
-    append_text(context, message, items[i]);
-  }
-  if (sequence.kind == Kind::Tuple && items.size() == 1) message.pieces.emplace_back(",");
-  message.pieces.emplace_back(kClosing.at(kind));
-}
-
 }  // namespace
 
 Value truth(Context& context, const Value& value) {
@@ -205,8 +191,8 @@ Value binary(Context& context, std::string_view op, const Value& a, const Value&
   if (b.is<Sequence>() && op == "*") return join_sequences(context, op, b.get<Sequence>(), a);
   if (is_text(a) && is_text(b) && op == "+") {
     Message message;
-    append_text(context, message, a);
-    append_text(context, message, b);
+    append_text(message, a);
+    append_text(message, b);
     return simplest_form(message);
   }
   if (a.is<Tile>() && (op == "+" || op == "-"))
@@ -291,33 +277,6 @@ Values& mutable_items(Context& context, const Value& list, const Value& added) {
   }
   if (holds(added, *sequence)) throw context.error(Code::Unsupported, "a list cannot hold itself");
   return *sequence->items;
-}
-
-void append_text(Context& context, Message& message, const Value& value) {
-  auto& pieces = message.pieces;
-  if (const auto* text = value.as<std::string>()) {
-    pieces.emplace_back(*text);
-  } else if (const auto* other = value.as<Message>()) {
-    pieces.insert(pieces.end(), other->pieces.begin(), other->pieces.end());
-  } else if (const auto* expr = value.as<Expr>()) {
-    pieces.emplace_back(*expr);
-  } else if (const auto* dtype = value.as<DType>()) {
-    pieces.emplace_back("torch." + torch_name(*dtype));
-  } else if (const auto* device = value.as<DeviceName>()) {
-    pieces.emplace_back(device->text);
-  } else if (const auto* sequence = value.as<Sequence>()) {
-    append_sequence(context, message, *sequence);
-  } else {
-    pieces.emplace_back(describe(value));
-  }
-}
-
-Value simplest_form(const Message& message) {
-  for (const auto& piece : message.pieces) {
-    const auto* expr = std::get_if<Expr>(&piece);
-    if (expr != nullptr && !is_constant(*expr)) return message;
-  }
-  return plan::message_of({.message = message.pieces}, {});
 }
 
 }  // namespace deuteron::frontend

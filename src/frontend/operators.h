@@ -28,10 +28,4 @@ Values& mutable_items(Context& context, const Value& list, const Value& added);
 /// A property or a method of anything but a `Foreign`.
 Value get_attribute(Context& context, const Value& object, const std::string& name);
 
-/// Appends `str(value)`.
-void append_text(Context& context, Message& message, const Value& value);
-
-/// A plain string, if the message has no run-time part.
-Value simplest_form(const Message& message);
-
 }  // namespace deuteron::frontend

@@ -4,6 +4,7 @@
 
 #include "frontend/evaluator.h"
 #include "frontend/operators.h"
+#include "frontend/strings.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -221,9 +222,8 @@ void Evaluator::execute_assert(const Node& statement) {
   if (is_true(holds)) return;
   if (!is_false(holds)) context_.require_host("an assertion that is not decided at compile time");
   Message message;
-  append_text(
-      context_, message,
-      statement[1].is_absent() ? std::string("this assertion fails") : evaluate(statement[1]));
+  append_text(message, statement[1].is_absent() ? std::string("this assertion fails")
+                                                : evaluate(statement[1]));
   if (context_.device != nullptr) {
     const Value text = simplest_form(message);
     throw context_.error(Code::Assertion,
@@ -239,7 +239,7 @@ void Evaluator::execute_raise(const Node& statement) {
   Message message{{std::string(is_call ? raised[0].spelling : raised.spelling)}};
   for (size_t i = 1; is_call && i < raised.children.size(); ++i) {
     message.pieces.emplace_back(i == 1 ? ": " : ", ");
-    append_text(context_, message, evaluate(raised[i]));
+    append_text(message, evaluate(raised[i]));
   }
   host_.check(boolean(false), Code::Assertion, message);
   frame_->exited = true;

@@ -32,7 +32,7 @@ struct Unbound {
 
 /// An f-string that has run-time scalars in it.
 struct Message {
-  std::vector<std::variant<std::string, Expr>> pieces;
+  std::vector<std::variant<std::string, plan::Field>> pieces;
 };
 
 /// `torch.finfo(dtype)` or `torch.iinfo(dtype)`.

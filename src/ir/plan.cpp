@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "support/format_spec.h"
 #include "support/math.h"
 
 namespace deuteron::plan {
@@ -234,13 +235,16 @@ int64_t evaluate_int(const Expr& expr, const std::vector<Number>& slots, const L
 std::string message_of(const Check& check, const std::vector<Number>& slots) {
   std::string text;
   for (const auto& piece : check.message) {
-    const auto* expr = std::get_if<Expr>(&piece);
-    if (expr == nullptr) {
+    const auto* field = std::get_if<Field>(&piece);
+    if (field == nullptr) {
       text += std::get<std::string>(piece);
-    } else if (expr->type == DType::Bool) {
-      text += evaluate_int(*expr, slots) != 0 ? "True" : "False";
+    } else if (field->value.type == DType::F64) {
+      text +=
+          format_float(std::get<double>(evaluate(field->value, slots)), field->spec).value_or("");
+    } else if (field->value.type == DType::Bool && field->spec.empty()) {
+      text += evaluate_int(field->value, slots) != 0 ? "True" : "False";
     } else {
-      text += std::visit([](auto n) { return to_text(n); }, evaluate(*expr, slots));
+      text += format_int(evaluate_int(field->value, slots), field->spec).value_or("");
     }
   }
   return text;

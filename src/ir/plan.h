@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -62,11 +63,20 @@ struct Assign {
   Expr value;
 };
 
+/// A number in a message.
+struct Field {
+  Expr value;
+  std::string spec;  // One that suits the value's type; see support/format_spec.h.
+
+  Field(Expr value, std::string spec = "") : value(std::move(value)), spec(std::move(spec)) {}
+  bool operator==(const Field&) const = default;
+};
+
 /// Unless `condition` holds, throws an `Error` with `code` and the message.
 struct Check {
   Expr condition;
   Code code = Code::Assertion;
-  std::vector<std::variant<std::string, Expr>> message;
+  std::vector<std::variant<std::string, Field>> message;
 };
 
 std::string message_of(const Check& check, const std::vector<Number>& slots);

@@ -6,6 +6,7 @@
 
 #include "ir/printer.h"
 #include "passes/optimize.h"
+#include "runtime/nested_blocks.h"
 #include "runtime/nvrtc.h"
 #include "runtime/stopwatch.h"
 #include "support/math.h"
@@ -97,8 +98,22 @@ void Specialization::generate_kernels() {
   Config config = options_.config;
   config.block_sizes.resize(plan_.tunables.size());
   std::vector<std::unique_ptr<GeneratedKernel>> kernels;
-  for (const ir::Kernel& kernel : optimized_) {
-    kernels.push_back(generate_kernel(kernel, options_.backend, config, options_.reserved_sms));
+  for (size_t i = 0; i < optimized_.size(); ++i) {
+    const auto generate = [&] {
+      return generate_kernel(optimized_[i], options_.backend, config, options_.reserved_sms);
+    };
+    clamp_nested_blocks(plan_, plan_.kernels[i], config.block_sizes);
+    kernels.push_back(generate());
+
+    // The cost model may break that rule too, which matters only where it would show.
+    std::vector<int64_t> chosen = kernels.back()->block_sizes();
+    chosen.resize(plan_.tunables.size());
+    if (clamp_nested_blocks(plan_, plan_.kernels[i], chosen)) {
+      for (size_t k = 0; k < chosen.size(); ++k) {
+        if (chosen[k] != 0) config.block_sizes[k] = chosen[k];
+      }
+      kernels.back() = generate();
+    }
     share_block_sizes(plan_, kernels.back()->block_sizes(), config.block_sizes);
   }
   generated_ = std::move(kernels);

@@ -40,6 +40,9 @@ SCALARS = [
     lambda x, n: [*x.shape[1:], x.size(-1), x.numel(), x.dim(), x.ndim, *x.stride()] + [n] * 2,
     lambda x, n: (x.shape == (2, 3, 4), x.shape == [2, 3, 4], x.shape != x.size(), x.dtype),
     lambda x, n: {"text": f"{x.shape} {x.dtype} {(1,)}", "size": x.element_size()},
+    lambda x, n: f"{x.size(0) / 2} {1e15} {1e16} {1e-5} {['a', 2.5]} {x.device.type!r:>7} {'a'=}",
+    lambda x, n: f"{x.numel():05d} {255:x} {-1234567:,} {7:*^+6} {True:3} {'abc':.2} {2:.1f}",
+    lambda x, n: f"{1 / 3:.3f} {12345.678:10.2e} {0.5:.0%} {1e5:g} {99.5:.2} {2.0:.3} {-2.5:07}",
     lambda x, n: (isinstance(n, float), isinstance(x, (int, torch.Tensor)), x is None),
     lambda x, n: (all(s > 1 for s in x.shape), any([n]), list(reversed(range(3))), x.device.type),
     lambda x, n: [
@@ -58,6 +61,13 @@ def test_scalars_follow_python(backend, function):
 
 VIEWS = [
     lambda x, n: x.reshape(-1, n),
+    lambda x, n: x.detach().unflatten(-1, (n, -1)),
+    lambda x, n: x.narrow(1, -3, n).select(0, -1),
+    lambda x, n: x.chunk(n + 1, dim=-1)[-1],
+    lambda x, n: x.split(3)[-1],
+    lambda x, n: torch.split(x, [1, x.size(1) - 1], 1)[1],
+    lambda x, n: x.unbind(1)[n],
+    lambda x, n: torch.tensor(n, device=x.device),
     lambda x, n: x.reshape([x.size(0), -1]),
     lambda x, n: x.flatten(1).flatten(),
     lambda x, n: x.unsqueeze(1).reshape(*x.shape[:2], n, -1),
@@ -185,7 +195,7 @@ def test_ints_are_specialised_where_a_constant_is_needed(backend):
 def test_assertions_are_checked_on_every_call(backend):
     @deuteron.kernel
     def checked(x, n):
-        assert n % 2 == 0, f"{n} is odd, and x is {x.dtype}"
+        assert n % 2 == 0, f"{n} is odd ({n / 2:.2f}), and x is {x.dtype}"
         if n > 10:
             raise ValueError(f"{n=} is too large")
         for t in dl.tile(x.size(0)):
@@ -193,7 +203,7 @@ def test_assertions_are_checked_on_every_call(backend):
 
     x = torch.zeros(2)
     for n, message in [
-        (3, "3 is odd, and x is torch.float32"),
+        (3, r"3 is odd \(1.50\), and x is torch.float32"),
         (12, "ValueError: n=12 is too"),
     ] * 2:
         with pytest.raises(deuteron.Error, match=message):
@@ -228,3 +238,22 @@ def test_python_runs_what_the_plan_cannot(backend):
         # Terms of both signs, summed in an order that depends on the block size.
         want = shifted.sum(0) * 2 / (1 if x.min() < 0 else x.max())
         assert_close(got, want, rtol=0, atol=1e-6 * shifted.abs().sum(0).max().item())
+
+
+@interpreted
+def test_python_handles_the_keywords_that_the_plan_lacks(backend):
+    with pytest.warns(deuteron.KernelWarning, match="PyTorch runs this"):
+        made = on_host(lambda x, n: torch.ones(n, requires_grad=False), ramp(backend, 1), 3)
+    assert made.tolist() == [1, 1, 1]
+
+
+@interpreted
+def test_one_kernel_cannot_call_another(backend):
+    @deuteron.kernel
+    def outer(x):
+        on_host(None, x, 0)
+        for t in dl.tile(x.size(0)):
+            x[t] = 0
+
+    with pytest.raises(deuteron.Error, match="one kernel cannot call another"):
+        outer(ramp(backend, 3))

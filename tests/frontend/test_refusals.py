@@ -120,6 +120,10 @@ HOST = [
     ("index", "the index 4 is outside", "x[n + 1]"),
     ("device", "cannot use cuda", "torch.empty([1], device='cuda')"),
     ("assertion", "this assertion fails", "assert n > 3"),
+    ("unsupported", "the format 's' is not supported for an int", "f'{n:s}'"),
+    ("index", "3 elements from 2 on are outside", "x.narrow(0, 2, n)"),
+    ("shape", "add up to 3, not to 4", "x.split([1, 2])"),
+    ("argument", "chunks must be positive", "x.chunk(0)"),
     (
         "loop",
         "share the block size 'b'",

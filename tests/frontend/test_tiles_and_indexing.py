@@ -312,3 +312,46 @@ def test_indices_widen_for_large_tensors():
     x = torch.empty(1024, device="meta")
     assert "i64" not in spread.bind((x, 2**20)).to_code("ir")
     assert "i64" in spread.bind((x, 2**21)).to_code("ir")
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_an_argument_as_a_slice_bound_follows_python(backend):
+    @deuteron.kernel
+    def mark(x, n):
+        for _ in dl.grid(1):
+            x[0, :n] = 1
+            x[1, n:] = 1
+            x[2, 1:n] = 1
+
+    for n in (3, -2, 50):
+        got, want = torch.zeros(2, 3, 7)
+        mark(got, n)
+        want[0, :n] = want[1, n:] = want[2, 1:n] = 1
+        assert torch.equal(got, want)
+
+
+def test_a_slice_may_span_a_multiple_of_a_block(backend):
+    @deuteron.kernel
+    def sum_pairs(x):
+        out = x.new_empty([x.size(0) // 2])
+        block = dl.register_block_size(out.size(0))
+        for t in dl.tile(out.size(0), block_size=block):
+            pairs = x[2 * t.begin : 2 * t.begin + block * 2]
+            out[t] = pairs.view(t, 2).sum(1)
+        return out
+
+    x = torch.arange(74.0, device=backend.device)
+    assert torch.equal(sum_pairs(x), x[::2] + x[1::2])
+
+
+@pytest.mark.parametrize("block_sizes", [[4, 64], [None, 64], [2, None]], ids=str)
+def test_a_loop_within_a_tile_has_no_larger_block(backend, block_sizes):
+    @deuteron.kernel(config=deuteron.Config(block_sizes=block_sizes))
+    def blocks(x):
+        for outer in dl.tile(x.size(0)):
+            for inner in dl.tile(outer.begin, outer.end):
+                x[inner] = outer.block_size // inner.block_size
+
+    x = torch.zeros(20, device=backend.device)
+    blocks(x)
+    assert x.min() >= 1

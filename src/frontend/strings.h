@@ -1,0 +1,19 @@
+// Values as text, for f-strings and the messages of assertions.
+#pragma once
+
+#include <string_view>
+
+#include "frontend/context.h"
+
+namespace deuteron::frontend {
+
+/// Appends `str(value)`.
+void append_text(Message& message, const Value& value);
+
+/// Appends a field of an f-string. `format` is what follows its expression, as in `!r:>8`.
+void append_field(Context& context, Message& message, const Value& value, std::string_view format);
+
+/// A plain string, if the message has no run-time part.
+Value simplest_form(const Message& message);
+
+}  // namespace deuteron::frontend
