@@ -72,7 +72,7 @@ TEST(PythonParser, Strings) {
   EXPECT_EQ(expression("'''a\n'b' # c'''").text, "a\n'b' # c");
   EXPECT_EQ(shape(R"('a' f'{{{b[1:2]!r:>{c}}}}{d != e}')"),
             "(a{ (!r:>{c} (b (1 2 _))) } ((d (!= e))))");
-  EXPECT_EQ(shape(R"(f"{a["}"]=}")"), "(a[\"}\"]= ((a })))");
+  EXPECT_EQ(shape(R"(f"{a["}"]=}")"), "(a[\"}\"]= (!r (a })))");
 }
 
 TEST(PythonParser, Statements) {

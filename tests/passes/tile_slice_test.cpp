@@ -71,11 +71,13 @@ tensor x: f32[5, 11]
 parallel %i = 0 to 5 by m {
   %lowest: f32[m] = broadcast -inf
   %zeros: f32[m] = broadcast 0.0
-  %top, %total = for %j = 0 to 11 by n_tile carry %m = %lowest, %l = %zeros {
+  %top, %sum = for %j = 0 to 11 by n_tile carry %m = %lowest, %l = %zeros {
     %x = load x[%i + m, %j + n_tile]
     %m_new, %l_new, %p, %alpha = log_sum_exp %x, %m, %l dim=1 scale=0.5 gain=1.0
     yield %m_new, %l_new
   }
+  %is_empty = eq %top, -inf
+  %total = select %is_empty, nan, %sum
   for %j = 0 to 11 by n_tile {
     %x = load x[%i + m, %j + n_tile]
     %s = mul %x, 0.5
