@@ -63,6 +63,17 @@ bool spans(const Shape& shape, const ir::Axis* axis) {
   return std::find(tiles.begin(), tiles.end(), axis) != tiles.end();
 }
 
+Unbound unmergeable(const Value& a, const Value& b, const std::string& where) {
+  if (a.is<HostTensor>() && b.is<HostTensor>()) {
+    return {fmt("differs {}: it is one host tensor, or else another", where),
+            "unroll the loop with dl.static_range, or write to one tensor instead of rebinding it",
+            Code::Type};
+  }
+  return {fmt("differs {}: it is {}, or else {}", where, describe(a), describe(b)),
+          "only numbers and device tensors may differ, and they must keep their dtype and shape",
+          Code::Type};
+}
+
 }  // namespace
 
 Tensor Form::wrap(ir::Value* value) const {
@@ -100,11 +111,7 @@ bool Differences::add(const Variables& other) {
       forms_[name][i] = form;
     }
     if (!clash) continue;
-    value = Unbound{
-        fmt("differs {}: it is {}, or else {}", where_, describe(clash->first),
-            describe(clash->second)),
-        "only numbers and device tensors may differ, and they must keep their dtype and shape",
-        Code::Type};
+    value = unmergeable(clash->first, clash->second, where_);
     revealed = true;
   }
   return revealed;

@@ -122,6 +122,7 @@ HOST = [
     ("assertion", "this assertion fails", "assert n > 3"),
     ("unsupported", "the format 's' is not supported for an int", "f'{n:s}'"),
     ("index", "3 elements from 2 on are outside", "x.narrow(0, 2, n)"),
+    ("type", "one host tensor, or else another", "for _ in range(n): x, out = out, x"),
     ("shape", "add up to 3, not to 4", "x.split([1, 2])"),
     ("argument", "chunks must be positive", "x.chunk(0)"),
     (
