@@ -184,8 +184,8 @@ void estimate(CudaSchedule& schedule, const Item& item, int64_t registers,
   // where threads must combine their results, else 8.
   const double excess = std::log2(slots / (item.exchanges > 0 ? 32 : 8));
   const double habit = 1 + 0.003 * std::abs(std::log2(threads / 256.0)) +
-                       0.005 * std::log2(schedule.cluster) + 0.025 * excess * excess +
-                       0.1 * (padding - 1);
+                       0.006 * std::pow(item.exchanges, 2) * std::log2(schedule.cluster) +
+                       0.025 * excess * excess + 0.1 * (padding - 1);
   schedule.estimate_us = (busy_us + drain_us) * habit * (spills > 1 ? 3 * spills : 1);
 }
 

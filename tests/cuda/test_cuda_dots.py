@@ -31,7 +31,7 @@ def column_major(x):
     [
         {"block_sizes": [128, 256, 64], "threads": 256},
         {"block_sizes": [256, 64, 128], "threads": 256, "l2_group": 1},
-        {"block_sizes": [None, 128, 64], "threads": 384, "max_stages": 2},
+        {"block_sizes": [192, 128, 64], "threads": 384, "max_stages": 2},
         {"block_sizes": [16, 16, 16], "threads": 128, "persistent": 0},
         {"block_sizes": [128, 32, 32], "threads": 128, "overlap": 0, "max_stages": 1},
     ],
@@ -61,7 +61,7 @@ def test_older_gpus_get_no_hopper_instructions(scheduled, randn, monkeypatch):
     ("d", "config", "has"),
     [
         (128, {"block_sizes": [128, 128], "threads": 256}, ["wgmma_wait<1>", "named_arrive"]),
-        (64, {"block_sizes": [None, 128], "threads": 384}, ["wgmma_wait<1>", "named_arrive"]),
+        (64, {"block_sizes": [192, 128], "threads": 384}, ["wgmma_wait<1>", "named_arrive"]),
         (96, {"block_sizes": [128, 64], "threads": 128, "max_stages": 1}, ["wgmma_wait<1>"]),
         (24, {"block_sizes": [64, 32], "threads": 128, "overlap": 0}, []),
         (256, {}, ["wgmma_wait<1>"]),
@@ -255,7 +255,7 @@ def test_a_batch_of_dots_in_one_tile(scheduled, randn):
     assert_near(scheduled(batched, a, b, block_sizes=[2, 16, 16]), want, 1e-3)
 
 
-@pytest.mark.parametrize("blocks", [[None, 256, 64], [256, 256, 64], [64, 512, 16], [512, 16, 64]])
+@pytest.mark.parametrize("blocks", [[192, 256, 64], [256, 256, 64], [64, 512, 16], [512, 16, 64]])
 def test_block_sizes_beyond_wgmma_still_compile(blocks):
     a = torch.empty(8192, 512, dtype=F16, device="meta")
     config = deuteron.Config(block_sizes=blocks, threads=384)
