@@ -84,10 +84,30 @@ void Call::read(nb::handle object, Origin origin, Object* description) {
   if (nb::hasattr(object.type(), "__dlpack__")) {
     return read_tensor(object, nullptr, origin, description);
   }
+  const std::string_view type = Py_TYPE(object.ptr())->tp_name;
+  if (type.starts_with("numpy.bool")) {
+    return read_scalar(Kind::Bool, int64_t{PyObject_IsTrue(object.ptr())}, origin, description);
+  }
   if (PyIndex_Check(object.ptr()) != 0) {
     return read_scalar(Kind::Int, to_int(object, origin.name), origin, description);
   }
+  if (type.starts_with("numpy.float")) {
+    return read_scalar(Kind::Float, PyFloat_AsDouble(object.ptr()), origin, description);
+  }
+  read_opaque(object, origin, description);
+}
+
+void Call::read_opaque(nb::handle object, Origin origin, Object* description) {
   read_handle(Kind::Opaque, object, origin, description);
+  PyTypeObject* type = Py_TYPE(object.ptr());
+  const auto has = [&](int slot) { return PyType_GetSlot(type, slot) != nullptr; };
+  const bool truth = has(Py_nb_bool) || has(Py_mp_length) || has(Py_sq_length);
+  const bool equality =
+      type->tp_richcompare != nullptr && type->tp_richcompare != PyBaseObject_Type.tp_richcompare;
+  signature_.add_word((truth ? 1 : 0) + (equality ? 2 : 0));
+  if (description == nullptr) return;
+  description->defines_truth = truth;
+  description->defines_equality = equality;
 }
 
 void Call::add_kind(Kind kind, Object* description) {

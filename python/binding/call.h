@@ -70,6 +70,7 @@ class Call {
   void read_items(Kind kind, nb::handle items, nb::handle keys, Origin origin,
                   frontend::Object* description);
   void read_handle(Kind kind, nb::handle object, Origin origin, frontend::Object* description);
+  void read_opaque(nb::handle object, Origin origin, frontend::Object* description);
   void read_function(nb::handle function, Origin origin, frontend::Object* description);
 
   const PyTorch* torch_ = PyTorch::if_imported();

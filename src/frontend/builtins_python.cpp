@@ -40,7 +40,8 @@ Value to_float(Call& call) {
 /// Combines the items of the first argument, or else the arguments, from the left.
 Value fold_items(Call& call, OpKind kind, const Value& start) {
   Value result = start;
-  for (const Value& item : call.context.items(call.pack(0).bind("iterable")[0])) {
+  if (call.arguments.size() > 1) call.pack(0);
+  for (const Value& item : call.context.items(call.bind("iterable")[0])) {
     result = result.is<None>() ? item : arithmetic(call.context, kind, {result, item});
   }
   if (result.is<None>()) throw call.context.error(Code::Argument, "this sequence is empty");

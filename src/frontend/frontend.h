@@ -58,6 +58,11 @@ struct Object {
   int lambda_column = 0;
 
   int64_t handle = 0;  // The environment's own, to recognise a Known, Function or Opaque object by.
+
+  /// Of an Opaque object: whether its class defines `bool()` or `==`, which only Python could
+  /// answer.
+  bool defines_truth = false;
+  bool defines_equality = false;
 };
 
 /// The world round a kernel. Each method gives nothing if there is no such object.

@@ -68,7 +68,18 @@ Value shift_tile(Context& context, Tile tile, OpKind kind, const Value& amount) 
   return tile;
 }
 
+[[noreturn]] void refuse_overload(Context& context, std::string_view what, const Value& object) {
+  throw context
+      .error(Code::Unsupported,
+             fmt("{} has its own {}, which a kernel cannot run", describe(object), what))
+      .help("test one of its attributes, use 'is', or pass the outcome as an argument");
+}
+
 Value equals(Context& context, const Value& a, const Value& b) {
+  for (const Value* x : {&a, &b}) {
+    if (!x->is<Foreign>() || !x->get<Foreign>().object->defines_equality) continue;
+    if (!a.is<None>() && !b.is<None>() && !same(a, b)) refuse_overload(context, "==", *x);
+  }
   if (is_tensor_like(a) && is_tensor_like(b)) return arithmetic(context, OpKind::Eq, {a, b});
   if (a.is<Message>() || b.is<Message>()) {
     throw context.error(Code::Unsupported, "a string with run-time parts cannot be compared");
@@ -165,6 +176,9 @@ Value truth(Context& context, const Value& value) {
   if (const auto* text = value.as<std::string>()) return boolean(!text->empty());
   if (const auto* sequence = value.as<Sequence>()) return boolean(!sequence->items->empty());
   if (value.is<Iteration>()) return boolean(!context.items(value).empty());
+  if (value.is<Foreign>() && value.get<Foreign>().object->defines_truth) {
+    refuse_overload(context, "truth value", value);
+  }
   if (!is_tensor_like(value)) return boolean(!value.is<None>());
   Tensor x = context.tensor(value, DType::Bool);
   if (!std::all_of(x.shape.begin(), x.shape.end(), has_one_lane)) {

@@ -123,6 +123,7 @@ HOST = [
     ("unsupported", "the format 's' is not supported for an int", "f'{n:s}'"),
     ("index", "3 elements from 2 on are outside", "x.narrow(0, 2, n)"),
     ("type", "one host tensor, or else another", "for _ in range(n): x, out = out, x"),
+    ("type", "must be a tuple, a list or a range", "max(x)"),
     ("shape", "add up to 3, not to 4", "x.split([1, 2])"),
     ("argument", "chunks must be positive", "x.chunk(0)"),
     (

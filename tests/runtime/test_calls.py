@@ -433,3 +433,34 @@ def test_launches_join_the_current_stream_and_its_graph(backend):
     x.mul_(3)
     graph.replay()
     assert_close(out, x + y)
+
+
+@deuteron.kernel
+def ask(x, question, subject):
+    for t in dl.tile(x.size(0)):
+        x[t] = question(subject)
+    return x
+
+
+@interpreted
+def test_numpy_scalars_are_numbers(backend):
+    for number in (np.float32(2.5), np.float16(0), np.int8(-3), np.True_, np.False_):
+        assert ask(torch.zeros(1), lambda v: v if v else 7.0, number).item() == (number or 7)
+
+
+@interpreted
+def test_an_object_is_never_tested_behind_its_own_operators(backend):
+    @dataclass
+    class Options:
+        gain: float = 1.0
+
+    class Plain:
+        pass
+
+    x, usual = torch.zeros(1), Options()
+    is_true, is_usual = (lambda v: bool(v)), (lambda v: v == usual)
+    assert ask(x, is_true, Plain()).item() == ask(x, is_usual, usual).item() == 1
+    with pytest.raises(deuteron.Error, match="its own truth value"):
+        ask(x, is_true, set())
+    with pytest.raises(deuteron.Error, match="its own =="):
+        ask(x, is_usual, Options())
