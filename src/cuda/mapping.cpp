@@ -22,8 +22,6 @@ int64_t volume(const Type& type) {
 
 }  // namespace
 
-bool has_wgmma_types(const Op* dot) { return is_narrow_float(dot->operands[0]->dtype()); }
-
 int64_t vector_width(Access access, const Uses& uses) {
   const int dim = contiguous_dim(access);
   if (dim < 0 || !is_uniform_along(access.mask(), dim)) return 1;

@@ -11,9 +11,6 @@
 
 namespace deuteron::cuda {
 
-/// Whether `wgmma` takes a dot's operand types.
-bool has_wgmma_types(const ir::Op* dot);
-
 /// How many elements along its contiguous dimension an access can move in one instruction.
 int64_t vector_width(ir::Access access, const ir::Uses& uses);
 

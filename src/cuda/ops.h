@@ -1,26 +1,34 @@
-// The ops that lowering adds to the IR.
+// The ops that lowering adds to the IR, as (operands) {attributes} -> results.
 //
-// to_shared (x) {offset, async} -> x in shared memory, between two barriers. With `async`, `wgmma`
-//   will read it.
-// from_shared (shared) -> the same tile in registers.
-// reduce_slots (x) {dim, combiner} -> each thread's own part of a reduction.
-// reduce_threads (x) {spread, cluster, combiner, offset} -> the parts combined, in every thread.
-// With
-//   {gain} and no combiner it takes and gives a log-sum-exp's (top, total).
-// is_first_part () {spread, cluster} -> whether this thread holds the first of the parts.
-// sync () : a barrier between accesses to global memory.
-// cluster_index, cluster_count () -> u32: the place in the grid, and its size.
-// roles () : region 0 runs on the threads that hold tiles, each other on one producer thread.
-// ring_fill (coordinates...) {ring} : waits for the ring's next slot to be free, and loads it by
-// TMA. ring_take (coordinates...) {ring} -> the tiles of the next slot, once they have arrived. The
-//   coordinates pass to the matching `ring_fill` when roles are assigned.
-// ring_release () {ring} : frees the oldest slot that was taken.
-// clear_tail (shared, valid) {dim} : zeroes the lanes of `dim` from `valid` on.
-// wgmma (a, b, acc) {a_k, b_k} -> the dot, still in flight. `b` is shared and `a` may be; `a_k` and
-//   `b_k` say which of their dimensions is k. A scalar `acc` means zero.
-// wgmma_wait (dots...) {pending} -> the same dots, done. The last `pending` ones may still run.
-// turn () {step} : ping-pong; see `TurnStep`.
-// tma_store (coordinates..., x) {map} : stores an accumulator through shared memory.
+// to_shared (x) {offset, async} -> x in shared memory
+//   Stands between two barriers. With `async`, `wgmma` will read the result.
+// from_shared (shared) -> the same tile in registers
+// reduce_slots (x) {dim, combiner} -> each thread's own part of a reduction
+// reduce_threads (x) {spread, cluster, combiner, offset} -> the parts combined, in every thread
+//   With {gain} and no combiner, it takes and gives a log-sum-exp's (top, total).
+// is_first_part () {spread, cluster} -> whether this thread holds the first of the parts
+// sync ()
+//   A barrier between accesses to global memory.
+// cluster_index (), cluster_count () -> the place in the grid and its size, as u32
+// roles ()
+//   Region 0 runs on the threads that hold tiles, and each other on one producer thread.
+// ring_fill (coordinates...) {ring}
+//   Waits for the ring's next slot to be free, and loads it by TMA.
+// ring_take (coordinates...) {ring} -> the tiles of the next slot, once they have arrived
+//   The coordinates pass to the matching `ring_fill` when roles are assigned.
+// ring_release () {ring}
+//   Frees the oldest slot that was taken.
+// clear_tail (shared, valid) {dim}
+//   Zeroes the lanes of `dim` from `valid` on.
+// wgmma (a, b, acc) {a_k, b_k} -> the dot, still in flight
+//   `b` is shared and `a` may be; `a_k` and `b_k` say which of their dimensions is k. A scalar
+//   `acc` means zero.
+// wgmma_wait (dots...) {pending} -> the same dots, done
+//   The last `pending` dots that were started may still run.
+// turn () {step}
+//   A `TurnStep` of ping-pong.
+// tma_store (coordinates..., x) {map}
+//   Stores an accumulator through shared memory.
 //
 // Once masks are applied, axes have none, and each load and store has {vector}: how many elements
 // along its contiguous dimension may move at once.
@@ -30,19 +38,9 @@
 #include <vector>
 
 #include "ir/ir.h"
+#include "schedule/gpu.h"
 
 namespace deuteron::cuda {
-
-inline constexpr int kWarpThreads = 32;
-inline constexpr int kWarpgroupThreads = 128;
-inline constexpr int kVectorBytes = 16;
-inline constexpr int kRegistersPerSm = 65536;
-inline constexpr int kMostThreadRegisters = 255;
-
-/// `wgmma` multiplies 64 x 16 by 16 x N.
-inline constexpr int kWgmmaRows = 64;
-inline constexpr int kWgmmaDepth = 16;
-inline constexpr int kWgmmaMaxColumns = 256;
 
 /// Shared tiles are panels with rows of 128 bytes, the unit of the swizzle that TMA and `wgmma`
 /// share.

@@ -7,18 +7,9 @@
 
 #include "ir/ir.h"
 #include "schedule/config.h"
+#include "schedule/gpu.h"
 
 namespace deuteron::cuda {
-
-/// The defaults describe an H100.
-struct Target {
-  int capability = 90;  // 10 * major + minor.
-  int sm_count = 132;
-  int64_t smem_bytes = 232448;  // The most that one block may ask for.
-
-  /// NVRTC's name for it: "sm_90a", "sm_80".
-  std::string arch() const { return fmt("sm_{}{}", capability, capability == 90 ? "a" : ""); }
-};
 
 /// A number that the host knows at launch: `Arguments::scalars[scalar]`, or `constant`.
 struct HostInt {

@@ -4,8 +4,6 @@
 #include <map>
 #include <utility>
 
-#include "cuda/mapping.h"
-#include "cuda/ops.h"
 #include "schedule/cuda_models.h"
 #include "support/math.h"
 
@@ -101,8 +99,9 @@ class Estimate {
     const int warpgroups = std::max(schedule_.threads / cuda::kWarpgroupThreads, 1);
     const double busy =
         std::max(matrix_, vector_) + std::min(matrix_, vector_) / (warpgroups * warpgroups);
-    const int64_t budget =
-        schedule_.tensor_cores ? std::min(255, (512 - 24) / warpgroups / 8 * 8) : 160;
+    const int64_t budget = schedule_.tensor_cores ? std::min(cuda::kMostThreadRegisters,
+                                                             (512 - 24) / warpgroups / 8 * 8)
+                                                  : 160;
     const double spills =
         static_cast<double>(registers_ + kSpareRegisters) / static_cast<double>(budget);
     return (std::max(busy, l2_) + 0.1 * std::min(busy, l2_) + exposed_ + kItemCycles) *

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "cuda/program.h"
 #include "ir/ir.h"
 #include "schedule/config.h"
+#include "schedule/gpu.h"
 
 namespace deuteron {
 
@@ -33,10 +33,7 @@ struct CudaSchedule {
 
 /// Schedules for a kernel whose block sizes are still symbolic, the likeliest to be fast first.
 /// Those that agree with more of the config's hints come before all others. Lowering may still
-/// find that one does not fit.
-///
-/// Hints: threads, cluster, resident, tiled_slices (how many), slice_block (of the last),
-/// tensor_cores, tma, max_stages, overlap, ping_pong, persistent, l2_group.
+/// find that one does not fit. docs/cuda.md lists the hints.
 std::vector<CudaSchedule> rank_cuda_schedules(const ir::Kernel& kernel, const cuda::Target& target,
                                               const Config& config);
 

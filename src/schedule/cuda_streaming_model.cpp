@@ -3,7 +3,6 @@
 #include <map>
 #include <set>
 
-#include "cuda/ops.h"
 #include "ir/rewrite.h"
 #include "passes/access_facts.h"
 #include "schedule/cuda_models.h"
