@@ -25,7 +25,7 @@ class Allocator {
       end_ = tiles_end;
       place_rest(stages, outer_stages, buffers);
       lowering_.program.smem_bytes = end_;
-      return end_ <= budget();
+      return end_ <= lowering_.target.smem_bytes;
     };
     // A second slot lets a persistent block fetch for its next item, and a second staging buffer
     // lets a warp go on while TMA reads. Both are worth more than a fifth stage.
@@ -34,7 +34,8 @@ class Allocator {
       if (fits(stages, 2, 2)) return;
       if (stages <= 4 && (fits(stages, 2, 1) || fits(stages, 1, 2) || fits(stages, 1, 1))) return;
     }
-    throw Unfit{fmt("it needs {} bytes of shared memory, and {} are there", end_, budget())};
+    throw Unfit{fmt("it needs {} bytes of shared memory, and {} are there", end_,
+                    lowering_.target.smem_bytes)};
   }
 
  private:
@@ -42,12 +43,6 @@ class Allocator {
     int first;
     int last;
   };
-
-  /// The driver keeps 1024 bytes for itself with each block.
-  int64_t budget() const {
-    if (lowering_.rings.empty()) return lowering_.target.smem_bytes;
-    return (lowering_.target.smem_bytes + 1024) / lowering_.schedule.resident - 1024;
-  }
 
   void number(const Op* op) {
     const int first = next_number_++;

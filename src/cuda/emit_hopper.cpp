@@ -72,11 +72,9 @@ void Emitter::init_rings() {
 void Emitter::emit_roles(const Op* op) {
   // Producers hand most of their registers to the others, where those have too few to start with.
   const int warpgroups = lowering_.schedule.threads / kWarpgroupThreads;
-  const int pool = kRegistersPerSm / lowering_.schedule.resident / kWarpgroupThreads;
-  const int at_launch = pool / (warpgroups + 1) / 8 * 8;
-  const int consumer = (at_launch * (warpgroups + 1) - 24) / warpgroups / 8 * 8;
-  const int producer = at_launch * (warpgroups + 1) - consumer * warpgroups;
-  const bool trades = consumer < 256;
+  const int consumer = consumer_registers(warpgroups);
+  const int producer = starting_registers(warpgroups) * (warpgroups + 1) - consumer * warpgroups;
+  const bool trades = consumer > starting_registers(warpgroups);
 
   out_.line("const i32 warp = warp_uniform(thread_index() / {});", kWarpThreads);
   out_.block(fmt("if (warp < {})", kWarpgroupThreads / kWarpThreads), [&] {

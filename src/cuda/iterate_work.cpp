@@ -68,7 +68,7 @@ class WorkIterator {
                             [](const Range& range) { return range.axis != nullptr; });
     }
     is_uneven_ = schedule_.tensor_cores && !loops_that_follow(kernel, ranges_[0]).empty();
-    if (schedule_.persistent) program_.max_clusters = lowering.target.sm_count * schedule_.resident;
+    if (schedule_.persistent) program_.max_clusters = lowering.target.sm_count;
   }
 
   void run() {

@@ -140,13 +140,10 @@ Layout Mapping::blocked(const std::vector<Axis*>& axes, int fast_dim) const {
   std::vector<int64_t> left;                     // The lanes of one block that no digit covers yet,
   std::vector<int64_t> covered(axes.size(), 1);  // and the stride of the next digit.
   for (const Axis* axis : axes) left.push_back(lanes(axis));
-  const auto shared_out = std::ranges::find(axes, cluster_axis_);
-  if (shared_out == axes.end()) {
-    layout.blocks = {{cluster_}};
-  } else {
-    const int dim = static_cast<int>(shared_out - axes.begin());
-    layout.blocks = {{cluster_, dim, left[dim] /= cluster_}};
-  }
+  const auto found = std::ranges::find(axes, cluster_axis_);
+  const int cluster_dim =
+      found == axes.end() ? Digit::kCopies : static_cast<int>(found - axes.begin());
+  if (cluster_dim >= 0) left[cluster_dim] /= cluster_;
   const auto take = [&](Digits& digits, int dim, int64_t most) {
     const int64_t size = std::gcd(most, left[dim]);
     digits.push_back({size, dim, covered[dim]});
@@ -167,6 +164,9 @@ Layout Mapping::blocked(const std::vector<Axis*>& axes, int fast_dim) const {
   for (const int dim : dims) take(layout.threads, dim, warps[dim]);
   layout.threads.push_back({spare});
 
+  // Blocks interleave below a thread's further slots, so that only the last slots can be masked.
+  layout.blocks = {{cluster_, cluster_dim, cluster_dim >= 0 ? covered[cluster_dim] : 0}};
+  if (cluster_dim >= 0) covered[cluster_dim] *= cluster_;
   for (const int dim : dims) take(layout.slots, dim, left[dim]);
   return layout.canonical();
 }

@@ -161,7 +161,7 @@ class TensorCorePass {
     const int threads = lowering_.schedule.threads;
     const std::vector<Axis*>& axes = dot->result()->type.axes;
     const int64_t columns = mapping_.lanes(axes[1]);
-    if (columns / 2 + kWgmmaSpareRegisters > kRegistersPerSm / (threads + kWarpgroupThreads) ||
+    if (columns / 2 + kWgmmaSpareRegisters > starting_registers(threads / kWarpgroupThreads) ||
         mapping_.lanes(axes[0]) * columns > int64_t{kMostThreadRegisters} * threads) {
       throw Unfit{"a dot's result is too large for the registers", dot->loc};
     }

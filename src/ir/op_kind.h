@@ -53,8 +53,7 @@ enum class OpKind {
 
   BlockSize,  // () {axis} -> the axis's block size, an integer scalar.
   Iota,       // () -> an integer tile of one axis: 0, 1, 2, ...
-  Broadcast,  // (x) {dims}: x's dimension i becomes the result's dims[i]. Transposes and splats
-              // too.
+  Broadcast,  // (x) {dims}: x's dimension i becomes dims[i]. Transposes and splats too.
   Reshape,    // (x): the same elements in row-major order, masked lanes included.
   Load,       // See `Access`.
   Store,

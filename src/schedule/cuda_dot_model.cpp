@@ -24,6 +24,7 @@ constexpr double kItemCycles = 1200;     // To fill and drain the pipeline.
 constexpr double kIterationCycles = 60;  // For a warpgroup to start a dot.
 constexpr double kRowStepCycles = 120;   // For the shuffles and rescaling of a reduction in a loop.
 constexpr int64_t kSpareRegisters = 30;
+constexpr int kPlainRegisters = 160;  // More, and too few blocks fit to hide the loads.
 constexpr int kL2Group = 16;
 constexpr int kMostSearchedAxes = 4;
 
@@ -99,9 +100,8 @@ class Estimate {
     const int warpgroups = std::max(schedule_.threads / cuda::kWarpgroupThreads, 1);
     const double busy =
         std::max(matrix_, vector_) + std::min(matrix_, vector_) / (warpgroups * warpgroups);
-    const int64_t budget = schedule_.tensor_cores ? std::min(cuda::kMostThreadRegisters,
-                                                             (512 - 24) / warpgroups / 8 * 8)
-                                                  : 160;
+    const int budget =
+        schedule_.tensor_cores ? cuda::consumer_registers(warpgroups) : kPlainRegisters;
     const double spills =
         static_cast<double>(registers_ + kSpareRegisters) / static_cast<double>(budget);
     return (std::max(busy, l2_) + 0.1 * std::min(busy, l2_) + exposed_ + kItemCycles) *

@@ -18,7 +18,7 @@ struct CudaSchedule {
 
   int threads = 128;  // That hold tiles. Producers come on top.
   int cluster = 1;    // Blocks that share the longest axis.
-  int resident = 1;   // Blocks that should fit on an SM, which caps their registers.
+  int resident = 1;   // Blocks that should fit on an SM, which caps registers. 1 with tensor cores.
 
   bool tensor_cores = false;
   bool tma = true;

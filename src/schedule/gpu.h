@@ -1,6 +1,7 @@
 // What scheduling and lowering know of NVIDIA GPUs.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
@@ -23,11 +24,23 @@ inline constexpr int kWarpgroupThreads = 128;
 inline constexpr int kVectorBytes = 16;
 inline constexpr int kRegistersPerSm = 65536;
 inline constexpr int kMostThreadRegisters = 255;
+inline constexpr int kLeastProducerRegisters = 24;
 
 /// `wgmma` multiplies 64 x 16 by 16 x N.
 inline constexpr int kWgmmaRows = 64;
 inline constexpr int kWgmmaDepth = 16;
 inline constexpr int kWgmmaMaxColumns = 256;
+
+/// With a producer warpgroup beside `consumers` others, all threads start with this many registers.
+constexpr int starting_registers(int consumers) {
+  return kRegistersPerSm / kWarpgroupThreads / (consumers + 1) / 8 * 8;
+}
+
+/// What consumers have once the producers have handed over all that they can spare.
+constexpr int consumer_registers(int consumers) {
+  const int pool = starting_registers(consumers) * (consumers + 1) - kLeastProducerRegisters;
+  return std::min(pool / consumers / 8 * 8, kMostThreadRegisters);
+}
 
 /// Whether `wgmma` takes a dot's operand types.
 inline bool has_wgmma_types(const ir::Op* dot) {
