@@ -160,7 +160,9 @@ Tensor Context::tensor(const Value& value, DType dtype) {
 }
 
 ir::Value* Context::index(const Value& value, std::string_view what) {
-  const Value scalar = value.is<HostTensor>() ? numeric(value) : value;
+  Value scalar = value.is<HostTensor>() ? numeric(value) : value;
+  if (scalar.is<Tensor>())
+    scalar = as_scalar(*device, scalar.get<Tensor>()).value_or(scalar.get<Tensor>());
   const auto* x = scalar.as<Tensor>();
   const auto* expr = scalar.as<Expr>();
   const bool is_int = x != nullptr ? ir::is_int(x->dtype()) && x->rank() == 0

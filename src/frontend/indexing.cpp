@@ -42,7 +42,7 @@ bool is_wide_int(const ir::Value* value) {
   return value->dtype() == DType::I32 || value->dtype() == DType::I64;
 }
 
-/// Adds `factor * value` to a sum of scalars, whose constant term has the key null.
+/// Adds `factor * value` to a sum of single elements, whose constant term has the key null.
 void add_terms(std::map<const ir::Value*, int64_t>& sum, const ir::Value* value, int64_t factor) {
   const auto operand = [&](int i) { return value->def->operands[i]; };
   if (const std::optional<int64_t> literal = value->as_int()) {
@@ -53,7 +53,8 @@ void add_terms(std::map<const ir::Value*, int64_t>& sum, const ir::Value* value,
   } else if (value->is(OpKind::Mul) && (operand(0)->constant || operand(1)->constant)) {
     const int literal_at = operand(0)->constant ? 0 : 1;
     add_terms(sum, operand(1 - literal_at), factor * *operand(literal_at)->as_int());
-  } else if (value->is(OpKind::Cast) && is_wide_int(value) && is_wide_int(operand(0))) {
+  } else if (value->is(OpKind::Reshape) ||
+             (value->is(OpKind::Cast) && is_wide_int(value) && is_wide_int(operand(0)))) {
     add_terms(sum, operand(0), factor);
   } else {
     sum[value] += factor;

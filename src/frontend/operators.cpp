@@ -180,14 +180,14 @@ Value truth(Context& context, const Value& value) {
     refuse_overload(context, "truth value", value);
   }
   if (!is_tensor_like(value)) return boolean(!value.is<None>());
-  Tensor x = context.tensor(value, DType::Bool);
-  if (!std::all_of(x.shape.begin(), x.shape.end(), has_one_lane)) {
+  const Tensor flags = context.tensor(value, DType::Bool);
+  const std::optional<Tensor> x = as_scalar(*context.device, flags);
+  if (!x) {
     throw context.error(Code::Type, fmt("{} is neither true nor false", describe(value)))
         .help("choose lane by lane with torch.where, and combine masks with & and |");
   }
-  while (x.rank() > 0) x = squeeze(*context.device, x, 0);
-  if (const auto known = fold(x.value)) return constant(DType::Bool, *known);
-  return weak_scalar(x.value);
+  if (const auto known = fold(x->value)) return constant(DType::Bool, *known);
+  return weak_scalar(x->value);
 }
 
 Value unary(Context& context, std::string_view op, const Value& operand) {

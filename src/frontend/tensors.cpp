@@ -302,6 +302,12 @@ Tensor squeeze(Device& device, const Tensor& x, int dim) {
   return result;
 }
 
+std::optional<Tensor> as_scalar(Device& device, Tensor x) {
+  if (!std::all_of(x.shape.begin(), x.shape.end(), has_one_lane)) return std::nullopt;
+  while (x.rank() > 0) x = squeeze(device, x, 0);
+  return x;
+}
+
 Extent extent_of(const Shape& shape) {
   std::deque<Extent> runs;
   collect_runs(shape, runs);

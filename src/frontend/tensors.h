@@ -45,6 +45,9 @@ Tensor unsqueeze(Tensor x, int dim);
 
 /// Drops a dimension of size 1.
 Tensor squeeze(Device& device, const Tensor& x, int dim);
+
+/// `x` without its dimensions, if it has just one element.
+std::optional<Tensor> as_scalar(Device& device, Tensor x);
 inline bool has_one_lane(const ir::Axis* axis) { return axis == nullptr || axis->block == 1; }
 
 /// A size: a constant times the block sizes of some tile axes.

@@ -355,3 +355,17 @@ def test_a_loop_within_a_tile_has_no_larger_block(backend, block_sizes):
     x = torch.zeros(20, device=backend.device)
     blocks(x)
     assert x.min() >= 1
+
+
+def test_a_tensor_of_one_element_may_be_a_bound(backend):
+    @deuteron.kernel
+    def prefixes(x, lengths):
+        for i in dl.tile(x.size(0), block_size=1):
+            length = lengths[i]
+            for j in dl.tile(length):
+                x[i, j] = 1
+            x[i, length : length + 2] = 2
+
+    x = torch.zeros(2, 5, device=backend.device)
+    prefixes(x, torch.tensor([0, 3], device=backend.device))
+    assert x.tolist() == [[2, 2, 0, 0, 0], [1, 1, 1, 2, 2]]
