@@ -29,8 +29,8 @@ deuteron::cuda::emulator::Calls deuteron_calls;
 
 // These stand between `void` and the kernel's name. Each ends that declaration, exports its
 // numbers, and begins the declaration again.
-#define DEUTERON_EXPORT(name, ...) \
-  deuteron_unused();               \
+#define DEUTERON_EXPORT(name, ...)              \
+  deuteron_unused();                            \
   extern "C" const int name[3] = {__VA_ARGS__}; \
   extern "C" void
 #define __cluster_dims__(...) DEUTERON_EXPORT(deuteron_cluster_dims, __VA_ARGS__)
@@ -65,37 +65,55 @@ inline f32 flush(f32 x) { return __builtin_fabsf(x) < 0x1p-126f ? __builtin_copy
 
 // CUDA's mathematical library.
 
-#define DEUTERON_UNARY(name) extern "C" f32 name##f(f32); extern "C" f64 name(f64);
-#define DEUTERON_BINARY(name) extern "C" f32 name##f(f32, f32); extern "C" f64 name(f64, f64);
-DEUTERON_UNARY(exp) DEUTERON_UNARY(exp2) DEUTERON_UNARY(exp10) DEUTERON_UNARY(expm1)
-DEUTERON_UNARY(log) DEUTERON_UNARY(log2) DEUTERON_UNARY(log10) DEUTERON_UNARY(log1p)
-DEUTERON_UNARY(sin) DEUTERON_UNARY(cos) DEUTERON_UNARY(tan)
-DEUTERON_UNARY(asin) DEUTERON_UNARY(acos) DEUTERON_UNARY(atan)
-DEUTERON_UNARY(sinh) DEUTERON_UNARY(cosh) DEUTERON_UNARY(tanh)
-DEUTERON_UNARY(asinh) DEUTERON_UNARY(acosh) DEUTERON_UNARY(atanh)
-DEUTERON_UNARY(sqrt) DEUTERON_UNARY(cbrt) DEUTERON_UNARY(fabs)
-DEUTERON_UNARY(erf) DEUTERON_UNARY(erfc) DEUTERON_UNARY(lgamma) DEUTERON_UNARY(tgamma)
-DEUTERON_UNARY(floor) DEUTERON_UNARY(ceil) DEUTERON_UNARY(trunc)
-DEUTERON_UNARY(rint) DEUTERON_UNARY(nearbyint) DEUTERON_UNARY(round)
-DEUTERON_BINARY(pow) DEUTERON_BINARY(fmod) DEUTERON_BINARY(remainder) DEUTERON_BINARY(copysign)
-DEUTERON_BINARY(fmax) DEUTERON_BINARY(fmin) DEUTERON_BINARY(atan2) DEUTERON_BINARY(hypot)
-extern "C" f32 fmaf(f32, f32, f32);
+#define DEUTERON_UNARY(name)   \
+  extern "C" f32 name##f(f32); \
+  extern "C" f64 name(f64);
+#define DEUTERON_BINARY(name)       \
+  extern "C" f32 name##f(f32, f32); \
+  extern "C" f64 name(f64, f64);
+DEUTERON_UNARY(exp)
+DEUTERON_UNARY(exp2)
+DEUTERON_UNARY(exp10) DEUTERON_UNARY(expm1) DEUTERON_UNARY(log) DEUTERON_UNARY(log2)
+    DEUTERON_UNARY(log10) DEUTERON_UNARY(log1p) DEUTERON_UNARY(sin) DEUTERON_UNARY(cos)
+        DEUTERON_UNARY(tan) DEUTERON_UNARY(asin) DEUTERON_UNARY(acos) DEUTERON_UNARY(atan)
+            DEUTERON_UNARY(sinh) DEUTERON_UNARY(cosh) DEUTERON_UNARY(tanh) DEUTERON_UNARY(asinh)
+                DEUTERON_UNARY(acosh) DEUTERON_UNARY(atanh) DEUTERON_UNARY(sqrt)
+                    DEUTERON_UNARY(cbrt) DEUTERON_UNARY(fabs) DEUTERON_UNARY(erf)
+                        DEUTERON_UNARY(erfc) DEUTERON_UNARY(lgamma) DEUTERON_UNARY(tgamma)
+                            DEUTERON_UNARY(floor) DEUTERON_UNARY(ceil) DEUTERON_UNARY(trunc)
+                                DEUTERON_UNARY(rint) DEUTERON_UNARY(nearbyint) DEUTERON_UNARY(round)
+                                    DEUTERON_BINARY(pow) DEUTERON_BINARY(fmod)
+                                        DEUTERON_BINARY(remainder) DEUTERON_BINARY(copysign)
+                                            DEUTERON_BINARY(fmax) DEUTERON_BINARY(fmin)
+                                                DEUTERON_BINARY(atan2)
+                                                    DEUTERON_BINARY(hypot) extern "C" f32
+    fmaf(f32, f32, f32);
 extern "C" f64 fma(f64, f64, f64);
 DEVICE f32 rsqrtf(f32 x) { return 1 / sqrtf(x); }
 DEVICE f64 rsqrt(f64 x) { return 1 / sqrt(x); }
 template <typename T>
-DEVICE bool isnan(T x) { return __builtin_isnan(x); }
+DEVICE bool isnan(T x) {
+  return __builtin_isnan(x);
+}
 template <typename T>
-DEVICE bool isinf(T x) { return __builtin_isinf(x); }
+DEVICE bool isinf(T x) {
+  return __builtin_isinf(x);
+}
 template <typename T>
-DEVICE bool isfinite(T x) { return __builtin_isfinite(x); }
+DEVICE bool isfinite(T x) {
+  return __builtin_isfinite(x);
+}
 DEVICE i32 abs(i32 x) { return x < 0 ? -x : x; }
 DEVICE i64 abs(i64 x) { return x < 0 ? -x : x; }
 // For integers: `a | b` keeps floats out, whose NaNs these would treat wrongly.
 template <typename A, typename B>
-DEVICE auto min(A a, B b) -> decltype(a | b) { return a < b ? a : b; }
+DEVICE auto min(A a, B b) -> decltype(a | b) {
+  return a < b ? a : b;
+}
 template <typename A, typename B>
-DEVICE auto max(A a, B b) -> decltype(a | b) { return a < b ? b : a; }
+DEVICE auto max(A a, B b) -> decltype(a | b) {
+  return a < b ? b : a;
+}
 DEVICE f32 __uint_as_float(u32 bits) { return deuteron::same_bits<f32>(bits); }
 DEVICE u32 __float_as_uint(f32 x) { return deuteron::same_bits<u32>(x); }
 DEVICE f64 __longlong_as_double(i64 bits) { return deuteron::same_bits<f64>(bits); }
@@ -178,10 +196,16 @@ DEVICE void shrink_registers() {
 
 DEVICE void barrier_init(u32 barrier, u32 count) { deuteron_calls.barrier_init(barrier, count); }
 DEVICE void fence_barrier_init() {}
-DEVICE void barrier_expect(u32 barrier, u32 bytes) { deuteron_calls.barrier_arrive(barrier, bytes); }
+DEVICE void barrier_expect(u32 barrier, u32 bytes) {
+  deuteron_calls.barrier_arrive(barrier, bytes);
+}
 DEVICE void barrier_arrive(u32 barrier) { deuteron_calls.barrier_arrive(barrier, 0); }
-DEVICE u32 remote_address(u32 address, u32 rank) { return deuteron_calls.remote_address(address, rank); }
-DEVICE void barrier_arrive_in(u32 barrier, u32 rank) { deuteron_calls.barrier_arrive_in(barrier, rank); }
+DEVICE u32 remote_address(u32 address, u32 rank) {
+  return deuteron_calls.remote_address(address, rank);
+}
+DEVICE void barrier_arrive_in(u32 barrier, u32 rank) {
+  deuteron_calls.barrier_arrive_in(barrier, rank);
+}
 DEVICE void barrier_wait(u32 barrier, u32 parity) { deuteron_calls.barrier_wait(barrier, parity); }
 DEVICE void send_word(u32 address, u32 word, u32 barrier, u32 rank) {
   deuteron_calls.send_word(address, word, barrier, rank);
@@ -195,7 +219,8 @@ DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[
   deuteron_calls.tma_load(to, &map, barrier, at, Rank);
 }
 template <int Rank>
-DEVICE void tma_multicast(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank], u16 ranks) {
+DEVICE void tma_multicast(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank],
+                          u16 ranks) {
   deuteron_calls.tma_multicast(to, &map, barrier, at, Rank, ranks);
 }
 template <int Rank>
