@@ -62,6 +62,10 @@ def _find_def(code: CodeType, lines: list[str]) -> Source | None:
     return Source(code.co_filename, text, first) if is_ours else None
 
 
+def _essence(code: CodeType) -> tuple[object, ...]:
+    return code.co_code, repr(code.co_consts), code.co_names, code.co_varnames
+
+
 def _find_lambda(code: CodeType, lines: list[str]) -> Source | None:
     """Several may share a line: ours is the innermost whose body holds all of the bytecode."""
     import ast
@@ -86,7 +90,15 @@ def _find_lambda(code: CodeType, lines: list[str]) -> Source | None:
             for begin, end in spans
         )
     ]
-    if not found or (len(found) > 1 and not spans):
+    if not spans:
+        # Python 3.12 gives a constant body no position. Any lambda that compiles alike will do.
+        found = [
+            node
+            for node in found
+            for other in compile(ast.Expression(node), "", "eval").co_consts
+            if isinstance(other, CodeType) and _essence(other) == _essence(code)
+        ]
+    if not found:
         return None
     node = found[-1]
     own = lines[node.lineno - 1 : node.end_lineno]
