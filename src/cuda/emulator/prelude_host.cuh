@@ -67,51 +67,30 @@ inline f32 flush(f32 x) { return __builtin_fabsf(x) < 0x1p-126f ? __builtin_copy
 
 #define DEUTERON_UNARY(name)   \
   extern "C" f32 name##f(f32); \
-  extern "C" f64 name(f64);
+  extern "C" f64 name(f64)
 #define DEUTERON_BINARY(name)       \
   extern "C" f32 name##f(f32, f32); \
-  extern "C" f64 name(f64, f64);
+  extern "C" f64 name(f64, f64)
 DEUTERON_UNARY(exp);
 DEUTERON_UNARY(exp2);
-DEUTERON_UNARY(exp10);
 DEUTERON_UNARY(expm1);
 DEUTERON_UNARY(log);
 DEUTERON_UNARY(log2);
-DEUTERON_UNARY(log10);
 DEUTERON_UNARY(log1p);
 DEUTERON_UNARY(sin);
 DEUTERON_UNARY(cos);
-DEUTERON_UNARY(tan);
-DEUTERON_UNARY(asin);
-DEUTERON_UNARY(acos);
-DEUTERON_UNARY(atan);
-DEUTERON_UNARY(sinh);
-DEUTERON_UNARY(cosh);
 DEUTERON_UNARY(tanh);
-DEUTERON_UNARY(asinh);
-DEUTERON_UNARY(acosh);
-DEUTERON_UNARY(atanh);
 DEUTERON_UNARY(sqrt);
-DEUTERON_UNARY(cbrt);
 DEUTERON_UNARY(fabs);
 DEUTERON_UNARY(erf);
-DEUTERON_UNARY(erfc);
-DEUTERON_UNARY(lgamma);
-DEUTERON_UNARY(tgamma);
 DEUTERON_UNARY(floor);
 DEUTERON_UNARY(ceil);
 DEUTERON_UNARY(trunc);
 DEUTERON_UNARY(rint);
-DEUTERON_UNARY(nearbyint);
-DEUTERON_UNARY(round);
 DEUTERON_BINARY(pow);
 DEUTERON_BINARY(fmod);
-DEUTERON_BINARY(remainder);
 DEUTERON_BINARY(copysign);
-DEUTERON_BINARY(fmax);
-DEUTERON_BINARY(fmin);
-DEUTERON_BINARY(atan2);
-DEUTERON_BINARY(hypot) extern "C" f32 fmaf(f32, f32, f32);
+extern "C" f32 fmaf(f32, f32, f32);
 extern "C" f64 fma(f64, f64, f64);
 DEVICE f32 rsqrtf(f32 x) { return 1 / sqrtf(x); }
 DEVICE f64 rsqrt(f64 x) { return 1 / sqrt(x); }
