@@ -15,7 +15,7 @@ parallel %i = 0 to 8 by m {
   %t: f32[n, m] = broadcast %x
   %row = load x[%i + m, 0]
   %half: f16 = cast %x
-  %laid: f32[m, n]<8:1*1 | 4:0*1 | > = convert_layout %x
+  %laid: f32[m, n]<8:1*1 | 4:0*1 | > = from_shared %x
   {}
 }
 )",
