@@ -12,6 +12,9 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(deuteron_warnings -Wall -Wextra -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  list(APPEND deuteron_warnings -Wno-restrict) # It fires on plain assignments to a std::string.
+endif()
 
 # Preludes are compiled with each kernel, at run time, so the library carries them as text.
 file(GLOB_RECURSE preludes CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/*prelude*.cuh

@@ -76,6 +76,13 @@ def test_attention_under_each_kind_of_schedule(d, config, has, causal, scheduled
     assert_near(got, want)
 
 
+def test_attention_with_huge_scores_in_some_rows(scheduled, randn):
+    q, k, v = (randn(1, 1, 424, 64, dtype=BF16) for _ in range(3))
+    q[:, :, ::5] *= 1e20
+    got = scheduled(ops.flash_attention, q, k, v, block_sizes=[128, 128], threads=256, has=FAST)
+    assert_near(got, (q.double() @ k.double().mT / 8).softmax(-1) @ v.double())
+
+
 def test_attention_on_computed_queries_and_run_time_lengths(scheduled, randn):
     def attend(q, k, v, lengths, scale):
         out = torch.empty_like(q)

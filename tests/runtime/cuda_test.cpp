@@ -156,7 +156,7 @@ TEST_F(WithNvrtc, AssemblesEveryWrittenInstruction) {
     u32 w[4] = {pack_f16(x[0], x[1]), pack_bf16(x[2], x[3]), 2, 3};
     thread_index() < 128 ? shrink_registers<40>() : grow_registers<232>();
     barrier_init(s, 1), fence_barrier_init(), cluster_arrive(), cluster_wait();
-    barrier_expect(s, 4), barrier_arrive(s), barrier_arrive_in(s, 1), send_word(s + 8, w[0], s, 1);
+    barrier_expect(s, 4), barrier_arrive(s), send_word(s + 8, w[0], s, 1);
     barrier_wait(s, 0), barrier_wait(s, 1), named_arrive(1, 256), named_sync(2, 256), sync_warp();
     store_matrices(s, w), shared_store<4>(s + 16, x), fence_async_proxy(), shared_load<4>(x, s + 32);
     tma_store_commit(), tma_store_wait<0>(), wgmma_fence(), wgmma_commit(), wgmma_wait<0>();

@@ -158,9 +158,6 @@ void add_barrier_instructions(Calls& calls) {
   calls.barrier_arrive = [](u32 barrier, u32 bytes) {
     arrive(Cluster::running().block(), barrier, bytes);
   };
-  calls.barrier_arrive_in = [](u32 barrier, u32 rank) {
-    arrive(Cluster::running().block_of_rank(rank), address_in(rank, barrier), 0);
-  };
   calls.barrier_wait = barrier_wait;
   calls.send_word = send_word;
 }

@@ -44,13 +44,11 @@ struct Calls {
   u32 (*remote_address)(u32 address, u32 rank);
   void (*barrier_init)(u32 barrier, u32 count);
   void (*barrier_arrive)(u32 barrier, u32 expected_bytes);
-  void (*barrier_arrive_in)(u32 barrier, u32 rank);
   void (*barrier_wait)(u32 barrier, u32 parity);
   void (*send_word)(u32 address, u32 word, u32 barrier, u32 rank);
 
   void (*fence_async_proxy)();
   void (*tma_load)(u32 to, const void* map, u32 barrier, const int* at, int rank);
-  void (*tma_multicast)(u32 to, const void* map, u32 barrier, const int* at, int rank, u16 ranks);
   void (*tma_store)(const void* map, u32 from, const int* at, int rank);
   void (*tma_store_commit)();
   void (*tma_store_wait)(int pending);

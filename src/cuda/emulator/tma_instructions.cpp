@@ -77,15 +77,6 @@ void tma_load(u32 to, const void* map, u32 barrier, const int* at, int rank) {
                  fetch(checked_box("tma_load", map, to, at, rank)));
 }
 
-void tma_multicast(u32 to, const void* map, u32 barrier, const int* at, int rank, u16 ranks) {
-  const std::vector<std::byte> image = fetch(checked_box("tma_multicast", map, to, at, rank));
-  for (u32 target = 0; ranks >> target != 0; ++target) {
-    if ((ranks >> target & 1) == 0) continue;
-    start_transfer("tma_multicast", Cluster::running().block_of_rank(target),
-                   address_in(target, to), address_in(target, barrier), image);
-  }
-}
-
 void tma_store(const void* map, u32 from, const int* at, int rank) {
   const Box box = checked_box("tma_store", map, from, at, rank);
   if (std::ranges::min(box.origin) < 0)
@@ -118,7 +109,6 @@ void fence_async_proxy() {
 void add_tma_instructions(Calls& calls) {
   calls.fence_async_proxy = fence_async_proxy;
   calls.tma_load = tma_load;
-  calls.tma_multicast = tma_multicast;
   calls.tma_store = tma_store;
   calls.tma_store_commit = [] { Cluster::running().thread().stores.commit(); };
   calls.tma_store_wait = tma_store_wait;

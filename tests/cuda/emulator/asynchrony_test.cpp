@@ -13,7 +13,7 @@ namespace {
 using ir::DType;
 
 // Each block computes 64 rows and COLUMNS columns. Warps 0 to 3 multiply, and warp 4 fills a ring
-// of two slots; the blocks of a cluster share B. `mistake` leaves something out.
+// of two slots. `mistake` leaves something out.
 constexpr std::string_view kProduct = R"(
 constexpr u32 PANEL = 8192, SLOT = 3 * PANEL;
 
@@ -24,14 +24,13 @@ DEVICE u32 element(u32 panel, u32 row, u32 column) {
   return panel + 128 * row + 16 * (column / 8 ^ row % 8) + 2 * (column % 8);
 }
 
-extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(160, 1)
+extern "C" __global__ void __launch_bounds__(160, 1)
 product(u16*, u16*, u16*, i32 steps, i32 mistake, const __grid_constant__ TensorMap a,
         const __grid_constant__ TensorMap b, const __grid_constant__ TensorMap c) {
   const u32 ring = shared_base(), staging = ring + 2 * SLOT, full = staging + PANEL, empty = full + 16;
   const i32 t = thread_index(), lane = t % 32, m = 64 * block_index();
-  if (t < 2) barrier_init(full + 8 * t, 1), barrier_init(empty + 8 * t, CLUSTER);
-  fence_barrier_init();
-  cluster_arrive(), cluster_wait();
+  if (t < 2) barrier_init(full + 8 * t, 1), barrier_init(empty + 8 * t, 1);
+  named_sync(0, 160);
 
   for (i32 step = 0; t == 128 && step < steps; ++step) {
     const u32 slot = ring + step % 2 * SLOT, barrier = full + step % 2 * 8;
@@ -39,15 +38,14 @@ product(u16*, u16*, u16*, i32 steps, i32 mistake, const __grid_constant__ Tensor
     barrier_wait(empty + step % 2 * 8, ~step >> 1 & 1);
     barrier_expect(barrier, mistake == 1 ? SLOT - PANEL : SLOT);
     tma_load(slot, a, barrier, {TRANSPOSE_A ? m : k, TRANSPOSE_A ? k : m});
-    for (i32 p = block_index() % CLUSTER; p < 2; p += CLUSTER) {
+    for (i32 p = 0; p < 2; ++p) {
       const i32 at[] = {TRANSPOSE_B ? 64 * p : k, TRANSPOSE_B ? k : 64 * p};
-      if (CLUSTER == 1) tma_load(slot + (1 + p) * PANEL, b, barrier, at);
-      else tma_multicast(slot + (1 + p) * PANEL, b, barrier, at, 3);
+      tma_load(slot + (1 + p) * PANEL, b, barrier, at);
     }
   }
 
   if (t < 128) {
-    const auto release = [&](i32 step) { if (t < CLUSTER) barrier_arrive_in(empty + step % 2 * 8, t); };
+    const auto release = [&](i32 step) { if (t == 0) barrier_arrive(empty + step % 2 * 8); };
     f32 d[64] = {};
     u32 fragments[2][16];
     for (i32 step = 0; step < steps; ++step) {
@@ -89,7 +87,7 @@ product(u16*, u16*, u16*, i32 steps, i32 mistake, const __grid_constant__ Tensor
     if (mistake == 7) wgmma_wait<0>();
     if (mistake != 12) tma_store_wait<0>();
   }
-  cluster_arrive(), cluster_wait();
+  named_sync(0, 160);
 }
 )";
 
@@ -99,7 +97,6 @@ struct Form {
   bool transpose_a = false;
   bool transpose_b = false;
   bool a_in_registers = false;
-  int cluster = 1;
 };
 
 /// Small integers, so that sums are exact in any order. Rows are padded, to show stray writes.
@@ -177,13 +174,13 @@ class Product {
     return {.entry = "product",
             .source = fmt("constexpr Operands TYPE = Operands::{};\n"
                           "constexpr int COLUMNS = {}, TRANSPOSE_A = {}, TRANSPOSE_B = {}, "
-                          "A_IN_REGISTERS = {}, CLUSTER = {};{}",
+                          "A_IN_REGISTERS = {};{}",
                           form.dtype, form.columns, form.transpose_a, form.transpose_b,
-                          form.a_in_registers, form.cluster, kProduct),
+                          form.a_in_registers, kProduct),
             .scalar_dtypes = {DType::I32, DType::I32},
             .tensor_maps = {a_.map(0), b_.map(1), c_.map(2)},
-            .grid = {{{0}, {kM}, int64_t{64} * form.cluster}},
-            .cluster = form.cluster,
+            .grid = {{{0}, {kM}, 64}},
+
             .threads = 160,
             .smem_bytes = 7 * 8192 + 32};
   }
@@ -200,8 +197,8 @@ TEST_F(EmulatedAsynchrony, MultipliesInEveryForm) {
   const Form forms[] = {{},
                         {.dtype = DType::F16, .transpose_b = true},
                         {.columns = 88, .transpose_a = true},
-                        {.columns = 72, .transpose_a = true, .transpose_b = true, .cluster = 2},
-                        {.columns = 8, .a_in_registers = true, .cluster = 2},
+                        {.columns = 72, .transpose_a = true, .transpose_b = true},
+                        {.columns = 8, .a_in_registers = true},
                         {.dtype = DType::F16, .transpose_b = true, .a_in_registers = true}};
   for (const Form& form : forms) {
     Product product(form);

@@ -271,7 +271,7 @@ TEST_F(Emulator, ExchangesWordsInACluster) {
     for (int i = 0; i < 32; ++i) sum += get(s + 4 * i);
     result(b, sum);
     if (mode == 6) cluster_arrive(), cluster_wait();
-    if (mode == 6 && t == 0) barrier_arrive_in(barrier, 15 - b % 16);
+    if (mode == 6 && t == 0) send_word(s, 0, barrier, 15 - b % 16);
   )",
                     {64, 16});
   const std::vector<int> out = probe();
