@@ -6,6 +6,7 @@
 #include "cpu/nest.h"
 #include "cpu/nest_emitter.h"
 #include "cpu/storage.h"
+#include "ir/views.h"
 #include "passes/integer_facts.h"
 #include "support/math.h"
 
@@ -77,7 +78,7 @@ class Emitter {
   /// An unset variable or buffer that can hold `value`.
   std::string new_home(const Value* value) {
     if (!value->is_scalar())
-      return scope_.new_buffer(value->name, value->dtype(), lane_count(value->type));
+      return scope_.new_buffer(value->name, value->dtype(), element_count(value->type));
     const std::string name = out_.fresh_name(value->name);
     out_.line("{} {};", value->dtype(), name);
     return name;

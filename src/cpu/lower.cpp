@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ir/rewrite.h"
+#include "passes/effects.h"
 #include "passes/integer_facts.h"
 
 namespace deuteron::cpu {
@@ -83,9 +84,8 @@ std::set<const Axis*> axes_with_visible_masks(const Kernel& kernel, const Uses& 
     if (op->kind != OpKind::For) return;
     Axis* axis = Loop{op}.range().axis;
     if (axis == nullptr) return;
-    const bool carried = std::any_of(op->results.begin(), op->results.end(), [&](Value* result) {
-      return std::count(result->type.axes.begin(), result->type.axes.end(), axis) > 0;
-    });
+    const bool carried = std::any_of(op->results.begin(), op->results.end(),
+                                     [&](Value* result) { return has_axis(result, axis); });
     if (carried || uses.range_of(axis, op)) visible.insert(axis);
   });
   return visible;

@@ -25,12 +25,6 @@ Ints row_major_strides(const std::vector<Axis*>& axes) {
   return strides;
 }
 
-int64_t lane_count(const Type& type) {
-  int64_t count = 1;
-  for (const Axis* axis : type.axes) count *= axis->block;
-  return count;
-}
-
 bool Node::varies_along(int dim) const { return std::count(dims.begin(), dims.end(), dim) > 0; }
 
 int Nest::add(const Value* value) { return add(value, dims_without(value->type.rank(), -1)); }

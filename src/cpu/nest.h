@@ -36,8 +36,6 @@ struct Place {
 /// The strides of a tile in a buffer of its own.
 ir::Ints row_major_strides(const std::vector<ir::Axis*>& axes);
 
-int64_t lane_count(const ir::Type& type);
-
 struct Node {
   const ir::Value* value = nullptr;
   const ir::Op* op = nullptr;  // Null if the value is at hand, as a scalar or in a buffer.

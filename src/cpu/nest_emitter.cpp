@@ -361,7 +361,7 @@ class ReduceEmitter {
   /// Vectors run along a dimension that stays, and are combined into the result's buffer.
   void accumulate_rows(NestEmitter& emitter) {
     CodeWriter& out = scope_.out;
-    const int64_t size = lane_count(op_->result()->type);
+    const int64_t size = element_count(op_->result()->type);
     const bool rounds = combiner_ == OpKind::Add && is_float(type_.dtype);
     const int64_t groups = rounds ? ceil_div(type_.axes[dim_]->block, kRowsInGroup) : 1;
     const std::string buffer =

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "cuda/emitter.h"
-#include "passes/access_facts.h"
+#include "passes/effects.h"
 
 namespace deuteron::cuda {
 
@@ -26,9 +26,10 @@ void Emitter::emit_kernel() {
 Emitter::Text Emitter::signature() {
   Program& program = lowering_.program;
   program.entry = out_.fresh_name(kernel_.name);
+  const std::set<int> written = storages_written(kernel_.root);
   std::vector<Text> parameters;
   for (const Tensor* tensor : kernel_.tensors) {
-    const bool is_written = may_be_written(kernel_, tensor);
+    const bool is_written = written.contains(tensor->storage);
     pointers_[tensor] = out_.fresh_name(tensor->name);
     parameters.push_back(fmt(is_written ? "{}* {}" : "const {}* __restrict__ {}",
                              c_type(tensor->dtype), pointers_[tensor]));

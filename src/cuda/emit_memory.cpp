@@ -4,6 +4,7 @@
 
 #include "cuda/emitter.h"
 #include "passes/access_facts.h"
+#include "passes/effects.h"
 
 namespace deuteron::cuda {
 
@@ -62,8 +63,7 @@ void Emitter::emit_access(Access access) {
     // One thread stores for all that hold a copy.
     std::vector<Text> owner;
     if (const Text copy = copy_number(tile); copy != "0") owner.push_back(copy + " == 0");
-    const bool in_all_blocks =
-        std::ranges::count(tile->type.axes, lowering_.mapping.cluster_axis()) == 0;
+    const bool in_all_blocks = !has_axis(tile, lowering_.mapping.cluster_axis());
     if (lowering_.program.cluster > 1 && in_all_blocks) owner.emplace_back("rank == 0");
     const Text array = width > 1 ? array_of(tile) : "";
     guarded(owner, [&] {

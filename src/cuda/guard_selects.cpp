@@ -108,10 +108,9 @@ void guard_selects(Kernel& kernel, Lowering& lowering) {
     if (op->kind != OpKind::Select || op->operands[0]->is_scalar()) return false;
     const bool keeps_first = op->operands[2]->is_scalar();
     Value* kept = op->operands[keeps_first ? 1 : 2];
-    int64_t elements = 1;
-    for (const Axis* axis : op->result()->type.axes) elements *= axis->block;
-    const bool worthwhile = uses.parent(op)->kind == OpKind::For && !kept->is_scalar() &&
-                            elements >= kLeastSlots * lowering.schedule.threads;
+    const bool worthwhile =
+        uses.parent(op)->kind == OpKind::For && !kept->is_scalar() &&
+        element_count(op->result()->type) >= kLeastSlots * lowering.schedule.threads;
     if (!worthwhile) return false;
     Value* needless = Bounder(builder, lowering.mapping).everywhere(op->operands[0], keeps_first);
     if (needless == nullptr) return false;

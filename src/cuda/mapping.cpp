@@ -12,16 +12,6 @@ namespace deuteron::cuda {
 
 using namespace ir;
 
-namespace {
-
-int64_t volume(const Type& type) {
-  int64_t elements = 1;
-  for (const Axis* axis : type.axes) elements *= axis->block;
-  return elements;
-}
-
-}  // namespace
-
 int64_t vector_width(Access access, const Uses& uses) {
   const int dim = contiguous_dim(access);
   if (dim < 0 || !is_uniform_along(access.mask(), dim)) return 1;
@@ -94,13 +84,13 @@ void Mapping::pad_longest_axis(const Kernel& kernel) {
   const Type* largest = nullptr;
   walk(kernel.root, [&](const Op* op) {
     for (const Value* result : op->results) {
-      if (volume(result->type) > (largest != nullptr ? volume(*largest) : 1))
+      if (element_count(result->type) > (largest != nullptr ? element_count(*largest) : 1))
         largest = &result->type;
     }
   });
   if (largest == nullptr) return;
   const Axis* axis = *std::ranges::max_element(largest->axes, {}, &Axis::block);
-  const int64_t others = next_power_of_two(volume(*largest) / axis->block);
+  const int64_t others = next_power_of_two(element_count(*largest) / axis->block);
   const int64_t threads_along = std::max<int64_t>(threads_ / others, kWarpThreads);
   const int64_t unit = vector(axis) * threads_along * cluster_;
   lanes_[axis] = std::min(round_up(axis->block, unit), round_up(lanes(axis), cluster_));

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cuda/lowering.h"
+#include "passes/effects.h"
 #include "passes/integer_facts.h"
 
 namespace deuteron::cuda {
@@ -22,9 +23,8 @@ bool Masks::is_same(const Axis* axis, const Op* a, const Op* b) const {
 
 bool Masks::is_carried(const Axis* axis, const Op* at) const {
   const auto range = uses_.range_of(axis, at);
-  return range && std::ranges::any_of(range->position->owner->results, [&](const Value* result) {
-           return std::ranges::count(result->type.axes, axis) > 0;
-         });
+  return range && std::ranges::any_of(range->position->owner->results,
+                                      [&](const Value* result) { return has_axis(result, axis); });
 }
 
 Value* Masks::valid(Builder& builder, const Axis* axis, const Op* at) const {

@@ -6,6 +6,7 @@
 #include "cuda/masks.h"
 #include "cuda/tma.h"
 #include "passes/access_facts.h"
+#include "passes/effects.h"
 #include "passes/simplify.h"
 #include "support/math.h"
 
@@ -64,7 +65,8 @@ class TensorCorePass {
       : kernel_(kernel),
         lowering_(lowering),
         mapping_(lowering.mapping),
-        masks_(kernel, mapping_) {}
+        masks_(kernel, mapping_),
+        written_(storages_written(kernel.root)) {}
 
   void run() {
     for (Op* dot : ops_of_kind(kernel_.root, OpKind::Dot)) {
@@ -109,7 +111,7 @@ class TensorCorePass {
       }
       if (value->def == nullptr || is_pointwise(value->def->kind)) return std::nullopt;
       const bool safe =
-          value->is(OpKind::Load) && !may_be_written(kernel_, Access{value->def}.tensor());
+          value->is(OpKind::Load) && !written_.contains(Access{value->def}.tensor()->storage);
       return safe ? std::nullopt : std::optional(true);
     });
   }
@@ -127,7 +129,7 @@ class TensorCorePass {
     if (!lowering_.schedule.tma || !source.value->is(OpKind::Load)) return std::nullopt;
     const Access load{source.value->def};
     auto tma = match_tma(kernel_, load);
-    if (!tma || may_be_written(kernel_, load.tensor()) || !producer_can_reach(load.op)) {
+    if (!tma || written_.contains(load.tensor()->storage) || !producer_can_reach(load.op)) {
       return std::nullopt;
     }
     const std::vector<Axis*>& axes = source.value->type.axes;
@@ -332,6 +334,7 @@ class TensorCorePass {
   Lowering& lowering_;
   const Mapping& mapping_;
   Masks masks_;
+  std::set<int> written_;
   std::map<const Op*, std::array<Operand, 2>> dots_;
   std::map<const Op*, RingLoad> ring_loads_;
   std::map<const Op*, std::vector<std::vector<Op*>>> takes_before_;

@@ -1,9 +1,10 @@
 #include "ir/ir.h"
 
 #include <bit>
-#include <cmath>
 #include <unordered_map>
 #include <utility>
+
+#include "ir/evaluate.h"
 
 namespace deuteron::ir {
 namespace {
@@ -54,14 +55,6 @@ class Copier {
  private:
   Kernel& to_;
 };
-
-int64_t to_integer(DType dtype, double real) {
-  if (dtype == DType::Bool) return real != 0 ? 1 : 0;
-  if (dtype == DType::U64 && real >= 0x1p63 && real < 0x1p64) {
-    return static_cast<int64_t>(static_cast<uint64_t>(real));
-  }
-  return std::fabs(real) < 0x1p63 ? static_cast<int64_t>(real) : INT64_MIN;
-}
 
 }  // namespace
 
@@ -118,8 +111,8 @@ Value* Kernel::constant(DType dtype, Number number) {
     bits = std::bit_cast<int64_t>(real);
     number = real;
   } else {
-    const auto* real = std::get_if<double>(&number);
-    bits = wrap_to(dtype, real != nullptr ? to_integer(dtype, *real) : std::get<int64_t>(number));
+    const DType from = std::holds_alternative<double>(number) ? DType::F64 : DType::I64;
+    bits = std::get<int64_t>(convert(number, from, dtype));
     number = bits;
   }
   Value*& value = constants_[{dtype, bits}];

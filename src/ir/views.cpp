@@ -44,6 +44,12 @@ Number identity_of(OpKind combiner, DType dtype) {
   return lowest ? -highest - 1 : highest;
 }
 
+int64_t element_count(const Type& type) {
+  int64_t count = 1;
+  for (const Axis* axis : type.axes) count *= axis->block;
+  return count;
+}
+
 Ints dims_without(int rank, int dim) {
   Ints dims;
   for (int i = 0; i < rank; ++i) {

@@ -103,6 +103,9 @@ struct LogSumExp {
   Value* rescale() const { return op->results[3]; }
 };
 
+/// The elements of a tile whose block sizes are bound.
+int64_t element_count(const Type& type);
+
 /// 0, 1, ..., rank - 1, without `dim`: the dimensions that outlast a reduction over `dim`.
 Ints dims_without(int rank, int dim);
 

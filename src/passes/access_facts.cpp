@@ -69,10 +69,4 @@ bool moves_with(Access access, const Op* loop) {
   });
 }
 
-bool may_be_written(const Kernel& kernel, const Tensor* tensor) {
-  return std::ranges::any_of(accesses_under(kernel.root), [&](Access access) {
-    return access.is_store() && access.tensor()->storage == tensor->storage;
-  });
-}
-
 }  // namespace deuteron

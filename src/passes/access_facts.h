@@ -26,7 +26,4 @@ std::map<const ir::Axis*, int64_t> contiguity_votes(const ir::Kernel& kernel);
 /// Whether each iteration of `loop` accesses elements of its own.
 bool moves_with(ir::Access access, const ir::Op* loop);
 
-/// Whether the kernel stores to memory that `tensor` may share.
-bool may_be_written(const ir::Kernel& kernel, const ir::Tensor* tensor);
-
 }  // namespace deuteron
