@@ -28,6 +28,13 @@ const BuiltinTable& table() {
     add_part_builtins(made);
     add_pointwise_builtins(made);
     add_reduction_builtins(made);
+    add_atomic_builtins(made);
+    add_piece_builtins(made);
+    add_scan_builtins(made);
+    add_random_builtins(made);
+    add_format_builtins(made);
+    add_inline_builtins(made);
+    add_collection_builtins(made);
     return made;
   }();
   return all;

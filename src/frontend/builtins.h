@@ -57,6 +57,13 @@ void add_view_builtins(BuiltinTable& table);
 void add_part_builtins(BuiltinTable& table);
 void add_pointwise_builtins(BuiltinTable& table);
 void add_reduction_builtins(BuiltinTable& table);
+void add_atomic_builtins(BuiltinTable& table);
+void add_piece_builtins(BuiltinTable& table);
+void add_scan_builtins(BuiltinTable& table);
+void add_random_builtins(BuiltinTable& table);
+void add_format_builtins(BuiltinTable& table);
+void add_inline_builtins(BuiltinTable& table);
+void add_collection_builtins(BuiltinTable& table);
 
 /// Of a host tensor or a device tensor.
 int rank_of(Context& context, const Value& tensor);

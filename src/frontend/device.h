@@ -19,6 +19,10 @@ class Device {
   std::vector<ir::Op*>* ops = nullptr;  // Where ops go; null until the root exists.
   std::vector<ir::Range> loops;         // Those round that place, the outermost first.
 
+  /// For the axis of each `dl.jagged_tile` loop round that place: the lengths, in the index dtype.
+  /// A lane is valid where its index is below the length of its own lanes of the lengths' axes.
+  std::map<const ir::Axis*, Tensor> jagged;
+
   ir::Builder builder() { return {kernel, *ops, host.loc}; }
 
   /// Makes the root and moves into its body.

@@ -22,8 +22,7 @@ Op* new_loop(Kernel& kernel, OpKind kind, const std::vector<Range>& ranges, Loc 
   return op;
 }
 
-Op* new_access(Builder& builder, OpKind kind, Tensor* tensor, const std::vector<Index>& indices,
-               Value* mask) {
+Op* new_indexed(Builder& builder, OpKind kind, const std::vector<Index>& indices, Value* last) {
   std::vector<Value*> operands;
   Ints dims;
   Ints steps;
@@ -32,14 +31,36 @@ Op* new_access(Builder& builder, OpKind kind, Tensor* tensor, const std::vector<
     dims.push_back(index.dim);
     steps.push_back(index.step);
   }
-  operands.push_back(mask != nullptr ? mask : builder.kernel().constant(DType::Bool, int64_t{1}));
-  return builder.op(kind, operands, {{"tensor", tensor}, {"dims", dims}, {"steps", steps}});
+  operands.push_back(last);
+  return builder.op(kind, operands, {{"dims", dims}, {"steps", steps}});
+}
+
+Op* new_access(Builder& builder, OpKind kind, Tensor* tensor, const std::vector<Index>& indices,
+               Value* mask) {
+  if (mask == nullptr) mask = builder.kernel().constant(DType::Bool, int64_t{1});
+  Op* op = new_indexed(builder, kind, indices, mask);
+  op->attrs["tensor"] = tensor;
+  return op;
 }
 
 Type reduced(const Type& type, int dim) {
   Type result{type.dtype, type.axes};
   result.axes.erase(result.axes.begin() + dim);
   return result;
+}
+
+Combination new_combination(Builder& builder, OpKind kind, const std::vector<Value*>& tiles,
+                            int dim) {
+  Kernel& kernel = builder.kernel();
+  Op* op = builder.op(kind, tiles, {{"dim", int64_t{dim}}});
+  op->regions.resize(1);
+  for (const char* name : {"earlier", "later"}) {
+    for (const Value* tile : tiles) kernel.add_arg(op, 0, {tile->dtype()}, name);
+  }
+  for (const Value* tile : tiles) {
+    kernel.add_result(op, kind == OpKind::Scan ? tile->type : reduced(tile->type, dim));
+  }
+  return {op};
 }
 
 }  // namespace
@@ -63,6 +84,10 @@ Value* Builder::pointwise(OpKind kind, std::vector<Value*> operands) {
 
 Value* Builder::cast(Value* x, DType dtype) {
   return x->dtype() == dtype ? x : value(OpKind::Cast, {x}, x->type.with(dtype));
+}
+
+Value* Builder::bitcast(Value* x, DType dtype) {
+  return x->dtype() == dtype ? x : value(OpKind::Bitcast, {x}, x->type.with(dtype));
 }
 
 Value* Builder::block_size(Axis* axis, DType dtype) {
@@ -92,6 +117,39 @@ Op* Builder::store(Tensor* tensor, const std::vector<Index>& indices, Value* val
   return op;
 }
 
+Value* Builder::atomic(Tensor* tensor, const std::vector<Index>& indices,
+                       const std::vector<Value*>& values, std::string update, std::string order,
+                       Value* mask) {
+  Op* op = new_access(*this, OpKind::Atomic, tensor, indices, mask);
+  op->operands.insert(op->operands.end(), values.begin(), values.end());
+  op->attrs["update"] = std::move(update);
+  op->attrs["order"] = std::move(order);
+  return kernel_->add_result(op, values.back()->type);
+}
+
+Value* Builder::extract(Value* source, const std::vector<Index>& indices, std::vector<Axis*> axes) {
+  return kernel_->add_result(new_indexed(*this, OpKind::Extract, indices, source),
+                             {source->dtype(), std::move(axes)});
+}
+
+Combination Builder::scan(const std::vector<Value*>& tiles, int dim, bool reverse) {
+  const Combination made = new_combination(*this, OpKind::Scan, tiles, dim);
+  made.op->attrs["reverse"] = int64_t{reverse ? 1 : 0};
+  return made;
+}
+
+Combination Builder::fold(const std::vector<Value*>& tiles, int dim) {
+  return new_combination(*this, OpKind::Fold, tiles, dim);
+}
+
+Op* Builder::sort(Value* keys, int dim, bool descending) {
+  Op* made = op(OpKind::Sort, {keys},
+                {{"dim", int64_t{dim}}, {"descending", int64_t{descending ? 1 : 0}}});
+  kernel_->add_result(made, keys->type, "sorted");
+  kernel_->add_result(made, keys->type.with(DType::I32), "order");
+  return made;
+}
+
 Value* Builder::reduce(OpKind combiner, Value* x, int dim) {
   return value(OpKind::Reduce, {x}, reduced(x->type, dim),
                {{"dim", int64_t{dim}}, {"combiner", to_text(combiner)}});
@@ -119,6 +177,12 @@ Value* Builder::dot(Value* a, Value* b, Value* acc, std::string precision) {
 Loop Builder::loop(const Range& range, const std::vector<Value*>& inits) {
   const Loop made{append(new_loop(*kernel_, OpKind::For, {range}, loc))};
   for (Value* init : inits) add_carry(*kernel_, made, init);
+  return made;
+}
+
+Loop Builder::endless_loop(const std::vector<Value*>& inits) {
+  const Loop made = loop({kernel_->index(0), kernel_->index(Loop::kEndlessRange)}, inits);
+  made.op->attrs["endless"] = int64_t{1};
   return made;
 }
 

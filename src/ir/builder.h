@@ -26,9 +26,10 @@ class Builder {
   Op* op(OpKind kind, std::vector<Value*> operands, Attributes attrs = {});
   Value* value(OpKind kind, std::vector<Value*> operands, Type type, Attributes attrs = {});
 
-  /// Any pointwise op but a cast.
+  /// Any pointwise op but a conversion.
   Value* pointwise(OpKind kind, std::vector<Value*> operands);
   Value* cast(Value* x, DType dtype);
+  Value* bitcast(Value* x, DType dtype);
 
   Value* block_size(Axis* axis, DType dtype);
   Value* iota(Axis* axis, DType dtype);
@@ -42,6 +43,17 @@ class Builder {
               Value* mask = nullptr);
   Op* store(Tensor* tensor, const std::vector<Index>& indices, Value* value, Value* mask = nullptr);
 
+  /// `values` are (value) or (expected, value).
+  Value* atomic(Tensor* tensor, const std::vector<Index>& indices,
+                const std::vector<Value*>& values, std::string update, std::string order,
+                Value* mask = nullptr);
+  Value* extract(Value* source, const std::vector<Index>& indices, std::vector<Axis*> axes);
+
+  /// These have an empty region, whose yields are still to be set.
+  Combination scan(const std::vector<Value*>& tiles, int dim, bool reverse);
+  Combination fold(const std::vector<Value*>& tiles, int dim);
+  Op* sort(Value* keys, int dim, bool descending);
+
   Value* reduce(OpKind combiner, Value* x, int dim);
   /// The running form, if `old_top` and `old_total` are given.
   LogSumExp log_sum_exp(Value* scores, int dim, double scale, double gain, Value* old_top = nullptr,
@@ -51,6 +63,9 @@ class Builder {
 
   /// A loop with an empty body. Each carried value is yielded unchanged until `next(i)` is set.
   Loop loop(const Range& range, const std::vector<Value*>& inits = {});
+
+  /// The same, with no end but the `Break` that the caller puts in it.
+  Loop endless_loop(const std::vector<Value*>& inits = {});
 
   /// An `If` with two empty regions. `finish_if` gives it results once they have their yields.
   Op* begin_if(Value* condition);

@@ -12,7 +12,7 @@ struct Info {
   int size_bytes;
 };
 
-constexpr std::array<Info, 13> kInfo{{{"bool", 1},
+constexpr std::array<Info, 16> kInfo{{{"bool", 1},
                                       {"i8", 1},
                                       {"i16", 2},
                                       {"i32", 4},
@@ -24,17 +24,27 @@ constexpr std::array<Info, 13> kInfo{{{"bool", 1},
                                       {"f16", 2},
                                       {"bf16", 2},
                                       {"f32", 4},
-                                      {"f64", 8}}};
+                                      {"f64", 8},
+                                      {"e4m3", 1},
+                                      {"e5m2", 1},
+                                      {"f4x2", 1}}};
 
+/// Codes without their sign bit.
 struct NarrowFormat {
   int fraction_bits;
   int bias;
-  int infinity;
+  int largest;
+  int infinity;  // Past all codes, in a format that has none.
 };
 
 NarrowFormat format_of(DType dtype) {
-  return dtype == DType::F16 ? NarrowFormat{10, 15, 0x7C00} : NarrowFormat{7, 127, 0x7F80};
+  if (dtype == DType::E4M3) return {3, 7, 0x7E, 0x80};
+  if (dtype == DType::E5M2) return {2, 15, 0x7B, 0x7C};
+  if (dtype == DType::F16) return {10, 15, 0x7BFF, 0x7C00};
+  return {7, 127, 0x7F7F, 0x7F80};
 }
+
+int sign_bit(DType dtype) { return is_fp8(dtype) ? 0x80 : 0x8000; }
 
 }  // namespace
 
@@ -49,28 +59,34 @@ std::optional<DType> parse_dtype(std::string_view name) {
 
 int size_bytes(DType dtype) { return kInfo.at(static_cast<size_t>(dtype)).size_bytes; }
 
+DType bits_type(DType dtype) {
+  const int bytes = size_bytes(dtype);
+  return bytes == 1 ? DType::U8 : bytes == 2 ? DType::U16 : bytes == 4 ? DType::U32 : DType::U64;
+}
+
 uint16_t narrow_bits(DType dtype, double value) {
-  const auto [fraction_bits, bias, infinity] = format_of(dtype);
-  if (std::isnan(value)) return 0x7FFF;
-  const int sign = std::signbit(value) ? 0x8000 : 0;
+  const auto [fraction_bits, bias, largest, infinity] = format_of(dtype);
+  if (std::isnan(value)) return sign_bit(dtype) - 1;
+  const int sign = std::signbit(value) ? sign_bit(dtype) : 0;
+  const int overflow = is_fp8(dtype) ? largest : infinity;
   if (value == 0) return sign;
-  if (std::isinf(value)) return sign | infinity;
+  if (std::isinf(value)) return sign | overflow;
   const int exponent = std::max(std::ilogb(value), 1 - bias);
   // A significand that rounds up to the next power of two carries into the exponent by itself.
   const auto significand =
       static_cast<int>(std::nearbyint(std::ldexp(std::fabs(value), fraction_bits - exponent)));
-  return sign | std::min(((exponent + bias - 1) << fraction_bits) + significand, infinity);
+  return sign | std::min(((exponent + bias - 1) << fraction_bits) + significand, overflow);
 }
 
 float narrow_value(DType dtype, uint16_t bits) {
-  const auto [fraction_bits, bias, infinity] = format_of(dtype);
-  const int magnitude = bits & 0x7FFF;
-  if (magnitude > infinity) return NAN;
+  const auto [fraction_bits, bias, largest, infinity] = format_of(dtype);
+  const int magnitude = bits & (sign_bit(dtype) - 1);
+  if (magnitude > largest && magnitude != infinity) return NAN;
   const int exponent = std::max(magnitude >> fraction_bits, 1);
   const auto significand = static_cast<float>(magnitude - ((exponent - 1) << fraction_bits));
   const float value =
       magnitude == infinity ? INFINITY : std::ldexp(significand, exponent - bias - fraction_bits);
-  return (bits & 0x8000) != 0 ? -value : value;
+  return (bits & sign_bit(dtype)) != 0 ? -value : value;
 }
 
 double round_to(DType dtype, double value) {

@@ -1,5 +1,6 @@
 #include "ir/evaluate.h"
 
+#include <bit>
 #include <cmath>
 #include <type_traits>
 
@@ -49,6 +50,17 @@ double evaluate_float(OpKind kind, double a, double b, double c) {
     case OpKind::Erf: return std::erf(a);
     case OpKind::Sin: return std::sin(a);
     case OpKind::Cos: return std::cos(a);
+    case OpKind::Tan: return std::tan(a);
+    case OpKind::Asin: return std::asin(a);
+    case OpKind::Acos: return std::acos(a);
+    case OpKind::Atan: return std::atan(a);
+    case OpKind::Sinh: return std::sinh(a);
+    case OpKind::Cosh: return std::cosh(a);
+    case OpKind::Asinh: return std::asinh(a);
+    case OpKind::Acosh: return std::acosh(a);
+    case OpKind::Atanh: return std::atanh(a);
+    case OpKind::Erfc: return std::erfc(a);
+    case OpKind::Lgamma: return std::lgamma(a);
     case OpKind::Floor: return std::floor(a);
     case OpKind::Ceil: return std::ceil(a);
     case OpKind::Round: return std::nearbyint(a);
@@ -60,6 +72,8 @@ double evaluate_float(OpKind kind, double a, double b, double c) {
     case OpKind::FloorDiv: return float_floor_div(static_cast<T>(a), static_cast<T>(b));
     case OpKind::Mod: return float_mod(static_cast<T>(a), static_cast<T>(b));
     case OpKind::Pow: return std::pow(a, b);
+    case OpKind::Atan2: return std::atan2(a, b);
+    case OpKind::Fmod: return std::fmod(a, b);
     case OpKind::Max: return a > b || std::isnan(a) ? a : b;
     case OpKind::Min: return a < b || std::isnan(a) ? a : b;
     case OpKind::Fma: return std::fma(static_cast<T>(a), static_cast<T>(b), static_cast<T>(c));
@@ -129,6 +143,21 @@ Number convert(Number value, DType from, DType to) {
     return static_cast<int64_t>(static_cast<uint64_t>(real));
   }
   return wrap_to(to, std::fabs(real) < 0x1p63 ? static_cast<int64_t>(real) : INT64_MIN);
+}
+
+Number reinterpret(Number value, DType from, DType to) {
+  int64_t bits = 0;
+  if (const double* real = std::get_if<double>(&value)) {
+    bits = from == DType::F64   ? std::bit_cast<int64_t>(*real)
+           : from == DType::F32 ? std::bit_cast<int32_t>(static_cast<float>(*real))
+                                : narrow_bits(from, *real);
+  } else {
+    bits = std::get<int64_t>(value);
+  }
+  if (!is_float(to)) return wrap_to(to, bits);
+  if (to == DType::F64) return std::bit_cast<double>(bits);
+  if (to == DType::F32) return double{std::bit_cast<float>(static_cast<uint32_t>(bits))};
+  return double{narrow_value(to, static_cast<uint16_t>(bits))};
 }
 
 Number evaluate(OpKind kind, DType dtype, Number a, Number b, Number c) {

@@ -82,6 +82,9 @@ Kernel Kernel::clone() const {
   for (Value* scalar : scalars) {
     *(copier.values[scalar] = other.add_scalar(scalar->name, scalar->dtype())) = *scalar;
   }
+  for (Axis* axis : other.axes) {
+    if (axis->length != nullptr) axis->length = copier.copy(axis->length);
+  }
   for (Tensor* tensor : tensors) {
     Tensor* copy = copier.tensors[tensor] = other.add_tensor(*tensor);
     copy->sizes = copier.copy(tensor->sizes);
@@ -103,7 +106,7 @@ Value* Kernel::add_scalar(std::string name, DType dtype) {
   return scalars.emplace_back(&value_pool_.emplace_back(Value{{dtype}, std::move(name)}));
 }
 
-Value* Kernel::constant(DType dtype, Number number) {
+Value* Kernel::constant(DType dtype, Number number) const {
   int64_t bits = 0;
   if (is_float(dtype)) {
     const double real =
@@ -115,11 +118,8 @@ Value* Kernel::constant(DType dtype, Number number) {
     bits = std::get<int64_t>(convert(number, from, dtype));
     number = bits;
   }
-  Value*& value = constants_[{dtype, bits}];
-  if (value == nullptr) {
-    value = &value_pool_.emplace_back(Value{.type = {dtype}, .constant = number});
-  }
-  return value;
+  return &constants_.try_emplace({dtype, bits}, Value{.type = {dtype}, .constant = number})
+              .first->second;
 }
 
 Op* Kernel::new_op(OpKind kind, std::vector<Value*> operands, Attributes attrs, Loc loc) {

@@ -18,12 +18,13 @@
 namespace deuteron::ir {
 
 struct Op;
+struct Value;
 
 /// A dimension of tiles, `block` lanes long.
 ///
 /// Masks belong to axes. Inside a loop over an axis, its valid lanes are the first
-/// `stop - position` of the innermost such loop (see `Range`). Elsewhere all are valid; so an axis
-/// that no loop runs over, a *slice*, is simply a constant size. Masked lanes load 0, store nothing
+/// `stop - position` of the innermost such loop (see `Range`). Elsewhere all are valid, or the
+/// first `length`. An axis that no loop runs over is a *slice*. Masked lanes load 0, store nothing
 /// and stay out of reductions and dots; pointwise ops compute them like any other.
 struct Axis {
   std::string name;
@@ -34,6 +35,11 @@ struct Axis {
   bool observable = false;  // The program reads the block size, so it must be a power of two.
   /// When not empty, `block` is the product of these axes' blocks: the result of a reshape.
   std::vector<Axis*> factors;
+  /// Of a slice whose size is known only at run time: a parameter of the index dtype, from 1 to
+  /// `block`. If that is `kUnbounded`, the schedule must turn the slice into loops.
+  Value* length = nullptr;
+
+  static constexpr int64_t kUnbounded = int64_t{1} << 30;
 };
 
 /// A scalar (no axes) or a tile. Dimensions are told apart by position: an axis may repeat.
@@ -78,6 +84,10 @@ struct Tensor {
   std::vector<Value*> strides;
   int alignment_bytes = 1;  // Of its first element, at most 16; the launch plan guards it.
   int storage = 0;  // A write to a tensor can show only through tensors with the same number.
+
+  /// It has one dimension and starts at address 0, so an index is a pointer divided by the size of
+  /// an element. Its bounds cannot be checked.
+  bool is_address_space = false;
 
   int rank() const { return static_cast<int>(sizes.size()); }
 };
@@ -142,8 +152,8 @@ class Kernel {
   Value* add_scalar(std::string name, DType dtype);
 
   /// `number` converted to `dtype`.
-  Value* constant(DType dtype, Number number);
-  Value* index(int64_t value) { return constant(index_dtype, value); }
+  Value* constant(DType dtype, Number number) const;
+  Value* index(int64_t value) const { return constant(index_dtype, value); }
 
   /// An op that is in no region yet. `Builder` is the usual way to make one.
   Op* new_op(OpKind kind, std::vector<Value*> operands, Attributes attrs = {}, Loc loc = {});
@@ -155,7 +165,7 @@ class Kernel {
   std::deque<Tensor> tensor_pool_;
   std::deque<Value> value_pool_;
   std::deque<Op> op_pool_;
-  std::map<std::pair<DType, int64_t>, Value*> constants_;
+  mutable std::map<std::pair<DType, int64_t>, Value> constants_;
 };
 
 /// What a launch passes: an address for each of `Kernel::tensors`, and a number for each of

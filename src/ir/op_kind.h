@@ -10,7 +10,8 @@ namespace deuteron::ir {
 enum class OpKind {
   // Pointwise. An operand is a scalar or has the result's axes. Operands share one dtype, which is
   // the result's too, unless noted. Integers wrap.
-  Cast,  // Any dtype to any. Floats round to nearest even, or toward zero into integers.
+  Cast,     // Any dtype to any. Floats round to nearest even; see `convert` for the rest.
+  Bitcast,  // The same bits as another dtype of the same size; not from or to bool.
   Neg,
   Abs,
   Not,  // Logical on bool, bitwise on integers; And, Or and Xor likewise.
@@ -26,6 +27,17 @@ enum class OpKind {
   Erf,
   Sin,
   Cos,
+  Tan,
+  Asin,
+  Acos,
+  Atan,
+  Sinh,
+  Cosh,
+  Asinh,
+  Acosh,
+  Atanh,
+  Erfc,
+  Lgamma,
   Floor,
   Ceil,
   Round,  // Ties to even.
@@ -36,8 +48,10 @@ enum class OpKind {
   Div,       // Floats only.
   FloorDiv,  // Python's // and %, on integers and floats. An integer divisor of 0 gives 0.
   Mod,
-  Pow,  // Floats only.
-  Max,  // Max and Min propagate NaN.
+  Pow,  // Pow, Atan2 and Fmod take floats only.
+  Atan2,
+  Fmod,  // C's: the result has the sign of the dividend.
+  Max,   // Max and Min propagate NaN.
   Min,
   And,
   Or,
@@ -57,13 +71,31 @@ enum class OpKind {
   Reshape,    // (x): the same elements in row-major order, masked lanes included.
   Load,       // See `Access`.
   Store,
+  Atomic,
+  Extract,  // See `Extract`.
+  Scan,     // See `Combination`.
+  Fold,
+  // (keys) {dim, descending} -> (keys, i32 lanes that they came from): a stable sort of the valid
+  // lanes of one dimension. NaN is the largest key. Keys are no narrow floats.
+  Sort,
+  // (values...) {prefix}: a line for each valid lane, with the prefix and the values. Those that
+  // are
+  // tiles share their axes. None is a narrow float.
+  Print,
   Reduce,     // (x) {dim, combiner}: combines the valid lanes of one dimension.
   LogSumExp,  // See `LogSumExp`.
   // (a, b, acc) {precision}: acc + a [batch, m, k] . b [batch, k, n] over the valid lanes of
   // k; the result's masked lanes are unspecified. The batch is optional. a and b share a dtype. acc
   // has the result's type: f32, f64 for f64, i32 for integers.
   Dot,
+  // (tiles...) {text, constraints, pack, pure} -> tiles...: PTX with LLVM's constraints and `$n`
+  // operands, on `pack` elements at a time, narrow ones packed into 32-bit registers. All operands
+  // and results have the same axes. Masked lanes are computed too. Only a GPU can run it.
+  Assembly,
 
+  // (scalar bool): stands directly in an endless loop, before any op with an effect, and leaves it
+  // if the operand holds. The loop's results are then its carried values.
+  Break,
   Parallel,  // The root of a kernel: unordered iterations over one or more `Range`s.
   For,       // See `Loop`.
   If,        // (scalar bool) with two regions, whose yields are its results.
@@ -73,6 +105,7 @@ enum class OpKind {
   FromShared,
   ReduceSlots,
   ReduceThreads,
+  Exchange,
   IsFirstPart,
   Sync,
   ClusterIndex,
@@ -94,7 +127,17 @@ std::optional<OpKind> parse_op_kind(std::string_view name);
 
 constexpr bool is_pointwise(OpKind kind) { return kind <= OpKind::Fma; }
 constexpr bool is_comparison(OpKind kind) { return kind >= OpKind::Eq && kind <= OpKind::Le; }
+constexpr bool is_conversion(OpKind kind) { return kind <= OpKind::Bitcast; }
+constexpr bool is_access(OpKind kind) { return kind >= OpKind::Load && kind <= OpKind::Atomic; }
+constexpr bool is_combination(OpKind kind) { return kind == OpKind::Scan || kind == OpKind::Fold; }
 constexpr bool is_lowered(OpKind kind) { return kind > OpKind::If; }
+
+/// Whether the op is the C library's function of the same name, for which back ends have nothing
+/// better.
+constexpr bool is_library_function(OpKind kind) {
+  return (kind >= OpKind::Sin && kind <= OpKind::Lgamma) ||
+         (kind >= OpKind::Pow && kind <= OpKind::Fmod);
+}
 
 /// The number of operands of a pointwise op.
 constexpr int arity(OpKind kind) {

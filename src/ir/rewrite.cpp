@@ -84,7 +84,7 @@ void rewrite(Kernel& kernel, const std::function<bool(Op*, Builder&, ValueMap&)>
   rewrite_region(kernel, kernel.body(), map, rule);
 }
 
-Uses::Uses(const Kernel& kernel) {
+Uses::Uses(const Kernel& kernel) : zero_(kernel.index(0)) {
   walk(kernel.root, [&](Op* op) {
     for (const Value* operand : op->operands) users_[operand].push_back(op);
     for (const Region& region : op->regions) {
@@ -119,7 +119,9 @@ std::optional<Range> Uses::range_of(const Axis* axis, const Op* op) const {
       if (range.axis == axis) return range;
     }
   }
-  return std::nullopt;
+  if (axis->length == nullptr) return std::nullopt;
+  // Ranges are views, through which nothing is changed.
+  return Range{zero_, axis->length, const_cast<Axis*>(axis), 1, zero_, axis->length};
 }
 
 }  // namespace deuteron::ir

@@ -55,10 +55,12 @@ class Uses {
 
   bool is_inside(const Op* op, const Op* ancestor) const;
 
-  /// The innermost loop over `axis` around `op`, which gives the axis its mask there.
+  /// The innermost loop over `axis` around `op`, which gives the axis its mask there. A
+  /// slice with a `length` counts as a loop that runs once, from the constant 0.
   std::optional<Range> range_of(const Axis* axis, const Op* op) const;
 
  private:
+  Value* zero_;
   std::unordered_map<const Value*, std::vector<Op*>> users_;
   std::unordered_map<const Op*, Op*> parents_;
 };

@@ -15,7 +15,7 @@ using Axes = std::vector<Axis*>;
 
 bool needs_floats(OpKind kind) {
   return (kind >= OpKind::Exp && kind <= OpKind::Trunc) || kind == OpKind::Div ||
-         kind == OpKind::Pow || kind == OpKind::Fma;
+         is_library_function(kind) || kind == OpKind::Fma;
 }
 
 bool is_bitwise(OpKind kind) {

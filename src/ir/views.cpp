@@ -4,7 +4,7 @@
 
 namespace deuteron::ir {
 
-std::vector<Index> Access::indices() const {
+std::vector<Index> indices_of(const Op* op) {
   const auto& dims = op->get<Ints>("dims");
   const auto& steps = op->get<Ints>("steps");
   std::vector<Index> result;

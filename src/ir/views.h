@@ -15,21 +15,59 @@ struct Index {
   int64_t step = 1;
 };
 
-/// load (bases..., mask) and store (bases..., mask, value), with {tensor, dims, steps}.
+/// The first operands of an access or an extract, with its attributes {dims, steps}.
+std::vector<Index> indices_of(const Op* op);
+
+/// load (bases..., mask), store (bases..., mask, value) and atomic (bases..., mask, [expected,]
+/// value), with {tensor, dims, steps}.
 ///
 /// `mask` is a scalar bool (the constant true if the user gave none) or has the access's axes; it
 /// applies on top of the axes' masks. Several indices may run along one dimension of the tile, and
 /// along some none may. A stored value has the tensor's dtype and all of the access's axes.
+///
+/// An atomic gives the old values, and 0 in masked lanes. Its {update} is add, and, or, xor, max,
+/// min, xchg or cas, which alone has `expected` and compares bits; its {order} is relaxed, acquire,
+/// release or acq_rel. It takes integers and floats of 16 bits or more and the 8-bit integers; and,
+/// or and xor no floats. max and min propagate NaN. Lanes that name one element all count, in any
+/// order.
 struct Access {
   Op* op;
 
   bool is_store() const { return op->kind == OpKind::Store; }
+  bool is_atomic() const { return op->kind == OpKind::Atomic; }
+  bool writes() const { return op->kind != OpKind::Load; }
   Tensor* tensor() const { return op->get<Tensor*>("tensor"); }
   Value* mask() const { return op->operands[tensor()->rank()]; }
   bool has_mask() const { return mask()->as_int() != 1; }
   /// The tile that is loaded or stored.
-  Value* value() const { return is_store() ? op->operands.back() : op->result(); }
-  std::vector<Index> indices() const;
+  Value* value() const { return writes() ? op->operands.back() : op->result(); }
+  std::vector<Index> indices() const { return indices_of(op); }
+};
+
+/// extract (bases..., source) {dims, steps}: a load from a tile, with an `Index` for each of its
+/// dimensions. Slices, flips and gathers of tiles are extracts; a step may be negative. An index
+/// outside the source's valid lanes gives an unspecified value, and no fault.
+struct Extract {
+  Op* op;
+
+  Value* source() const { return op->operands.back(); }
+  std::vector<Index> indices() const { return indices_of(op); }
+};
+
+/// scan (tiles...) {dim, reverse} -> the inclusive scans of the valid lanes of one dimension
+/// fold (tiles...) {dim} -> those lanes combined, without the dimension
+///
+/// The tiles share their axes. The region is an associative function of scalars: it takes one for
+/// each tile that stand for the lanes that the scan meets first, then as many for the later ones,
+/// and yields their combination. It holds only pointwise ops, and may use scalars from outside.
+struct Combination {
+  Op* op;
+
+  int dim() const { return static_cast<int>(op->get("dim")); }
+  bool is_reverse() const { return op->kind == OpKind::Scan && op->get("reverse") != 0; }
+  Region& body() const { return op->regions[0]; }
+  Value* earlier(size_t i) const { return body().args[i]; }
+  Value* later(size_t i) const { return body().args[op->operands.size() + i]; }
 };
 
 /// One dimension of a `Parallel` or `For` op: `position` runs from `begin` while below `end`, in
@@ -52,9 +90,14 @@ struct Range {
 std::vector<Range> ranges(const Op* op);
 
 /// A sequential loop: one `Range`, then the carried values, as operands, region arguments, yields
-/// and results alike.
+/// and results alike. With the attribute {endless} it has a `Break`, and runs until that leaves it;
+/// its range is then from 0 to `kEndlessRange`, and its position is unused.
 struct Loop {
+  static constexpr int64_t kEndlessRange = 1 << 30;
+
   Op* op;
+
+  bool is_endless() const { return op->has("endless"); }
 
   Range range() const { return ranges(op)[0]; }
   Region& body() const { return op->regions[0]; }

@@ -9,7 +9,9 @@ namespace deuteron {
 using ir::OpKind;
 
 bool has_effect(const ir::Op* op) {
-  return op->kind == OpKind::Store ||
+  if (op->kind == OpKind::Assembly) return op->get("pure") == 0;
+  return (ir::is_access(op->kind) && op->kind != OpKind::Load) || op->kind == OpKind::Print ||
+         op->kind == OpKind::Break ||
          (ir::is_lowered(op->kind) && (op->results.empty() || op->has("effect")));
 }
 

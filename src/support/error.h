@@ -47,6 +47,8 @@ enum class Code {
   Toolchain,
   Launch,
   OutOfBounds,
+  Race,
+  Limit,
   Deadlock,
   InvalidIr,
   Internal,
