@@ -20,7 +20,7 @@ enum class Syntax {
   Constant,  // "True", "False", "None" or "..."
   Literal,   // "what it is": bytes, an imaginary number, or an integer beyond 64 bits.
   FString,   // Text or Field...
-  Field,     // "!conversion:format", value
+  Field,     // "!conversion:format" as written, value, the format as an FString?
   Tuple,     // items...
   List,
   Set,
@@ -44,7 +44,7 @@ enum class Syntax {
   Subscript,      // object, index
   Slice,          // begin?, end?, step?
   Comprehension,  // "list", "set", "dict" or "generator"; element, Clause...
-  Clause,         // target, iterable, conditions...
+  Clause,         // "" or "async"; target, iterable, conditions...
   Await,          // value
   Yield,          // "" or "from", value?
 
@@ -60,13 +60,27 @@ enum class Syntax {
   Return,      // value?
   Assert,      // condition, message?
   Raise,       // exception?, cause?
-  Delete,      // target
+  Delete,      // target, which is a Tuple if there are several
   Pass,
   Break,
   Continue,
-  /// "keyword", Blocks...: async, class, from, global, import, match, nonlocal, try or with. No
-  /// kernel can run these, so their headers are not kept.
-  Other,
+
+  // The text of each statement below starts with its keyword, by which it can be refused.
+  With,        // "with", Block, WithItem...
+  WithItem,    // manager, target?
+  Try,         // "try" or "try*"; Block, else Block, finally Block, Handler...
+  Handler,     // type?, Name?, Block
+  Import,      // "import", Alias...
+  ImportFrom,  // "from", Name of the module with its dots, Alias...
+  Alias,       // "dotted name" or "*", Name?
+  Global,      // "global", Name...
+  Nonlocal,    // "nonlocal", Name...
+  Class,       // "class", Name, Tuple of arguments, Block, decorators...
+  TypeAlias,   // "type", Name, value
+  Async,       // "async", Def, For or With
+  Match,       // "match", subject, Case...
+  Case,  // pattern, guard?, Block. A pattern has the tree of the expression that it looks like.
+  As,    // pattern, Name
 };
 
 struct Node {

@@ -488,7 +488,7 @@ class Parser {
       clause();
       while (is_among(peek().text, " except else finally ")) clause();
     }
-    return make(Syntax::Other, start, std::move(blocks), keyword);
+    return make(Syntax::Match, start, std::move(blocks), keyword);
   }
 
   void simple_statements(Nodes& block) {
@@ -516,7 +516,7 @@ class Parser {
     if (is_among(peek().text, " from global import nonlocal ")) {
       const std::string keyword = take();
       skip_until(";");
-      return make(Syntax::Other, start, {}, keyword);
+      return make(Syntax::Match, start, {}, keyword);
     }
     return assignment();
   }
