@@ -5,6 +5,7 @@
 
 #include "frontend/arithmetic.h"
 #include "frontend/builtins.h"
+#include "frontend/containers.h"
 #include "frontend/indexing.h"
 #include "frontend/operators.h"
 
@@ -83,8 +84,8 @@ Found property(Context& context, const Value& object, const std::string& name) {
   }
   const auto* tuple = object.as<Sequence>();
   if (tuple == nullptr || tuple->kind != Sequence::Kind::Tuple) return std::nullopt;
-  const auto field = std::find(tuple->keys.begin(), tuple->keys.end(), name);
-  return field == tuple->keys.end() ? Found{} : (*tuple->items)[field - tuple->keys.begin()];
+  const std::optional<size_t> field = find_key(context, *tuple, name);
+  return field ? Found((*tuple->items)[*field]) : std::nullopt;
 }
 
 /// The prefix of the methods of `object` in the table of builtins.

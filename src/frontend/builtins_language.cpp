@@ -1,4 +1,6 @@
 // The functions of `deuteron.language` that have no counterpart in PyTorch.
+#include <algorithm>
+
 #include "frontend/arithmetic.h"
 #include "frontend/builtins.h"
 #include "frontend/indexing.h"
@@ -32,6 +34,39 @@ Value make_iteration(Call& call, Iteration::Kind kind, std::string_view signatur
       iteration.steps[i] = integer(1);
   }
   return iteration;
+}
+
+Value jagged_tile(Call& call) {
+  Context& context = call.context;
+  const Value lengths = call.bind("parent")[0];
+  if (context.device == nullptr || lengths.is<Tile>() ||
+      (lengths.is<HostTensor>() && lengths.get<HostTensor>().rank() > 0)) {
+    throw context
+        .error(Code::Loop, "dl.jagged_tile stands inside a dl.tile loop, and takes loaded lengths")
+        .help("write: for b in dl.tile(n): for k in dl.jagged_tile(lengths[b])");
+  }
+  if (!lengths.is<Tensor>() || lengths.get<Tensor>().rank() == 0) {
+    return Iteration{Iteration::Kind::Tile, false, {integer(0)}, {lengths}, {None{}}};
+  }
+  Device& device = *context.device;
+  if (!ir::is_int(lengths.get<Tensor>().dtype())) {
+    context.wrong_type("the lengths", "integers", lengths);
+  }
+  Tensor x = context.tensor(lengths, device.kernel.index_dtype);
+  for (int dim = x.rank(); dim-- > 0;) {
+    if (x.shape[dim] == nullptr) {
+      x = squeeze(device, x, dim);
+    } else if (device.loop_over(x.shape[dim]) == nullptr ||
+               std::count(x.shape.begin(), x.shape.end(), x.shape[dim]) > 1) {
+      throw context
+          .error(Code::Loop, fmt("each dimension of the lengths must be another enclosing tile, "
+                                 "but their shape is {}",
+                                 describe(lengths.get<Tensor>().shape)))
+          .help("load the lengths with the tiles of the loops round this one: lengths[tile]");
+    }
+  }
+  for (int dim = 0; dim < x.rank(); ++dim) x = fill_masked(device, x, dim, int64_t{0});
+  return Iteration{Iteration::Kind::Jagged, false, {integer(0)}, {x}, {None{}}};
 }
 
 Value register_block_size(Call& call) {
@@ -112,6 +147,13 @@ void add_language_builtins(BuiltinTable& table) {
   });
   table.add("dl.grid", [](Call& call) {
     return make_iteration(call, Iteration::Kind::Grid, "begin_or_end end? step?");
+  });
+  table.add("dl.jagged_tile", jagged_tile);
+  table.add("dl.barrier", [](Call& call) {
+    call.bind("");
+    // Each top-level loop is a launch of its own, so it already waits for those before it.
+    call.context.require_host("dl.barrier");
+    return None{};
   });
   table.add("dl.static_range", [](Call& call) {
     return make_sequence(

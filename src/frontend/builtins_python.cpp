@@ -5,6 +5,7 @@
 
 #include "frontend/arithmetic.h"
 #include "frontend/builtins.h"
+#include "frontend/containers.h"
 #include "frontend/operators.h"
 #include "frontend/strings.h"
 

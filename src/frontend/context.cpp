@@ -108,7 +108,7 @@ DType Context::dtype(const Value& value, DType fallback) const {
 Values Context::items(const Value& value) {
   if (const auto* sequence = value.as<Sequence>()) {
     if (sequence->kind != Sequence::Kind::Dict) return *sequence->items;
-    return {sequence->keys.begin(), sequence->keys.end()};
+    return *sequence->keys;
   }
   const auto* range = value.as<Iteration>();
   if (range == nullptr || range->kind != Iteration::Kind::Range) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "frontend/containers.h"
 #include "frontend/evaluator.h"
 #include "frontend/operators.h"
 #include "frontend/strings.h"
@@ -182,15 +183,14 @@ Value Evaluator::formatted(const Node& node) {
 }
 
 Value Evaluator::dictionary(const Node& node) {
-  Sequence dict{Kind::Dict, std::make_shared<Values>()};
+  const Value dict = make_dict({}, {}, host_.region);
   for (const Node& entry : node.children) {
-    const Value key = evaluate(entry.kind == Syntax::Pair ? entry[0] : entry);
-    if (!key.is<std::string>()) context_.wrong_type("a dict's key", "a string", key);
-    const size_t at =
-        std::find(dict.keys.begin(), dict.keys.end(), key.get<std::string>()) - dict.keys.begin();
-    if (at == dict.keys.size()) dict.keys.push_back(key.get<std::string>());
-    dict.items->resize(dict.keys.size());
-    (*dict.items)[at] = evaluate(entry[1]);
+    const Value key = evaluate(entry[0]);
+    if (entry.kind == Syntax::Pair) {
+      set_container_item(context_, dict, key, evaluate(entry[1]));
+    } else {
+      update_dict(context_, dict, key);
+    }
   }
   return dict;
 }

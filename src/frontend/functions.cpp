@@ -37,15 +37,6 @@ bool changes_geometry(const Value& callee) {
   return false;
 }
 
-Value make_dict(const Keywords& keywords) {
-  Sequence dict{Sequence::Kind::Dict, std::make_shared<Values>()};
-  for (const auto& [key, value] : keywords) {
-    dict.keys.push_back(key);
-    dict.items->push_back(value);
-  }
-  return dict;
-}
-
 }  // namespace
 
 plan::Plan Evaluator::compile(const Object& kernel, const std::vector<Object>& arguments) {
@@ -106,7 +97,10 @@ Value Evaluator::import(const Object& object, const std::string& name) {
       Sequence sequence{object.kind == Kind::Tuple  ? Sequence::Kind::Tuple
                         : object.kind == Kind::List ? Sequence::Kind::List
                                                     : Sequence::Kind::Dict,
-                        std::make_shared<Values>(), object.keys};
+                        std::make_shared<Values>()};
+      if (object.kind == Kind::Dict || !object.keys.empty()) {
+        sequence.keys = std::make_shared<Values>(object.keys.begin(), object.keys.end());
+      }
       for (const Object& item : object.items) {
         sequence.items->push_back(import(item, fmt("{}_{}", name, sequence.items->size())));
       }
@@ -210,8 +204,11 @@ void Evaluator::evaluate_arguments(const Node& node, Call& call) {
       const auto* dict = value.as<Sequence>();
       if (dict == nullptr || dict->kind != Sequence::Kind::Dict)
         context_.wrong_type("what follows **", "a dict", value);
-      for (size_t k = 0; k < dict->keys.size(); ++k)
-        call.keywords.emplace_back(dict->keys[k], (*dict->items)[k]);
+      for (size_t k = 0; k < dict->keys->size(); ++k) {
+        const Value& key = (*dict->keys)[k];
+        if (!key.is<std::string>()) context_.wrong_type("a keyword", "a string", key);
+        call.keywords.emplace_back(key.get<std::string>(), (*dict->items)[k]);
+      }
     } else {
       // A type may be any expression, and means nothing here.
       const bool is_type = call.name == "typing.cast" && i == 1;

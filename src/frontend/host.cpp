@@ -252,7 +252,7 @@ plan::Result Host::result_of(const Value& value) {
                       : sequence->kind == Sequence::Kind::Dict ? Kind::Dict
                                                                : Kind::Tuple};
   for (size_t i = 0; i < sequence->items->size(); ++i) {
-    if (result.kind == Kind::Dict) result.items.push_back(result_of(sequence->keys[i]));
+    if (result.kind == Kind::Dict) result.items.push_back(result_of((*sequence->keys)[i]));
     result.items.push_back(result_of((*sequence->items)[i]));
   }
   return result;

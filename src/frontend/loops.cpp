@@ -1,11 +1,13 @@
 // `for` statements. A loop's body is compiled again until it is clear which variables it carries,
 // since only running it shows which of its assignments are live.
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "frontend/arithmetic.h"
 #include "frontend/evaluator.h"
 #include "frontend/operators.h"
+#include "frontend/reductions.h"
 #include "ir/evaluate.h"
 
 namespace deuteron::frontend {
@@ -103,6 +105,7 @@ struct Evaluator::LoopHeader {
   std::string name;
   Value begin;  // None unless it counts iterations.
   Value step;
+  std::optional<Tensor> lengths;  // Of a jagged loop.
 
   /// Moves into `opened`, the loop that was made from `range`, and gives what it yields.
   Value enter(Context& context, const ir::Range& opened) const {
@@ -114,6 +117,7 @@ struct Evaluator::LoopHeader {
     }
     context.device->loops.push_back(opened);
     opened.position->name = name;
+    if (lengths && lengths->rank() > 0) context.device->jagged[opened.axis] = *lengths;
     if (opened.axis != nullptr) return Tile{opened};
     const Term position{&context, weak_scalar(opened.position)};
     if (begin.is<None>()) return position.value;
@@ -272,7 +276,13 @@ Evaluator::LoopHeader Evaluator::header_of(const Node& loop, const Iteration& it
   const Value& step = iteration.steps[part];
   const std::optional<int64_t> literal =
       step.is<Expr>() ? as_int(host_.resolve(step.get<Expr>())) : std::nullopt;
-  if (iteration.kind == Iteration::Kind::Tile) {
+  if (iteration.kind == Iteration::Kind::Jagged) {
+    header.lengths = end.get<Tensor>();
+    std::vector<int> dims(header.lengths->rank());
+    std::iota(dims.begin(), dims.end(), 0);
+    end = reduce(*context_.device, OpKind::Max, *header.lengths, dims);
+  }
+  if (iteration.kind == Iteration::Kind::Tile || header.lengths) {
     header.range.axis = axis_for(context_, step, part, header.name);
   } else if (literal == 0) {
     throw context_.error(Code::Loop, "a range's step cannot be 0");
@@ -340,6 +350,7 @@ void Evaluator::device_loop(const LoopHeader& header,
           });
     }
     device.loops.pop_back();
+    device.jagged.erase(header.range.axis);
     device.ops = outer;
     if (is_settled) return;
     outer->resize(op_count);

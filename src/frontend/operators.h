@@ -22,9 +22,6 @@ Value update(Context& context, std::string_view op, const Value& a, const Value&
 Value get_item(Context& context, const Value& object, const Value& index);
 void set_item(Context& context, const Value& object, const Value& index, const Value& item);
 
-/// The items of a list that is about to take in `added`.
-Values& mutable_items(Context& context, const Value& list, const Value& added);
-
 /// A property or a method of anything but a `Foreign`.
 Value get_attribute(Context& context, const Value& object, const std::string& name);
 

@@ -23,7 +23,7 @@ void append_sequence(Message& message, const Sequence& sequence) {
   message.pieces.emplace_back(kOpening.at(kind));
   for (size_t i = 0; i < items.size(); ++i) {
     if (i > 0) message.pieces.emplace_back(", ");
-    if (sequence.kind == Kind::Dict) message.pieces.emplace_back(fmt("'{}': ", sequence.keys[i]));
+    if (sequence.kind == Kind::Dict) message.pieces.emplace_back(repr((*sequence.keys)[i]) + ": ");
     append_repr(message, items[i]);
   }
   if (sequence.kind == Kind::Tuple && items.size() == 1) message.pieces.emplace_back(",");
@@ -75,6 +75,45 @@ void append_field(Context& context, Message& message, const Value& value, std::s
       .error(Code::Unsupported,
              fmt("the format '{}' is not supported for {}", spec, describe(value)))
       .help("use a literal format that suits the value, as in {x:.3f} or {n:>8}");
+}
+
+std::string repr(const Value& value) {
+  Message message;
+  append_repr(message, value);
+  const Value text = simplest_form(message);
+  return text.is<std::string>() ? text.get<std::string>() : describe(value);
+}
+
+Value percent_format(Context& context, const std::string& format, const Value& arguments) {
+  const bool is_tuple = arguments.is<Sequence>() && arguments.get<Sequence>().kind <= Kind::Size;
+  const Values values = is_tuple ? context.items(arguments) : Values{arguments};
+  const auto misfit = [&] {
+    return context.error(Code::Argument, "this format does not fit its values")
+        .help("write an f-string");
+  };
+  Message message;
+  auto next = values.begin();
+  for (size_t at = 0; at < format.size();) {
+    const size_t sign = std::min(format.find('%', at), format.size());
+    append_text(message, format.substr(at, sign - at));
+    if (sign == format.size()) break;
+    const size_t type = format.find_first_not_of("0123456789.+", sign + 1);
+    if (type == std::string::npos) throw misfit();
+    const std::string width = format.substr(sign + 1, type - sign - 1);
+    const char letter = format[type] == 'i' ? 'd' : format[type];
+    at = type + 1;
+    if (letter == '%') {
+      append_text(message, std::string("%"));
+      continue;
+    }
+    if (next == values.end()) throw misfit();
+    const std::string padding = width.empty() ? "" : ":>" + width;
+    append_field(context, message, *next++,
+                 letter == 's' || letter == 'r' ? fmt("!{}{}", std::string(1, letter), padding)
+                                                : ":" + width + letter);
+  }
+  if (next != values.end()) throw misfit();
+  return simplest_form(message);
 }
 
 Value simplest_form(const Message& message) {

@@ -13,6 +13,12 @@ void append_text(Message& message, const Value& value);
 /// Appends a field of an f-string. `format` is what follows its expression, as in `!r:>8`.
 void append_field(Context& context, Message& message, const Value& value, std::string_view format);
 
+/// `repr(value)`, or a description of a value that has run-time parts.
+std::string repr(const Value& value);
+
+/// `format % arguments`.
+Value percent_format(Context& context, const std::string& format, const Value& arguments);
+
 /// A plain string, if the message has no run-time part.
 Value simplest_form(const Message& message);
 

@@ -39,11 +39,14 @@ bool alike(const HostTensor& a, const HostTensor& b) { return same_view(a, b); }
 bool alike(const Tensor& a, const Tensor& b) {
   return a.value == b.value && a.shape == b.shape && a.dims == b.dims && a.weak == b.weak;
 }
+bool alike(const StackTensor& a, const StackTensor& b) {
+  return alike(a.example, b.example) && alike(a.pointers, b.pointers);
+}
 bool alike(const Tile& a, const Tile& b) {
   return a.range.position == b.range.position && a.offset == b.offset;
 }
 bool alike(const Sequence& a, const Sequence& b) {
-  return a.kind == b.kind && a.keys == b.keys && all_same(*a.items, *b.items);
+  return a.kind == b.kind && same_keys(a, b) && all_same(*a.items, *b.items);
 }
 bool alike(const Slice& a, const Slice& b) { return all_same(a.bounds, b.bounds); }
 bool alike(const Iteration& a, const Iteration& b) {
@@ -91,6 +94,32 @@ Value make_sequence(Values items, Sequence::Kind kind, int region) {
   return Sequence{kind, std::make_shared<Values>(std::move(items)), {}, region};
 }
 
+Value make_dict(Values keys, Values items, int region) {
+  return Sequence{Sequence::Kind::Dict, std::make_shared<Values>(std::move(items)),
+                  std::make_shared<Values>(std::move(keys)), region};
+}
+
+Value make_dict(const Keywords& entries, int region) {
+  Values keys;
+  Values items;
+  for (const auto& [key, item] : entries) {
+    keys.emplace_back(key);
+    items.push_back(item);
+  }
+  return make_dict(std::move(keys), std::move(items), region);
+}
+
+Value make_record(const Keywords& fields, const Object* type) {
+  Sequence record = make_dict(fields).get<Sequence>();
+  record.kind = Sequence::Kind::Tuple;
+  record.type = type;
+  return record;
+}
+
+bool same_keys(const Sequence& a, const Sequence& b) {
+  return a.keys == b.keys || (a.keys != nullptr && b.keys != nullptr && all_same(*a.keys, *b.keys));
+}
+
 bool same(const Value& a, const Value& b) {
   return a.held.index() == b.held.index() &&
          std::visit([&]<typename T>(const T& held) { return alike(held, b.get<T>()); }, a.held);
@@ -114,6 +143,7 @@ std::string describe(const Value& value) {
             if (x.weak) return describe_scalar(x.dtype());
             return fmt("a device tensor of {} {}", torch_name(x.dtype()), describe(x.shape));
           },
+          [](const StackTensor&) -> Text { return "a stack of tensors"; },
           [](const Tile&) -> Text { return "a tile"; },
           [](const Sequence& sequence) {
             constexpr std::array kNames{"tuple", "shape", "list", "dict"};
@@ -129,15 +159,18 @@ std::string describe(const Value& value) {
 }
 
 std::string torch_name(DType dtype) {
-  constexpr std::array kNames{"bool",     "int8",    "int16",  "int32",  "int64",
-                              "uint8",    "uint16",  "uint32", "uint64", "float16",
-                              "bfloat16", "float32", "float64"};
+  constexpr std::array kNames{"bool",    "int8",          "int16",       "int32",
+                              "int64",   "uint8",         "uint16",      "uint32",
+                              "uint64",  "float16",       "bfloat16",    "float32",
+                              "float64", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn_x2"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 
 DType promote(DType a, DType b) {
   if (a == b) return a;
   if (category(a) != category(b)) return category(a) > category(b) ? a : b;
+  if (ir::is_fp8(a) && ir::is_fp8(b)) return DType::F16;
+  if (ir::is_fp8(a) || ir::is_fp8(b)) return std::min(a, b);
   if (ir::is_narrow_float(a) && ir::is_narrow_float(b)) return DType::F32;
   if (ir::is_signed_int(a) == ir::is_signed_int(b)) return std::max(a, b);
   const DType unsigned_type = std::max(a, b);

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -16,6 +17,7 @@ namespace deuteron::frontend {
 struct Frame;
 struct Value;
 using Values = std::vector<Value>;
+using Keywords = std::vector<std::pair<std::string, Value>>;
 
 struct None {};
 struct Ellipsis {};
@@ -78,33 +80,41 @@ struct Tensor {
   int rank() const { return static_cast<int>(shape.size()); }
 };
 
+/// The tensors that `pointers` holds the addresses of, each laid out like `example`.
+struct StackTensor {
+  HostTensor example;
+  Tensor pointers;
+};
+
 struct Tile {
   ir::Range range;
   ir::Value* offset = nullptr;  // The `k` of `tile + k`, if any.
 };
 
-/// Lists are mutable, so copies of a sequence share its items.
+/// Lists and dicts are mutable, so copies of a sequence share its items.
 struct Sequence {
   enum class Kind { Tuple, Size, List, Dict };
 
   Kind kind = Kind::Tuple;
   std::shared_ptr<Values> items;
-  std::vector<std::string> keys;  // Of a dict or a named tuple.
-  int region = -1;                // The `Host::region` in which a list may be changed.
+  /// Of a dict: its keys, which are constants. Of a named tuple or a dataclass: its fields' names.
+  std::shared_ptr<Values> keys;
+  int region = -1;               // The `Host::region` in which a list or a dict was made.
+  const Object* type = nullptr;  // The class of a named tuple or a dataclass, if it is known.
 };
 
 struct Slice {
   Values bounds;  // Begin, end and step.
 };
 
-/// What `range`, `dl.tile` and `dl.grid` give.
+/// What `range`, `dl.tile`, `dl.grid` and `dl.jagged_tile` give.
 struct Iteration {
-  enum class Kind { Range, Tile, Grid };
+  enum class Kind { Range, Tile, Grid, Jagged };
 
   Kind kind = Kind::Range;
   bool yields_tuples = false;
   Values begins;
-  Values ends;
+  Values ends;   // The lengths, for a jagged loop.
   Values steps;  // Block sizes, for tiles.
 };
 
@@ -139,7 +149,7 @@ concept AlternativeOf = kIsAlternative<T, Variant>;
 struct Value {
   using Held = std::variant<None, Ellipsis, Unbound, Expr, std::string, Message, DType, DeviceName,
                             Limits, HostTensor, Tensor, Tile, Sequence, Slice, Iteration, Builtin,
-                            Function, Foreign>;
+                            Function, Foreign, StackTensor>;
 
   Held held;
 
@@ -173,6 +183,14 @@ struct Value {
 };
 
 Value make_sequence(Values items, Sequence::Kind kind = Sequence::Kind::Tuple, int region = -1);
+Value make_dict(Values keys, Values items, int region = -1);
+Value make_dict(const Keywords& entries, int region = -1);
+
+/// A named tuple.
+Value make_record(const Keywords& fields, const Object* type = nullptr);
+
+/// Whether two sequences have the same keys, or none, in the same order.
+bool same_keys(const Sequence& a, const Sequence& b);
 
 /// Whether two values are sure to be interchangeable.
 bool same(const Value& a, const Value& b);
@@ -183,7 +201,7 @@ std::string describe(const Value& value);
 /// "float32".
 std::string torch_name(DType dtype);
 
-/// PyTorch's `promote_types`.
+/// PyTorch's `promote_types`. Where it refuses 8-bit floats, the narrowest float that holds both.
 DType promote(DType a, DType b);
 
 /// 0 for bool, 1 for integers, 2 for floats.

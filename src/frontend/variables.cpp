@@ -18,7 +18,7 @@ bool pair_parts(const Value& a, const Value& b, Pairs& parts) {
     parts.emplace_back(a, b);
     return true;
   }
-  if (right == nullptr || left->keys != right->keys ||
+  if (right == nullptr || !same_keys(*left, *right) ||
       left->items->size() != right->items->size()) {
     return false;
   }

@@ -1,0 +1,306 @@
+#include "frontend/containers.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "frontend/arithmetic.h"
+#include "frontend/operators.h"
+#include "frontend/strings.h"
+
+namespace deuteron::frontend {
+namespace {
+
+using Kind = Sequence::Kind;
+
+constexpr int64_t kMaxLength = 16384;
+constexpr int kMaxNesting = 32;
+
+bool is_text(const Value& value) { return value.is<std::string>() || value.is<Message>(); }
+bool is_dict(const Value& value) {
+  return value.is<Sequence>() && value.get<Sequence>().kind == Kind::Dict;
+}
+
+/// One string for each code point.
+Values characters_of(const std::string& text) {
+  std::vector<std::string> characters;
+  for (const char byte : text) {
+    if (characters.empty() || (byte & 0xC0) != 0x80) characters.emplace_back();
+    characters.back() += byte;
+  }
+  return {characters.begin(), characters.end()};
+}
+
+/// `items`, in a container of the same class as `like`.
+Value rebuild(Context& context, const Value& like, Values items) {
+  if (const auto* sequence = like.as<Sequence>()) {
+    return make_sequence(std::move(items), sequence->kind, context.host.region);
+  }
+  return join(items, "", [](const Value& item) { return item.get<std::string>(); });
+}
+
+Value repeat(Context& context, const Value& container, const Value& times) {
+  const Values once = items_of(context, container);
+  const int64_t count = context.static_int(times, "the number of repetitions");
+  check_length(context, count, std::ssize(once));
+  Values items;
+  for (int64_t i = 0; i < count && !once.empty(); ++i) {
+    items.insert(items.end(), once.begin(), once.end());
+  }
+  return rebuild(context, container, std::move(items));
+}
+
+/// Keys that Python takes for equal, such as 1, 1.0 and True, become the same value.
+Value canonical_key(Context& context, const Value& key) {
+  if (const auto* tuple = key.as<Sequence>(); tuple != nullptr && tuple->kind <= Kind::Size) {
+    Values parts;
+    for (const Value& part : *tuple->items) parts.push_back(canonical_key(context, part));
+    return make_sequence(std::move(parts));
+  }
+  if (key.is<std::string>() || key.is<DType>() || key.is<None>() || key.is<DeviceName>() ||
+      key.is<Builtin>() || key.is<Function>() || key.is<Foreign>()) {
+    return key;
+  }
+  const std::optional<Expr> number = context.try_constant(key);
+  if (!number) {
+    throw context
+        .error(Code::Type,
+               fmt("a dict's key must be known at compile time, but this is {}", describe(key)))
+        .help("use a string, a constant number, a dtype, or a tuple of these");
+  }
+  if (number->type != DType::F64) return cast(*number, DType::I64);
+  const double value = std::get<double>(number->constant);
+  const bool is_whole = std::abs(value) < 0x1p63 && value == std::trunc(value);
+  return is_whole ? integer(static_cast<int64_t>(value)) : *number;
+}
+
+size_t position_in(Context& context, const Value& container, size_t length, const Value& index) {
+  if (is_dict(container)) {
+    if (const auto found = find_key(context, container.get<Sequence>(), index)) return *found;
+    throw context.error(Code::Index, fmt("this dict has no key {}", repr(index)))
+        .help("test for the key with 'in', or use the method get");
+  }
+  const auto size = static_cast<int64_t>(length);
+  const int64_t at = context.static_int(index, "the index of a tuple or list");
+  if (at < -size || at >= size) {
+    throw context.error(Code::Index, fmt("the index {} is outside {}", at, describe(container)));
+  }
+  return at < 0 ? at + size : at;
+}
+
+Values slice_items(Context& context, const Values& all, const Slice& slice) {
+  const int64_t size = std::ssize(all);
+  const int64_t step =
+      slice.bounds[2].is<None>() ? 1 : context.static_int(slice.bounds[2], "a step");
+  if (step == 0) throw context.error(Code::Index, "a slice's step cannot be 0");
+  const int64_t lowest = step > 0 ? 0 : -1;
+  const auto bound = [&](int i) {
+    if (slice.bounds[i].is<None>()) return lowest + ((i == 0) == (step > 0) ? 0 : size);
+    const int64_t at = context.static_int(slice.bounds[i], "a bound of a slice");
+    return std::clamp(at < 0 ? at + size : at, lowest, lowest + size);
+  };
+  const int64_t begin = bound(0);
+  const int64_t count = *as_int(trip_count(integer(begin), integer(bound(1)), integer(step)));
+  Values items;
+  for (int64_t i = 0; i < count; ++i) items.push_back(all[begin + i * step]);
+  return items;
+}
+
+bool holds(const Value& value, const Sequence& list) {
+  const auto* sequence = value.as<Sequence>();
+  if (sequence == nullptr) return false;
+  return sequence->items == list.items ||
+         std::any_of(sequence->items->begin(), sequence->items->end(),
+                     [&](const Value& item) { return holds(item, list); });
+}
+
+int64_t count_items(const Context& context, const Value& value, int depth) {
+  if (const auto* text = value.as<std::string>()) return 1 + std::ssize(*text) / 64;
+  if (const auto* message = value.as<Message>()) return std::ssize(message->pieces);
+  const Values* parts = value.is<Sequence>()    ? value.get<Sequence>().items.get()
+                        : value.is<Slice>()     ? &value.get<Slice>().bounds
+                        : value.is<Builtin>()   ? &value.get<Builtin>().self
+                        : value.is<Function>()  ? &value.get<Function>().defaults
+                        : value.is<Iteration>() ? &value.get<Iteration>().ends
+                                                : nullptr;
+  if (parts == nullptr) return 1;
+  if (depth == kMaxNesting) {
+    throw context.error(Code::Limit, fmt("containers are nested more than {} deep", kMaxNesting))
+        .help("keep the items in one flat list");
+  }
+  int64_t count = 1;
+  for (const Value& part : *parts) {
+    count += count_items(context, part, depth + 1);
+    check_length(context, count);
+  }
+  return count;
+}
+
+Value is_equal(Context& context, const Value& a, const Value& b) {
+  return truth(context, compare(context, "==", a, b));
+}
+
+}  // namespace
+
+void check_length(const Context& context, int64_t count, int64_t each) {
+  if (each == 0 || count <= kMaxLength / each) return;
+  throw context.error(Code::Limit, fmt("a container cannot hold more than {} items", kMaxLength))
+      .help("keep so much data in a tensor");
+}
+
+int64_t weight_of(const Context& context, const Value& value) {
+  return count_items(context, value, 0);
+}
+
+Values items_of(Context& context, const Value& value) {
+  return value.is<std::string>() ? characters_of(value.get<std::string>()) : context.items(value);
+}
+
+Value combine_containers(Context& context, std::string_view op, const Value& a, const Value& b) {
+  if (op == "%" && a.is<std::string>()) return percent_format(context, a.get<std::string>(), b);
+  if (op == "+" && is_text(a) && is_text(b)) {
+    Message message;
+    append_text(message, a);
+    append_text(message, b);
+    return simplest_form(message);
+  }
+  if (op == "|" && is_dict(a) && is_dict(b)) {
+    Value merged = make_dict({}, {}, context.host.region);
+    update_dict(context, merged, a);
+    update_dict(context, merged, b);
+    return merged;
+  }
+  if (!is_dict(a) && !is_dict(b)) {
+    if (op == "*") return is_container(a) ? repeat(context, a, b) : repeat(context, b, a);
+    if (op == "+" && a.is<Sequence>() && b.is<Sequence>()) {
+      Values items = context.items(a);
+      for (const Value& item : context.items(b)) items.push_back(item);
+      return rebuild(context, a, std::move(items));
+    }
+  }
+  throw context.error(Code::Type,
+                      fmt("'{}' does not apply to {} and {}", op, describe(a), describe(b)));
+}
+
+Value sequences_equal(Context& context, const Sequence& a, const Sequence& b) {
+  if (std::max(a.kind, Kind::Size) != std::max(b.kind, Kind::Size) ||
+      a.items->size() != b.items->size()) {
+    return boolean(false);
+  }
+  Value all = boolean(true);
+  for (size_t i = 0; i < a.items->size(); ++i) {
+    const std::optional<size_t> at = a.kind == Kind::Dict ? find_key(context, b, (*a.keys)[i]) : i;
+    if (!at) return boolean(false);
+    all =
+        arithmetic(context, OpKind::And, {all, is_equal(context, (*a.items)[i], (*b.items)[*at])});
+  }
+  return all;
+}
+
+Value contains(Context& context, const Value& container, const Value& item) {
+  if (const auto* text = container.as<std::string>()) {
+    if (!item.is<std::string>()) context.wrong_type("what is sought in a string", "a string", item);
+    return boolean(text->find(item.get<std::string>()) != std::string::npos);
+  }
+  Value any = boolean(false);
+  for (const Value& other : context.items(container)) {
+    any = arithmetic(context, OpKind::Or, {any, is_equal(context, item, other)});
+  }
+  return any;
+}
+
+Value precedes(Context& context, const Value& a, const Value& b, bool or_equal) {
+  if (a.is<std::string>() && b.is<std::string>()) {
+    const int order = a.get<std::string>().compare(b.get<std::string>());
+    return boolean(order < 0 || (or_equal && order == 0));
+  }
+  if (!a.is<Sequence>() || !b.is<Sequence>() || is_dict(a) || is_dict(b)) {
+    throw context.error(Code::Type, fmt("{} and {} have no order", describe(a), describe(b)))
+        .help("compare two numbers, two strings or two tuples");
+  }
+  const Values left = context.items(a);
+  const Values right = context.items(b);
+  Value holds = boolean(left.size() < right.size() || (or_equal && left.size() == right.size()));
+  for (size_t i = std::min(left.size(), right.size()); i-- > 0;) {
+    const Value ties = is_equal(context, left[i], right[i]);
+    if (same(ties, boolean(true))) continue;
+    const Value is_less = truth(context, compare(context, "<", left[i], right[i]));
+    holds =
+        arithmetic(context, OpKind::Or, {is_less, arithmetic(context, OpKind::And, {ties, holds})});
+  }
+  return holds;
+}
+
+Value container_item(Context& context, const Value& container, const Value& index) {
+  if (const auto* slice = index.as<Slice>(); slice != nullptr && !is_dict(container)) {
+    return rebuild(context, container, slice_items(context, items_of(context, container), *slice));
+  }
+  if (const auto* sequence = container.as<Sequence>()) {
+    return (*sequence->items)[position_in(context, container, sequence->items->size(), index)];
+  }
+  const Values items = items_of(context, container);
+  return items[position_in(context, container, items.size(), index)];
+}
+
+void set_container_item(Context& context, const Value& container, const Value& index,
+                        const Value& item) {
+  Values& items = mutable_items(context, container, item);
+  const Sequence& sequence = container.get<Sequence>();
+  if (sequence.kind == Kind::Dict && !find_key(context, sequence, index)) {
+    sequence.keys->push_back(index.is_scalar() ? *context.try_constant(index) : index);
+    items.push_back(item);
+    return;
+  }
+  items[position_in(context, container, items.size(), index)] = item;
+}
+
+Value remove_item(Context& context, const Value& container, const Value& index) {
+  Values& items = mutable_items(context, container);
+  const auto at = static_cast<ptrdiff_t>(position_in(context, container, items.size(), index));
+  Value removed = items[at];
+  items.erase(items.begin() + at);
+  if (const auto& keys = container.get<Sequence>().keys) keys->erase(keys->begin() + at);
+  return removed;
+}
+
+std::optional<size_t> find_key(Context& context, const Sequence& sequence, const Value& key) {
+  if (sequence.keys == nullptr) return std::nullopt;
+  const Value wanted = canonical_key(context, key);
+  for (size_t i = 0; i < sequence.keys->size(); ++i) {
+    const Value& own = (*sequence.keys)[i];
+    if (same(own, wanted)) return i;
+    const bool is_canonical =
+        own.is<std::string>() || (own.is<Expr>() && own.get<Expr>().type == DType::I64);
+    if (!is_canonical && same(canonical_key(context, own), wanted)) return i;
+  }
+  return std::nullopt;
+}
+
+Values& mutable_items(Context& context, const Value& container, const Value& added) {
+  const auto* sequence = container.as<Sequence>();
+  if (sequence == nullptr || sequence->kind < Kind::List) {
+    context.wrong_type("what is changed in place", "a list, a dict or a host tensor", container);
+  }
+  const char* noun = sequence->kind == Kind::List ? "list" : "dict";
+  if (sequence->region != context.host.region) {
+    throw context.error(Code::Unsupported, fmt("this {} cannot be changed here", noun))
+        .help(fmt("a {} may change only in the run-time loop or branch that made it; build a new "
+                  "one",
+                  noun));
+  }
+  if (holds(added, *sequence)) {
+    throw context.error(Code::Unsupported, fmt("a {} cannot hold itself", noun));
+  }
+  return *sequence->items;
+}
+
+void update_dict(Context& context, const Value& dict, const Value& entries) {
+  for (const Value& entry : context.items(entries)) {
+    const Values pair = is_dict(entries) ? Values{entry, container_item(context, entries, entry)}
+                                         : context.items(entry);
+    if (pair.size() != 2) context.wrong_type("an entry of a dict", "a key and a value", entry);
+    set_container_item(context, dict, pair[0], pair[1]);
+  }
+}
+
+}  // namespace deuteron::frontend
