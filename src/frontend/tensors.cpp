@@ -45,6 +45,11 @@ Tensor align(const Tensor& x, const Shape& shape) {
   return padded;
 }
 
+/// Renumbers `x.dims` for a value that has lost its dimension `inner`.
+void drop_inner(Tensor& x, int inner) {
+  for (int& other : x.dims) other = other == inner ? -1 : other - (other > inner ? 1 : 0);
+}
+
 /// Gives dimension `dim` an axis that its own unifies to.
 void retag(Device& device, Tensor& x, int dim, ir::Axis* axis) {
   const int inner = x.dims[dim];
@@ -53,7 +58,7 @@ void retag(Device& device, Tensor& x, int dim, ir::Axis* axis) {
     axes[inner] = axis;
     if (has_one_lane(x.shape[dim])) {
       axes.erase(axes.begin() + inner);
-      for (int& other : x.dims) other = other == inner ? -1 : other - (other > inner ? 1 : 0);
+      drop_inner(x, inner);
     }
     x.value = device.builder().reshape(x.value, axes);
   }
@@ -63,8 +68,9 @@ void retag(Device& device, Tensor& x, int dim, ir::Axis* axis) {
 /// The valid lanes of `axis`, or nothing if all are.
 std::optional<Tensor> lane_mask(Device& device, ir::Axis* axis) {
   const ir::Range* range = device.loop_over(axis);
-  if (range == nullptr || axis->block == 1) return std::nullopt;
-  ir::Value* count = device.emit(OpKind::Sub, {range->stop, range->position});
+  if ((range == nullptr && axis->length == nullptr) || axis->block == 1) return std::nullopt;
+  ir::Value* count =
+      range == nullptr ? axis->length : device.emit(OpKind::Sub, {range->stop, range->position});
   return map(device, OpKind::Lt, {iota(device, axis, count->dtype()), splat(count, {})});
 }
 
@@ -345,6 +351,79 @@ Tensor reshape(Device& device, const Tensor& x, std::vector<Extent> extents) {
     result.dims[to++] = x.dims[from];
   }
   return result;
+}
+
+Tensor extract(Device& device, const Tensor& x, int dim, int64_t begin, ir::Axis* axis,
+               int64_t step) {
+  if (axis == x.shape[dim] && begin == 0 && step == 1) return x;
+  Tensor result = x;
+  result.shape[dim] = axis;
+  const int inner = x.dims[dim];
+  if (inner < 0) return result;
+  if (axis == empty_axis())
+    return splat(device.kernel.constant(x.dtype(), int64_t{0}), result.shape);
+  Shape axes;
+  std::vector<ir::Index> indices;
+  for (int i = 0; i < x.value->type.rank(); ++i) {
+    ir::Axis* kept = i == inner ? axis : x.value->type.axes[i];
+    indices.push_back({device.kernel.index(i == inner ? begin : 0)});
+    if (kept == nullptr) continue;
+    indices.back().dim = static_cast<int>(axes.size());
+    indices.back().step = i == inner ? step : 1;
+    axes.push_back(kept);
+  }
+  if (axis == nullptr) drop_inner(result, inner);
+  result.value = device.builder().extract(x.value, indices, axes);
+  return result;
+}
+
+Tensor gather(Device& device, Tensor x, int dim, Tensor index) {
+  for (int i = 0; i < x.rank(); ++i) {
+    if (i == dim) continue;
+    const std::optional<ir::Axis*> axis = unify(x.shape[i], index.shape[i]);
+    if (!axis) {
+      throw device.host
+          .error(Code::Shape, fmt("indices of shape {} do not fit a tensor of shape {}",
+                                  describe(index.shape), describe(x.shape)))
+          .help(fmt("each dimension but {} needs the same tile or size, or the size 1", dim));
+    }
+    retag(device, x, i, *axis);
+    retag(device, index, i, *axis);
+  }
+  if (is_empty(index.shape))
+    return splat(device.kernel.constant(x.dtype(), int64_t{0}), index.shape);
+  if (x.dims[dim] < 0) return {x.value, index.shape, x.dims};
+  Tensor result = splat(nullptr, index.shape);
+  std::vector<bool> varies(x.rank());
+  std::vector<ir::Index> indices(x.value->type.rank());
+  Shape axes;
+  for (int i = 0; i < x.rank(); ++i) {
+    varies[i] = index.dims[i] >= 0 || (i != dim && x.dims[i] >= 0);
+    if (!varies[i]) continue;
+    result.dims[i] = static_cast<int>(axes.size());
+    axes.push_back(index.shape[i]);
+    if (x.dims[i] >= 0) indices[x.dims[i]] = {device.kernel.index(0), result.dims[i]};
+  }
+  index = cast(device, index, device.kernel.index_dtype);
+  indices[x.dims[dim]] = {index.value->is_scalar() ? index.value
+                                                   : materialize(device, index, varies)};
+  result.value = device.builder().extract(x.value, indices, axes);
+  return result;
+}
+
+std::optional<Tensor> valid_lanes(Device& device, const Shape& shape, int dim) {
+  const std::optional<Tensor> others = product_mask(device, shape, dim);
+  const std::optional<Tensor> own =
+      is_real(shape[dim]) ? lane_mask(device, shape[dim]) : std::nullopt;
+  if (!own) return others;
+  Tensor placed = splat(own->value, shape);
+  placed.dims[dim] = 0;
+  return others ? map(device, OpKind::And, {*others, placed}) : placed;
+}
+
+void zero_inner_lanes(Device& device, Tensor& a, Tensor& b) {
+  a = fill_masked(device, a, a.rank() - 1, int64_t{0});
+  b = fill_masked(device, b, b.rank() - 2, int64_t{0});
 }
 
 std::optional<Tensor> product_mask(Device& device, const Shape& shape, int dim) {

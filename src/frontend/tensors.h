@@ -61,11 +61,25 @@ ir::Axis* axis_of(Device& device, const Extent& extent);
 /// One extent may have the factor -1.
 Tensor reshape(Device& device, const Tensor& x, std::vector<Extent> extents);
 
-/// Which lanes of `dim` are valid, if its axis is a product of masked ones: the IR does not mask
-/// it.
+/// The lanes `begin`, `begin + step`, ... of `dim`, as many as `axis` has. They must be valid.
+Tensor extract(Device& device, const Tensor& x, int dim, int64_t begin, ir::Axis* axis,
+               int64_t step = 1);
+
+/// `torch.take_along_dim`: `index` has the rank of `x`, and their other dimensions broadcast.
+Tensor gather(Device& device, Tensor x, int dim, Tensor index);
+
+/// Which lanes of `dim` are valid, for whatever reason, as bools of `shape`; nothing if all are.
+std::optional<Tensor> valid_lanes(Device& device, const Shape& shape, int dim);
+
+/// The part of `valid_lanes` that the IR's own masks do not cover: that of reshaped and of jagged
+/// axes. It may vary along other dimensions too.
 std::optional<Tensor> product_mask(Device& device, const Shape& shape, int dim);
 
 /// `x`, with `filler` in the lanes that `product_mask` rules out.
 Tensor fill_masked(Device& device, const Tensor& x, int dim, ir::Number filler);
+
+/// `fill_masked` with zeros along the inner dimensions of a matrix product. One operand may lack
+/// the parents of a jagged axis.
+void zero_inner_lanes(Device& device, Tensor& a, Tensor& b);
 
 }  // namespace deuteron::frontend
