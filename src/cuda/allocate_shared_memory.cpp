@@ -20,6 +20,7 @@ class Allocator {
   void run() {
     number(kernel_.root);
     place_tiles();
+    place_scratch();
     const int64_t tiles_end = end_;
     const auto fits = [&](int stages, int outer_stages, int buffers) {
       end_ = tiles_end;
@@ -82,6 +83,12 @@ class Allocator {
       live[offset] = {offset + bytes, last_use(op->result())};
       end_ = std::max(end_, offset + bytes);
     }
+  }
+
+  void place_scratch() {
+    int64_t bytes = 0;
+    walk(kernel_.root, [&](const Op* op) { bytes = std::max(bytes, scratch_bytes(op)); });
+    if (bytes > 0) lowering_.scratch_offset = claim(bytes, kVectorBytes);
   }
 
   int64_t claim(int64_t bytes, int64_t alignment) {

@@ -49,6 +49,31 @@ Layout dense(const std::vector<Axis*>& axes) {
   return layout;
 }
 
+/// As `dense`, but only as far along each dimension as an extract reaches.
+Layout window(Extract extract) {
+  Layout layout = dense(extract.source()->type.axes);
+  const std::vector<Index> indices = extract.indices();
+  for (Digit& digit : layout.slots) {
+    const Index& index = indices[digit.dim];
+    const std::optional<int64_t> base = index.base->as_int();
+    if (!base || *base < 0 || *base >= digit.size) continue;
+    const int64_t lanes = index.dim < 0 ? 1 : extract.op->result()->type.axes[index.dim]->block;
+    digit.size = std::min(digit.size, *base + std::max<int64_t>(index.step, 0) * (lanes - 1) + 1);
+  }
+  return layout;
+}
+
+/// Whether an op works lane by lane, and must run once: all its tiles then share one layout.
+bool runs_once(const Op* op) {
+  return op->kind == OpKind::Store || op->kind == OpKind::Atomic || op->kind == OpKind::Print ||
+         op->kind == OpKind::Assembly || op->kind == OpKind::Exchange;
+}
+
+bool reduces(const Op* op) {
+  return op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp ||
+         op->kind == OpKind::ReduceSlots;
+}
+
 /// Finds the anchored tiles: those whose layout follows from the ops that make them.
 class Anchors {
  public:
@@ -65,6 +90,21 @@ class Anchors {
   Layout or_blocked(const Value* value, int fast_dim = -1) const {
     const auto anchored = of(value);
     return anchored ? *anchored : mapping_.blocked(value->type.axes, fast_dim);
+  }
+
+  /// The layout of an op that `runs_once`; nothing if it has only scalars.
+  std::optional<Layout> shared_by(Op* op) const {
+    std::vector<Value*> tiles = op->operands;
+    tiles.insert(tiles.end(), op->results.begin(), op->results.end());
+    std::erase_if(tiles, [](const Value* value) { return value->is_scalar(); });
+    if (tiles.empty()) return std::nullopt;
+    if (!is_access(op->kind))
+      return best_of(op->operands).value_or(mapping_.blocked(tiles[0]->type.axes));
+    const Access access{op};
+    const Layout layout = or_blocked(access.value(), contiguous_dim(access));
+    return coalesces(access, layout)
+               ? layout
+               : mapping_.blocked(access.value()->type.axes, contiguous_dim(access));
   }
 
  private:
@@ -88,7 +128,9 @@ class Anchors {
       const bool transposes = source && op->operands[0]->type.rank() == op->result()->type.rank();
       set(op->result(),
           transposes ? std::optional(transposed(*source, op->get<Ints>("dims"))) : std::nullopt);
-    } else if (op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp) {
+    } else if (runs_once(op)) {
+      for (const Value* result : op->results) set(result, shared_by(op));
+    } else if (reduces(op)) {
       const Type& type = op->operands[0]->type;
       const Layout whole = or_blocked(op->operands[0]);
       const Layout row = whole.select(dims_without(type.rank(), static_cast<int>(op->get("dim"))));
@@ -159,6 +201,9 @@ class LayoutPass {
     if (shared_out > (is_shared(value) ? 0 : 1)) {
       throw Unfit{"a tile would have to move between the blocks of a cluster", op->loc};
     }
+    if (op->kind == OpKind::Exchange && Partner::of(op).slots + Partner::of(op).threads == 0) {
+      throw Unfit{"a scan or a sort would cross the blocks of a cluster", op->loc};
+    }
     if (!is_shared(value) && slot_count(value) > kMostSlots) {
       throw Unfit{fmt("a thread would hold {} elements of one tile", slot_count(value)), op->loc};
     }
@@ -202,6 +247,17 @@ class LayoutPass {
     return versions_[key] = version;
   }
 
+  /// An extract's source in shared memory.
+  Value* staged(Extract extract) {
+    Value* x = extract.source();
+    const Layout layout = window(extract);
+    Value*& version = versions_[{x, fmt("{} in {}", layout, region_numbers_.at(extract.op))}];
+    if (version != nullptr) return version;
+    Value* tile = in_layout(x, anchors_.or_blocked(x));
+    Builder builder = before(first_extracts_.at({x, region_numbers_.at(extract.op)}));
+    return version = to_shared(builder, tile, layout);
+  }
+
   Value* make(Op* op, const Layout& layout) {
     Type type = op->result()->type;
     type.layout = layout;
@@ -219,7 +275,10 @@ class LayoutPass {
     std::vector<Value*> operands = op->operands;
     const Layout wanted =
         op->kind == OpKind::Broadcast ? layout.select(op->get<Ints>("dims")) : layout;
-    for (Value*& operand : operands) operand = in_layout(operand, wanted);
+    for (Value*& operand : operands) {
+      const bool is_source = op->kind == OpKind::Extract && &operand == &operands.back();
+      operand = is_source ? staged({op}) : in_layout(operand, wanted);
+    }
     Value* result = builder.value(op->kind, operands, type, op->attrs);
     result->name = op->result()->name;
     return result;
@@ -235,7 +294,12 @@ class LayoutPass {
 
   void visit(Region& region) {
     for (Value* arg : region.args) arg->type.layout = anchors_.of(arg);
+    const size_t number = region_count_++;
     for (Op* op : region.ops) {
+      if (op->kind == OpKind::Extract) {
+        region_numbers_[op] = number;
+        first_extracts_.try_emplace({Extract{op}.source(), number}, op);
+      }
       if (is_free(op)) continue;
       for (Value* result : op->results) {
         if (!is_shared(result)) result->type.layout = anchors_.of(result);
@@ -246,15 +310,13 @@ class LayoutPass {
   }
 
   void request_operands(Op* op) {
+    if (runs_once(op)) {
+      if (const auto layout = anchors_.shared_by(op)) request(op->operands, *layout);
+      return;
+    }
     switch (op->kind) {
-      case OpKind::Store:
-        if (const Access store{op}; !store.value()->is_scalar()) {
-          Layout layout = anchors_.or_blocked(store.value(), contiguous_dim(store));
-          if (!coalesces(store, layout)) {
-            layout = mapping_.blocked(store.value()->type.axes, contiguous_dim(store));
-          }
-          request(op->operands, layout);
-        }
+      case OpKind::Extract:
+        op->operands.back() = staged({op});
         return;
       case OpKind::TmaStore:
         return request(op->operands, mapping_.accumulator(op->operands.back()->type.axes));
@@ -262,6 +324,7 @@ class LayoutPass {
         return request(op->operands, anchors_.or_blocked(op->operands[0],
                                                          op->result()->type.layout->slots[0].dim));
       case OpKind::Reduce:
+      case OpKind::ReduceSlots:
       case OpKind::LogSumExp:
         op->operands[0] = in_layout(op->operands[0], anchors_.or_blocked(op->operands[0]));
         for (size_t i = 1; i < op->operands.size(); ++i)
@@ -313,6 +376,10 @@ class LayoutPass {
   std::map<const Op*, std::vector<Op*>> before_;
   std::map<const Op*, std::vector<Op*>> after_;
   std::map<const Region*, std::vector<Op*>> at_start_;
+  // The extracts of one tile in one region share its copy in shared memory.
+  size_t region_count_ = 0;
+  std::map<const Op*, size_t> region_numbers_;
+  std::map<std::pair<const Value*, size_t>, Op*> first_extracts_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cuda/lowering.h"
+#include "passes/effects.h"
 #include "passes/simplify.h"
 
 namespace deuteron::cuda {
@@ -19,8 +20,7 @@ void keep_fills(Region& region, int64_t producer, Kernel& kernel) {
     if (op->kind == OpKind::RingTake && op->get("ring") % kMostProducers == producer) {
       Builder(kernel, region.ops, op->loc).op(OpKind::RingFill, op->operands, op->attrs);
     }
-    const bool is_effect = op->results.empty() && op->regions.empty();
-    if (!is_effect) region.ops.push_back(op);
+    if (!has_effect(op) || !op->regions.empty()) region.ops.push_back(op);
   }
 }
 

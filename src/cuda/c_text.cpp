@@ -29,7 +29,8 @@ std::string float_literal(DType dtype, double value) {
 std::string cast_text(DType from, DType to, const std::string& x) {
   if (from == to) return x;
   if (is_narrow_float(from)) return cast_text(DType::F32, to, fmt("widen_{}({})", from, x));
-  if (is_narrow_float(to)) return fmt("u16(pack_{}({}, 0.0f))", to, cast_text(from, DType::F32, x));
+  if (is_narrow_float(to))
+    return fmt("{}(pack_{}({}, 0.0f))", c_type(to), to, cast_text(from, DType::F32, x));
   // Through i64, a float that is out of an integer's range wraps as it does on the host.
   if (is_float(from) && is_int(to) && size_bytes(to) < 8 && to != DType::I32) {
     return fmt("{}(i64({}))", to, x);
@@ -52,8 +53,7 @@ std::string float_pattern(OpKind kind, DType dtype, bool fast_math) {
                                                    {Rsqrt, "rsqrt$({})"},
                                                    {Tanh, "tanh$({})"},
                                                    {Erf, "erf$({})"},
-                                                   {Sin, "sin$({})"},
-                                                   {Cos, "cos$({})"},
+
                                                    {Floor, "floor$({})"},
                                                    {Ceil, "ceil$({})"},
                                                    {Round, "rint$({})"},
@@ -62,7 +62,7 @@ std::string float_pattern(OpKind kind, DType dtype, bool fast_math) {
                                                    {Sub, "({} - {})"},
                                                    {Mul, "({} * {})"},
                                                    {Div, "({} / {})"},
-                                                   {Pow, "pow$({}, {})"},
+
                                                    {Fma, "fma$({}, {}, {})"},
                                                    {FloorDiv, "float_floor_divide({}, {})"},
                                                    {Mod, "float_modulo({}, {})"}};
@@ -72,7 +72,9 @@ std::string float_pattern(OpKind kind, DType dtype, bool fast_math) {
                                                          {Div, "({} * approx_reciprocal({}))"}};
   const bool is_single = dtype == DType::F32;
   if (fast_math && is_single && approximate.contains(kind)) return approximate.at(kind);
-  std::string pattern = exact.at(kind);
+  std::string pattern = is_library_function(kind)
+                            ? to_text(kind) + (arity(kind) == 1 ? "$({})" : "$({}, {})")
+                            : exact.at(kind);
   if (const size_t mark = pattern.find('$'); mark != std::string::npos) {
     pattern.replace(mark, 1, is_single ? "f" : "");
   }
@@ -99,22 +101,27 @@ std::string pattern_of(OpKind kind, DType dtype, bool fast_math) {
 
 }  // namespace
 
-std::string c_type(DType dtype) { return is_narrow_float(dtype) ? "u16" : to_text(dtype); }
+std::string c_type(DType dtype) {
+  return to_text(is_narrow_float(dtype) || dtype == DType::F4x2 ? bits_type(dtype) : dtype);
+}
 
 std::string literal(DType dtype, Number number) {
-  if (is_narrow_float(dtype)) return fmt("u16({})", narrow_bits(dtype, std::get<double>(number)));
+  if (is_narrow_float(dtype))
+    return fmt("{}({})", c_type(dtype), narrow_bits(dtype, std::get<double>(number)));
   if (is_float(dtype)) return float_literal(dtype, std::get<double>(number));
   const int64_t value = std::get<int64_t>(number);
   if (dtype == DType::Bool) return value != 0 ? "true" : "false";
   if (dtype == DType::I32 && value > INT32_MIN) return atom(to_text(value));
   if (dtype == DType::U32) return fmt("{}u", value);
   if (value == INT64_MIN) return fmt("{}(1ull << 63)", dtype);
-  return fmt("{}({})", dtype, value);
+  return fmt("{}({})", c_type(dtype), value);
 }
 
 std::string pointwise_text(OpKind kind, DType operand, DType result,
                            const std::vector<std::string>& operands, bool fast_math) {
   if (kind == OpKind::Cast) return cast_text(operand, result, operands[0]);
+  if (kind == OpKind::Bitcast)
+    return fmt("bit_cast<{}, {}>({})", c_type(result), c_type(operand), operands[0]);
   const std::string pattern = pattern_of(kind, operand, fast_math);
   if (operands.size() == 1) return fmt(pattern, operands[0]);
   if (operands.size() == 2) return fmt(pattern, operands[0], operands[1]);

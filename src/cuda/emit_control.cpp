@@ -102,7 +102,18 @@ void Emitter::emit(Op* op) {
   switch (op->kind) {
     case OpKind::Load:
     case OpKind::Store:
+    case OpKind::Atomic:
       return emit_access({op});
+    case OpKind::Extract:
+      return emit_extract({op});
+    case OpKind::Exchange:
+      return emit_exchange(op);
+    case OpKind::Assembly:
+      return emit_assembly(op);
+    case OpKind::Print:
+      return emit_print(op);
+    case OpKind::Break:
+      return out_.line("if ({}) break;", scalar(op->operands[0]));
     case OpKind::Dot:
       return emit_dot(op);
     case OpKind::For:
@@ -182,13 +193,16 @@ void Emitter::emit_loop(Loop loop) {
     names_[loop.op->results[i]] = declare(loop.carried(i));
     copy(names_.at(loop.carried(i)), loop.init(i));
   }
+  lowering_.program.may_spin |= loop.is_endless();
   const Range range = loop.range();
   const Text type = c_type(kernel_.index_dtype);
   const Text position = names_[range.position] = out_.fresh_name(range.position->name);
   const Text end = scalar(range.end);
   out_.line("#pragma unroll 1");
-  const Text head = fmt("for ({} {} = {}; {} < {}; {} += {})", type, position, scalar(range.begin),
-                        position, end, position, range.stride());
+  const Text head = loop.is_endless()
+                        ? "for (;;)"
+                        : fmt("for ({} {} = {}; {} < {}; {} += {})", type, position,
+                              scalar(range.begin), position, end, position, range.stride());
   out_.block(head, [&] {
     if (!uses_.of(range.stop).empty()) {
       define(range.stop, [&](const Text&) {

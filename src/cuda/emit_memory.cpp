@@ -49,24 +49,34 @@ Emitter::Formula Emitter::address_of(Access access) {
   };
 }
 
-void Emitter::emit_access(Access access) {
-  const Value* tile = access.value();
+int64_t Emitter::width_of(Access access) {
   const int dim = contiguous_dim(access);
-  const int64_t width =
-      dim < 0 ? 1 : std::gcd(access.op->get("vector"), tile->type.layout->run_length(dim));
+  return dim < 0 ? 1
+                 : std::gcd(access.op->get("vector"), access.value()->type.layout->run_length(dim));
+}
+
+std::vector<Emitter::Text> Emitter::mask_tests(Access access, const Text& slot) const {
+  return access.has_mask() ? std::vector{read(access.mask(), slot)} : std::vector<Text>{};
+}
+
+std::vector<Emitter::Text> Emitter::owner_tests(const Value* value) const {
+  std::vector<Text> tests;
+  if (const Text copy = copy_number(value); copy != "0") tests.push_back(copy + " == 0");
+  const bool in_all_blocks = !has_axis(value, lowering_.mapping.cluster_axis());
+  if (lowering_.program.cluster > 1 && in_all_blocks) tests.emplace_back("rank == 0");
+  return tests;
+}
+
+void Emitter::emit_access(Access access) {
+  if (access.is_atomic() || access.op->has("racy")) return emit_atomic(access);
+  const Value* tile = access.value();
+  const int64_t width = width_of(access);
   const Formula address = address_of(access);
-  const auto mask = [&](const Text& slot) {
-    return access.has_mask() ? std::vector{read(access.mask(), slot)} : std::vector<Text>{};
-  };
+  const auto mask = [&](const Text& slot) { return mask_tests(access, slot); };
 
   if (access.is_store()) {
-    // One thread stores for all that hold a copy.
-    std::vector<Text> owner;
-    if (const Text copy = copy_number(tile); copy != "0") owner.push_back(copy + " == 0");
-    const bool in_all_blocks = !has_axis(tile, lowering_.mapping.cluster_axis());
-    if (lowering_.program.cluster > 1 && in_all_blocks) owner.emplace_back("rank == 0");
     const Text array = width > 1 ? array_of(tile) : "";
-    guarded(owner, [&] {
+    guarded(owner_tests(tile), [&] {
       each(slot_count(tile), width, [&](const Text& i) {
         guarded(mask(i), [&] {
           if (width == 1)

@@ -31,6 +31,13 @@ void Emitter::emit_reduce_slots(const Op* op) {
   const Layout& layout = *x->type.layout;
   const int dim = static_cast<int>(op->get("dim"));
   declare(result);
+  if (!op->has("combiner")) {
+    return each(slot_count(x), 1, [&](const Text& i) {
+      guarded({selected_slot(layout, {dim}, i) + " == 0"}, [&] {
+        write(result, selected_slot(layout, dims_without(x->type.rank(), dim), i), read(x, i));
+      });
+    });
+  }
   each(slot_count(x), 1, [&](const Text& i) {
     const Text slot = selected_slot(layout, dims_without(x->type.rank(), dim), i);
     const Text combined = apply(combiner_of(op), x->dtype(), {read(result, slot), read(x, i)});

@@ -17,7 +17,7 @@ constexpr size_t kLongestFormula = 240;
 }  // namespace
 
 bool Emitter::is_packed(const Value* value) {
-  return is_narrow_float(value->dtype()) && slot_count(value) % 2 == 0;
+  return is_half(value->dtype()) && slot_count(value) % 2 == 0;
 }
 
 Emitter::Text Emitter::read(const Value* value, const Text& slot) const {
@@ -53,8 +53,8 @@ Emitter::Text Emitter::declare(const Value* value) {
   return names_[value] = declare(value->type, value->name, is_packed(value));
 }
 
-void Emitter::define(const Value* value, const Formula& formula) {
-  if (value->is_scalar()) {
+void Emitter::define(const Value* value, const Formula& formula, bool is_final) {
+  if (value->is_scalar() && is_final) {
     names_[value] = out_.fresh_name(value->name);
     out_.line("const {} {} = {};", c_type(value->dtype()), names_[value], formula("0"));
     return;
@@ -146,8 +146,7 @@ void Emitter::emit_pointwise(const Op* op) {
     return pointwise_text(op->kind, op->operands.back()->dtype(), op->result()->dtype(), operands,
                           kernel_.fast_math);
   };
-  if (!result->is_scalar() && !is_narrow_float(result->dtype()) &&
-      formula("i").size() < kLongestFormula) {
+  if (!result->is_scalar() && !is_half(result->dtype()) && formula("i").size() < kLongestFormula) {
     const bool is_index =
         !is_float(result->dtype()) && std::ranges::all_of(op->operands, [&](const Value* x) {
           return x->is_scalar() || from_indices_.contains(x);

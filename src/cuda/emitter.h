@@ -1,7 +1,7 @@
 // Prints lowered IR as CUDA C++. The emit_*.cpp files each hold a family of its ops.
 //
 // A tile is an array with an element for each slot of its layout, or a word for two slots of a
-// narrow float. Loops over slots are unrolled, so the arrays become registers.
+// 16-bit float. Loops over slots are unrolled, so the arrays become registers.
 #pragma once
 
 #include <functional>
@@ -55,7 +55,7 @@ class Emitter {
   void write(const ir::Value* value, const Text& slot, const Text& text);
   Text declare(const ir::Value* value);
   Text declare(const ir::Type& type, const Text& hint, bool packed);
-  void define(const ir::Value* value, const Formula& formula);
+  void define(const ir::Value* value, const Formula& formula, bool is_final = true);
   void copy(const Text& array, const ir::Value* value);
   /// The name of an array that holds the tile; one is made if the tile is only a formula.
   Text array_of(const ir::Value* value);
@@ -78,11 +78,30 @@ class Emitter {
 
   // emit_memory.cpp
   Formula address_of(ir::Access access);
+  /// How many slots an access moves at once.
+  static int64_t width_of(ir::Access access);
+  std::vector<Text> mask_tests(ir::Access access, const Text& slot) const;
+  /// What holds in just one of the threads, of all blocks, that have the same lanes of a value.
+  std::vector<Text> owner_tests(const ir::Value* value) const;
   void emit_access(ir::Access access);
   Text shared_address(const ir::Value* shared, const std::vector<Text>& coordinates) const;
   void move_shared(const ir::Value* tile, const ir::Value* shared, bool is_store);
   void emit_to_shared(const ir::Op* op);
   void emit_dot(const ir::Op* op);
+
+  // emit_atomics.cpp
+  Text atomic_call(ir::Access access, const Text& address, const Text& slot) const;
+  bool emit_vector_sums(ir::Access access, const Formula& address);
+  void emit_atomic(ir::Access access);
+  void share(const ir::Value* tile);
+
+  // emit_lanes.cpp
+  void emit_exchange(const ir::Op* op);
+  void emit_extract(ir::Extract extract);
+
+  // emit_user_text.cpp
+  void emit_assembly(const ir::Op* op);
+  void emit_print(const ir::Op* op);
 
   // emit_reductions.cpp
   void emit_reduce_slots(const ir::Op* op);

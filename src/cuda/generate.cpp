@@ -22,6 +22,7 @@ std::variant<Program, Unfit> lower(ir::Kernel kernel, const Target& target,
 
   Lowering lowering{target, schedule, Mapping(kernel, schedule)};
   lowering.program.block_sizes = block_sizes;
+  run("expand_scans", expand_scans, lowering);
   run("use_tensor_cores", use_tensor_cores, lowering);
   run("apply_masks", apply_masks, lowering);
   run("guard_selects", guard_selects, lowering);

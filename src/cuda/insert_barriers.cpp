@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <set>
 
 #include "cuda/lowering.h"
 #include "passes/access_facts.h"
+#include "passes/effects.h"
 
 namespace deuteron::cuda {
 
@@ -13,14 +15,22 @@ using Pending = std::vector<Access>;  // The accesses that no barrier has follow
 
 class BarrierPass {
  public:
-  BarrierPass(Kernel& kernel, int cluster) : kernel_(kernel), cluster_(cluster) {}
+  BarrierPass(Kernel& kernel, int cluster) : kernel_(kernel), uses_(kernel), cluster_(cluster) {
+    for (Op* atomic : ops_of_kind(kernel.root, OpKind::Atomic))
+      updated_.insert(Access{atomic}.tensor()->storage);
+  }
 
   void visit(Region& region, Pending& pending) {
     for (Op* op : std::exchange(region.ops, {})) {
       Builder builder(kernel_, region.ops, op->loc);
-      if (op->kind == OpKind::Load || op->kind == OpKind::Store) {
+      if (is_access(op->kind)) {
         order(builder, {op}, pending);
-      } else if (synchronizes(op) && cluster_ == 1) {
+        continue;
+      }
+      if (op->kind == OpKind::Assembly && has_effect(op) && cluster_ > 1) {
+        throw Unfit{"each block of a cluster would run the assembly", op->loc};
+      }
+      if (synchronizes(op) && cluster_ == 1) {
         pending.clear();
       } else {
         visit_regions(op, pending);
@@ -30,17 +40,38 @@ class BarrierPass {
   }
 
  private:
+  /// Atomics of one kind may run in any order, as long as nobody sees what they give.
+  bool commute(Access a, Access b) const {
+    if (!a.is_atomic() || !b.is_atomic()) return !a.writes() && !b.writes();
+    const auto& update = a.op->get<std::string>("update");
+    return update == b.op->get<std::string>("update") && update != "xchg" && update != "cas" &&
+           uses_.of(a.op->result()).empty() && uses_.of(b.op->result()).empty();
+  }
+
+  void sync(Builder& builder, Pending& pending) const {
+    if (cluster_ > 1) throw Unfit{"the blocks of a cluster would race in memory", builder.loc};
+    builder.op(OpKind::Sync, {});
+    pending.clear();
+  }
+
+  /// Appends the access. One thread's release or acquire acts for the block if a barrier joins
+  /// them.
   void order(Builder& builder, Access access, Pending& pending) const {
+    Op* op = access.op;
+    const bool is_fence = access.is_atomic() && op->get<std::string>("order") != "relaxed";
     const bool races = std::ranges::any_of(pending, [&](Access earlier) {
-      return (access.is_store() || earlier.is_store()) &&
-             access.tensor()->storage == earlier.tensor()->storage;
+      return access.tensor()->storage == earlier.tensor()->storage && !commute(access, earlier);
     });
-    if (races) {
-      if (cluster_ > 1) throw Unfit{"the blocks of a cluster would race in memory", access.op->loc};
-      builder.op(OpKind::Sync, {});
-      pending.clear();
-    }
+    if (races || is_fence) sync(builder, pending);
+    builder.append(op);
     pending.push_back(access);
+    if (is_fence) sync(builder, pending);
+
+    if (access.is_store() || !updated_.contains(access.tensor()->storage)) return;
+    if (!access.is_atomic()) op->attrs["racy"] = int64_t{1};
+    if (uses_.of(op->result()).empty()) return;
+    if (cluster_ > 1) throw Unfit{"the blocks of a cluster could read different values", op->loc};
+    if (has_copies(op->result())) op->attrs["shares"] = int64_t{1};
   }
 
   void visit_regions(Op* op, Pending& pending) {
@@ -49,6 +80,7 @@ class BarrierPass {
       Pending inside = before;
       if (op->kind == OpKind::For) add_last_iteration(op, inside);
       visit(region, inside);
+      if (op->has("endless")) add_last_iteration(op, inside);
       for (const Access access : inside) {
         if (std::ranges::count(pending, access.op, &Access::op) == 0) pending.push_back(access);
       }
@@ -67,7 +99,9 @@ class BarrierPass {
   }
 
   Kernel& kernel_;
+  Uses uses_;
   int cluster_;
+  std::set<int> updated_;  // The storages of atomics.
 };
 
 }  // namespace

@@ -41,6 +41,20 @@ Instruction tma_store_instruction(int rank) {
       fmt(R"(:: "l"(&map), "r"(from), {} : "memory")", listed(R"("r"(at[{}]))", 0, rank)));
 }
 
+Instruction vector_sum_instruction(ir::DType dtype, int64_t words) {
+  const bool is_single = dtype == ir::DType::F32;
+  const std::string type = is_single ? "f32" : fmt("{}x2", dtype);
+  const std::string vector = words > 1
+                                 ? fmt("v{}.{} [%0], {{}}", words, type, listed("%{}", 1, words))
+                                 : type + " [%0], %1";
+  return define(is_single ? fmt("atomic_add_floats<{}>", words)
+                          : fmt("atomic_add_halves<Operands::{}, {}>", dtype, words),
+                fmt("void* address, const {}* from", is_single ? "f32" : "u32"),
+                fmt("red.global.add.{}{};", is_single ? "" : "noftz.", vector),
+                fmt(R"(:: "l"(address), {} : "memory")",
+                    listed(is_single ? R"("f"(from[{}]))" : R"("r"(from[{}]))", 0, words)));
+}
+
 Instruction wgmma_instruction(ir::DType dtype, int64_t columns, bool a_in_registers,
                               bool transpose_a, bool transpose_b) {
   const int64_t count = columns / 2;

@@ -16,6 +16,9 @@ struct Instruction {
 Instruction tma_load_instruction(int rank);
 Instruction tma_store_instruction(int rank);
 
+/// Adds `words` words of f32 or of pairs of 16-bit floats to global memory, atomically.
+Instruction vector_sum_instruction(ir::DType dtype, int64_t words);
+
 Instruction wgmma_instruction(ir::DType dtype, int64_t columns, bool a_in_registers,
                               bool transpose_a, bool transpose_b);
 

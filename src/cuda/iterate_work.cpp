@@ -45,11 +45,6 @@ class Counting {
   Builder& builder_;
 };
 
-HostInt host_int(const Kernel& kernel, Value* value) {
-  if (const auto constant = value->as_int()) return {*constant};
-  return {0, static_cast<int>(std::ranges::find(kernel.scalars, value) - kernel.scalars.begin())};
-}
-
 class WorkIterator {
  public:
   WorkIterator(Kernel& kernel, Lowering& lowering)
@@ -96,8 +91,7 @@ class WorkIterator {
     const Counting count(builder);
     Value* total = count.number(1);
     for (Value* trips : trips_) total = count(Mul, total, trips);
-    are_paired_ = is_uneven_ && total->as_int() >= 2 * program_.max_clusters;
-    Value* share = count.number(are_paired_ ? 2 : 1);
+    Value* share = share_ = share_of(builder, total);
     Value* round = count(Mul, builder.value(ClusterCount, {}, {DType::U32}), share);
     Value* first = count(Mul, block, share);
     Value* left = count(Sub, total, first);
@@ -112,6 +106,16 @@ class WorkIterator {
                         count(Mod, done, share));
     item->name = "item";
     return item;
+  }
+
+  /// How many items a block takes at once: 2 if they are uneven, and enough for all blocks.
+  Value* share_of(Builder& builder, Value* total) const {
+    const Counting count(builder);
+    const int64_t enough = 2 * program_.max_clusters;
+    if (!is_uneven_ || total->constant)
+      return count.number(is_uneven_ && total->as_int() >= enough ? 2 : 1);
+    Value* are_few = count(OpKind::Lt, total, count.number(enough));
+    return builder.pointwise(OpKind::Select, {are_few, count.number(1), count.number(2)});
   }
 
   /// Which step of each range an item is.
@@ -136,11 +140,11 @@ class WorkIterator {
     }
     if (is_uneven_) {
       // The last steps are taken to be the longest, and start first.
-      Value* two = count.number(2);
-      Value* depth = are_paired_ ? count(FloorDiv, steps[0], two) : steps[0];
+      Value* depth = count(FloorDiv, steps[0], share_);
       Value* from_end = count(Sub, count(Sub, trips_[0], count.number(1)), depth);
-      Value* is_long = count(Eq, count(Mod, steps[0], two), count.number(0));
-      steps[0] = are_paired_ ? builder.pointwise(Select, {is_long, from_end, depth}) : from_end;
+      Value* is_long = count(Eq, count(Mod, steps[0], share_), count.number(0));
+      steps[0] =
+          share_->as_int() == 1 ? from_end : builder.pointwise(Select, {is_long, from_end, depth});
     }
     return steps;
   }
@@ -165,7 +169,7 @@ class WorkIterator {
   std::vector<Range> ranges_;  // The fastest first.
   std::vector<Value*> trips_;
   bool is_uneven_ = false;
-  bool are_paired_ = false;
+  Value* share_ = kernel_.constant(DType::U32, int64_t{1});
 };
 
 }  // namespace

@@ -31,7 +31,7 @@ const char* broken_rule(const TensorMapValues& map) {
     return "a row of the box must be a multiple of 16 bytes, and at most 128";
   }
   for (int i = 0; i < map.rank; ++i) {
-    if (map.sizes[i] > uint64_t{1} << 32) return "a size must be at most 2^32";
+    if (map.sizes[i] > INT32_MAX) return "a size must be below 2^31";
     if (map.box[i] < 1 || map.box[i] > 256) return "a side of the box must be 1 to 256";
     if (i > 0 &&
         (map.stride_bytes[i] % kTmaAlignmentBytes != 0 || map.stride_bytes[i] >> 40 != 0)) {

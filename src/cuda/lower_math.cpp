@@ -49,6 +49,9 @@ Value* times_reciprocal(Builder& builder, const Op* division) {
 
 void lower_math(Kernel& kernel) {
   rewrite(kernel, [](Op* op, Builder& builder, ValueMap& map) {
+    if (op->kind == OpKind::Dot && is_fp8(op->operands[0]->dtype())) {
+      for (const int i : {0, 1}) op->operands[i] = builder.cast(op->operands[i], DType::F16);
+    }
     if (!is_pointwise(op->kind) || op->result()->dtype() != DType::F32) return false;
     Value* lowered = nullptr;
     if (op->kind == OpKind::Exp) lowered = base_two(builder, op->operands[0]);

@@ -46,11 +46,16 @@ struct Lowering {
   std::vector<Ring> rings;
   int staging_buffers = 0;  // For each warp's TMA stores.
   int64_t staging_offset = 0;
+  int64_t scratch_offset = 0;  // For ops that use it between two barriers of their own.
 };
 
 /// Folds constant scales into base-2 exponentials, and multiplies by a row's reciprocal where the
-/// divisor is approximate anyway: a log-sum-exp's total, or anything under `fast_math`.
+/// divisor is approximate anyway: a log-sum-exp's total, or anything under `fast_math`. Widens the
+/// 8-bit floats of dots to f16, which holds them exactly.
 void lower_math(ir::Kernel& kernel);
+
+/// Spells scans, folds and sorts as butterflies of `exchange` ops.
+void expand_scans(ir::Kernel& kernel, Lowering& lowering);
 
 /// Turns dots into `wgmma`, their loads into rings, and stores of their results into TMA stores,
 /// as far as each is legal. Other operands pass through registers.
@@ -78,7 +83,8 @@ void split_reductions(ir::Kernel& kernel);
 /// parts once, after the loop.
 void sink_reductions(ir::Kernel& kernel);
 
-/// Orders accesses to memory that the kernel writes, since different threads may make them.
+/// Orders accesses to memory that the kernel writes, since different threads may make them, and has
+/// all threads agree on what they read from memory that other blocks update.
 void insert_barriers(ir::Kernel& kernel, Lowering& lowering);
 
 /// Replaces the root's ranges with the code that finds a block's work, and sets `Program::grid`.

@@ -48,6 +48,16 @@ Mapping::Mapping(const Kernel& kernel, const CudaSchedule& schedule)
   } else {
     pad_for_wgmma(kernel);
   }
+  pad_for_butterflies(kernel);
+}
+
+void Mapping::pad_for_butterflies(const Kernel& kernel) {
+  walk(kernel.root, [&](const Op* op) {
+    if (!is_butterfly(op->kind)) return;
+    const Axis* axis = op->operands[0]->type.axes[op->get("dim")];
+    const int64_t padded = next_power_of_two(lanes(axis));
+    lanes_[axis] = padded;
+  });
 }
 
 void Mapping::choose_vectors(const Kernel& kernel) {

@@ -42,6 +42,7 @@ class Mapping {
   ir::Layout shared(const ir::Type& type, int fast_dim, bool whole_panels) const;
 
  private:
+  void pad_for_butterflies(const ir::Kernel& kernel);
   void pad_for_wgmma(const ir::Kernel& kernel);
   void pad_longest_axis(const ir::Kernel& kernel);
   void choose_vectors(const ir::Kernel& kernel);

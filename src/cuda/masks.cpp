@@ -23,8 +23,9 @@ bool Masks::is_same(const Axis* axis, const Op* a, const Op* b) const {
 
 bool Masks::is_carried(const Axis* axis, const Op* at) const {
   const auto range = uses_.range_of(axis, at);
-  return range && std::ranges::any_of(range->position->owner->results,
-                                      [&](const Value* result) { return has_axis(result, axis); });
+  return range && !range->position->constant &&
+         std::ranges::any_of(range->position->owner->results,
+                             [&](const Value* result) { return has_axis(result, axis); });
 }
 
 Value* Masks::valid(Builder& builder, const Axis* axis, const Op* at) const {
@@ -77,15 +78,29 @@ Value* Masks::dot_operand(Builder& builder, const Op* dot, int operand) const {
 
 namespace {
 
+/// `mask`, less the lanes that the axes mask at an op.
+Value* with_axes(Builder& builder, const Masks& masks, Value* mask, const std::vector<Axis*>& axes,
+                 const Op* at) {
+  for (int dim = 0; dim < static_cast<int>(axes.size()); ++dim) {
+    if (!masks.is_partial(axes[dim], at)) continue;
+    Value* lanes = masks.lane_mask(builder, axes, dim, at);
+    mask = mask->as_int() == 1 ? lanes : builder.pointwise(OpKind::And, {mask, lanes});
+  }
+  return mask;
+}
+
+void mask_print(Builder& builder, const Masks& masks, Op* print) {
+  Value* mask = builder.kernel().constant(DType::Bool, int64_t{1});
+  const auto tile = std::ranges::find_if_not(print->operands, &Value::is_scalar);
+  if (tile != print->operands.end())
+    mask = with_axes(builder, masks, mask, (*tile)->type.axes, print);
+  print->operands.push_back(mask);
+}
+
 void mask_access(Builder& builder, const Masks& masks, Access access) {
   access.op->attrs["vector"] = vector_width(access, masks.uses());
-  const std::vector<Axis*>& axes = access.value()->type.axes;
-  for (int dim = 0; dim < static_cast<int>(axes.size()); ++dim) {
-    if (!masks.is_partial(axes[dim], access.op)) continue;
-    Value* mask = masks.lane_mask(builder, axes, dim, access.op);
-    if (access.has_mask()) mask = builder.pointwise(OpKind::And, {access.mask(), mask});
-    access.op->operands[access.tensor()->rank()] = mask;
-  }
+  access.op->operands[access.tensor()->rank()] =
+      with_axes(builder, masks, access.mask(), access.value()->type.axes, access.op);
 }
 
 }  // namespace
@@ -93,8 +108,10 @@ void mask_access(Builder& builder, const Masks& masks, Access access) {
 void apply_masks(Kernel& kernel, Lowering& lowering) {
   const Masks masks(kernel, lowering.mapping);
   rewrite(kernel, [&](Op* op, Builder& builder, ValueMap&) {
-    if (op->kind == OpKind::Load || op->kind == OpKind::Store) {
+    if (is_access(op->kind)) {
       mask_access(builder, masks, {op});
+    } else if (op->kind == OpKind::Print) {
+      mask_print(builder, masks, op);
     } else if (op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp) {
       Value*& x = op->operands[0];
       const OpKind combiner = op->kind == OpKind::Reduce ? combiner_of(op) : OpKind::Max;

@@ -1,11 +1,27 @@
 #include "cuda/ops.h"
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 
 #include "support/math.h"
 
 namespace deuteron::cuda {
 namespace {
+
+constexpr int64_t kMostScratchBytes = 32768;
+
+/// The weight, in an index read in `digits`, of the bit that adds `distance` to `dim`; or 0.
+int64_t place_of(const ir::Digits& digits, int64_t dim, int64_t distance) {
+  int64_t place = 1;
+  for (const ir::Digit& digit : digits) {
+    if (digit.dim == dim && digit.stride <= distance && distance < digit.stride * digit.size) {
+      return place * distance / digit.stride;
+    }
+    place *= digit.size;
+  }
+  return 0;
+}
 
 int64_t product(const std::vector<Spread::Run>& runs) {
   int64_t count = 1;
@@ -52,6 +68,42 @@ int64_t Spread::lane_count() const { return product(lanes); }
 
 int64_t Spread::warp_count() const { return product(warps) * cluster; }
 
+Partner Partner::of(const ir::Op* op) {
+  const ir::Type& type = op->result()->type;
+  const ir::Layout& layout = *type.layout;
+  const int64_t dim = op->get("dim");
+  Partner partner{place_of(layout.slots, dim, op->get("distance")),
+                  place_of(layout.threads, dim, op->get("distance")),
+                  std::gcd(layout.run_length(static_cast<int>(dim)), op->get("equal"))};
+  const auto most =
+      static_cast<uint64_t>(kMostScratchBytes / size_of(layout.threads) / size_bytes(type.dtype));
+  partner.slots_a_round =
+      std::gcd(layout.slot_count(), partner.run * static_cast<int64_t>(std::bit_floor(most)));
+  return partner;
+}
+
+int64_t scratch_bytes(const ir::Op* op) {
+  if (op->has("shares")) {
+    const ir::Type& type = op->result()->type;
+    int64_t bytes = size_bytes(type.dtype);
+    for (int dim = 0; dim < type.rank(); ++dim) bytes *= type.layout->extent(dim);
+    return bytes;
+  }
+  if (op->kind != ir::OpKind::Exchange) return 0;
+  const ir::Type& type = op->result()->type;
+  const Partner partner = Partner::of(op);
+  if (partner.threads < kWarpThreads) return 0;
+  return partner.slots_a_round / partner.run * size_of(type.layout->threads) *
+         size_bytes(type.dtype);
+}
+
+bool has_copies(const ir::Value* value) {
+  return value->is_scalar() ||
+         std::ranges::any_of(value->type.layout->threads, [](ir::Digit digit) {
+           return digit.dim == ir::Digit::kCopies && digit.size > 1;
+         });
+}
+
 int64_t exchange_bytes(ir::DType dtype) { return std::max(size_bytes(dtype), 4); }
 
 int64_t shared_bytes(const ir::Type& type) {
@@ -60,7 +112,7 @@ int64_t shared_bytes(const ir::Type& type) {
 
 bool synchronizes(const ir::Op* op) {
   using enum ir::OpKind;
-  return op->kind == ToShared || op->kind == Sync ||
+  return op->kind == ToShared || op->kind == Sync || scratch_bytes(op) > 0 ||
          (op->kind == ReduceThreads && Spread::of(op).warp_count() > 1);
 }
 

@@ -4,8 +4,11 @@
 //   Stands between two barriers. With `async`, `wgmma` will read the result.
 // from_shared (shared) -> the same tile in registers
 // reduce_slots (x) {dim, combiner} -> each thread's own part of a reduction
+//   With no combiner, all lanes along `dim` are equal, and it gives one of them.
 // reduce_threads (x) {spread, cluster, combiner, offset} -> the parts combined, in every thread
 //   With {gain} and no combiner, it takes and gives a log-sum-exp's (top, total).
+// exchange (x) {dim, distance, equal} -> x, with lane i of `dim` taken from lane i ^ distance
+//   Each aligned group of `equal` lanes holds one value.
 // is_first_part () {spread, cluster} -> whether this thread holds the first of the parts
 // sync ()
 //   A barrier between accesses to global memory.
@@ -31,7 +34,9 @@
 //   Stores an accumulator through shared memory.
 //
 // Once masks are applied, axes have none, and each load and store has {vector}: how many elements
-// along its contiguous dimension may move at once.
+// along its contiguous dimension may move at once. A print has a mask as its last operand. An
+// atomic, or a load that is marked {racy}, is made by one of the threads that hold copies, which
+// with {shares} hands the others its result. An extract reads a shared tile.
 #pragma once
 
 #include <cstdint>
@@ -73,6 +78,22 @@ struct Spread {
   /// The parts that are left once each warp has combined its own.
   int64_t warp_count() const;
 };
+
+/// Where an `exchange` finds the other lane: so many slots away, or else so many threads.
+struct Partner {
+  int64_t slots = 0;
+  int64_t threads = 0;
+  int64_t run = 1;            // Neighbouring slots that are equal, so that one serves for all.
+  int64_t slots_a_round = 0;  // That pass through shared memory at once, from warp to warp.
+
+  static Partner of(const ir::Op* op);
+};
+
+/// The part of `Lowering::scratch_offset` that an op uses.
+int64_t scratch_bytes(const ir::Op* op);
+
+/// Whether several threads hold each element of a value.
+bool has_copies(const ir::Value* value);
 
 /// The bytes that a value takes in a `reduce_threads` exchange, which moves whole words.
 int64_t exchange_bytes(ir::DType dtype);

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "cuda/lowering.h"
+#include "passes/effects.h"
 #include "passes/integer_facts.h"
 #include "passes/simplify.h"
 
@@ -110,7 +111,8 @@ class Rotation {
     tail_ = dots[1];
     bool plain = uses.of(tail_->result()) == std::vector{loop_.op};
     walk(loop_.op, [&](const Op* op) {
-      plain &= !synchronizes(op) && op->kind != OpKind::Store && op->kind != OpKind::TmaStore;
+      plain &= !synchronizes(op) && op->kind != OpKind::TmaStore &&
+               (is_lowered(op->kind) || !has_effect(op));
     });
     if (!plain) return false;
     carry_ = std::ranges::find(body.yields, tail_->result()) - body.yields.begin();
@@ -278,7 +280,7 @@ class OverlapPass {
   }
 
   bool overlap(Builder& builder, Loop loop, ValueMap& finished) {
-    if (!lowering_.schedule.overlap) return false;
+    if (!lowering_.schedule.overlap || loop.is_endless()) return false;
     if (only_accumulates(loop)) {
       defer_waits(builder, loop, finished);
       return true;

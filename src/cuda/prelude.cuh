@@ -17,6 +17,8 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
+enum class Operands { f16, bf16 };
+
 #define DEVICE static __device__ __forceinline__
 
 DEVICE i32 thread_index() { return threadIdx.x; }
@@ -41,6 +43,22 @@ DEVICE u32 pack_bf16(f32 low, f32 high) {
   u32 word;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   return word;
+}
+// The 8-bit floats saturate. These three need sm_89.
+DEVICE u16 pack_e4m3(f32 low, f32 high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+DEVICE u16 pack_e5m2(f32 low, f32 high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+DEVICE f32 widen_e4m3(u16 bits) {
+  u32 halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(bits));
+  return widen_f16(halves);
 }
 DEVICE f32 maximum(f32 a, f32 b) {
   f32 x;
@@ -111,6 +129,80 @@ DEVICE void store_matrices(u32 address, const u32* words) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
                "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
                : "memory");
+}
+
+// Atomics on global memory, all relaxed. They give the old value.
+
+enum class Update { add_, min_, max_, and_, or_, xor_, xchg_ };
+// For integers of 32 and 64 bits; add and xchg for f32 and f64 too.
+template <Update Kind, typename T>
+DEVICE T atomic(T* address, T x) {
+  constexpr bool is_integer = T(0.5) == 0;
+  if constexpr (Kind == Update::min_) {
+    return atomicMin(address, x);
+  } else if constexpr (Kind == Update::max_) {
+    return atomicMax(address, x);
+  } else if constexpr (sizeof(T) == 8 && is_integer && T(-1) < T(1)) {
+    return atomic<Kind, u64>(reinterpret_cast<u64*>(address), x);
+  } else if constexpr (Kind == Update::add_) {
+    return atomicAdd(address, x);
+  } else if constexpr (sizeof(T) == 8 && !is_integer) {
+    return f64_from_bits(atomicExch(reinterpret_cast<u64*>(address), __double_as_longlong(x)));
+  } else if constexpr (Kind == Update::xchg_) {
+    return atomicExch(address, x);
+  } else {
+    return Kind == Update::and_  ? atomicAnd(address, x)
+           : Kind == Update::or_ ? atomicOr(address, x)
+                                 : atomicXor(address, x);
+  }
+}
+// For unsigned integers. A byte is swapped by way of its word.
+template <typename T>
+DEVICE T atomic_swap_bits(T* address, T expected, T x) {
+  if constexpr (sizeof(T) > 1) {
+    return atomicCAS(address, expected, x);
+  } else {
+    const u64 at = reinterpret_cast<u64>(address);
+    u32* word = reinterpret_cast<u32*>(at & ~3ull);
+    const u32 shift = at % 4 * 8;
+    for (u32 old = *static_cast<volatile u32*>(word);;) {
+      if (T(old >> shift) != expected) return old >> shift;
+      const u32 seen = atomicCAS(word, old, old ^ u32(expected ^ x) << shift);
+      if (seen == old) return expected;
+      old = seen;
+    }
+  }
+}
+template <typename T>
+DEVICE T atomic_get(const T* address) {
+  return *static_cast<const volatile T*>(address);
+}
+// For bf16 it needs sm_90, as do the generated forms for vectors, which give nothing.
+template <Operands Type>
+DEVICE u16 atomic_add_half(u16* address, u16 x) {
+  u16 old;
+  if constexpr (Type == Operands::f16) {
+    asm volatile("atom.global.add.noftz.f16 %0, [%1], %2;"
+                 : "=h"(old)
+                 : "l"(address), "h"(x)
+                 : "memory");
+  } else {
+    asm volatile("atom.global.add.noftz.bf16 %0, [%1], %2;"
+                 : "=h"(old)
+                 : "l"(address), "h"(x)
+                 : "memory");
+  }
+  return old;
+}
+template <int N>
+DEVICE void atomic_add_floats(void* address, const f32* from);
+template <Operands Type, int Words>
+DEVICE void atomic_add_halves(void* address, const u32* from);
+DEVICE void fence_global() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+
+template <typename... Values>
+DEVICE void print(const char* format, Values... values) {
+  printf(format, values...);
 }
 
 // Threads. All 32 lanes of a warp call these together.
@@ -195,7 +287,6 @@ DEVICE void tma_store_wait() {
 // wgmma: d = a b, or d += a b where `add` is set, on 64 x N x 16 with f32 accumulators. A
 // transposed operand has M or N contiguous rather than K. The forms in use are generated.
 
-enum class Operands { f16, bf16 };
 template <Operands Type, int N, bool TransposeA, bool TransposeB>
 DEVICE void wgmma_shared(f32* d, u64 a, u64 b, bool add);
 template <Operands Type, int N, bool TransposeB>

@@ -3,9 +3,25 @@
 DEVICE f32 infinity() { return f32_from_bits(0x7F800000u); }
 DEVICE f32 not_a_number() { return f32_from_bits(0x7FFFFFFFu); }
 
+// A NaN loses its sign, which `printf` would show.
+DEVICE f64 printable(f64 x) { return x == x ? x : not_a_number(); }
+
+// The low bits of `x`, or all of them and then zeros.
+template <typename To, typename From>
+DEVICE To bit_cast(From x) {
+  union {
+    u64 all;
+    From from;
+    To to;
+  } cell = {};
+  cell.from = x;
+  return cell.to;
+}
+
 // Narrow floats, and the words that hold two.
 
 DEVICE f32 widen_bf16(u16 bits) { return f32_from_bits(static_cast<u32>(bits) << 16); }
+DEVICE f32 widen_e5m2(u8 bits) { return widen_f16(bits << 8); }
 DEVICE u16 half(u32 word, int which) { return static_cast<u16>(word >> (16 * which)); }
 // Halves are set in order, so the low one starts the word afresh.
 DEVICE void set_half(u32& word, int which, u16 bits) {
@@ -132,16 +148,36 @@ template <typename T>
 DEVICE void shared_put(u32 address, T x) {
   shared_store<1>(address, &x);
 }
+template <typename T>
+DEVICE T compare_and_swap(T* address, T expected, T x) {
+  const auto as = [&](auto bits) {
+    using B = decltype(bits);
+    return bit_cast<T>(
+        atomic_swap_bits(reinterpret_cast<B*>(address), bit_cast<B>(expected), bit_cast<B>(x)));
+  };
+  if constexpr (sizeof(T) == 1) {
+    return as(u8());
+  } else if constexpr (sizeof(T) == 2) {
+    return as(u16());
+  } else {
+    return as(typename Bits<T>::Type());
+  }
+}
+// Any update of global memory, made atomic. It gives the old value.
+template <typename T, typename Function>
+DEVICE T atomic_apply(T* address, Function next) {
+  for (T old = atomic_get(address);;) {
+    const T seen = compare_and_swap(address, old, next(old));
+    if (bit_cast<u64>(seen) == bit_cast<u64>(old)) return old;
+    old = seen;
+  }
+}
 // Writes whole words to a block of the cluster, and counts them on its barrier.
 template <typename T>
 DEVICE void send(u32 address, T x, u32 barrier, u32 rank) {
-  union {
-    u32 words[2];
-    T value;
-  } cell = {};
-  cell.value = x;
-  send_word(address, cell.words[0], barrier, rank);
-  if (sizeof(T) == 8) send_word(address + 4, cell.words[1], barrier, rank);
+  const u64 bits = bit_cast<u64>(x);
+  send_word(address, bits, barrier, rank);
+  if (sizeof(T) == 8) send_word(address + 4, bits >> 32, barrier, rank);
 }
 
 // The 128-byte swizzle: 16-byte chunks trade places by the row's number modulo 8.

@@ -16,6 +16,11 @@ constexpr std::string_view kPortablePrelude =
 
 }  // namespace
 
+HostInt host_int(const ir::Kernel& kernel, const ir::Value* value) {
+  if (const auto constant = value->as_int()) return {*constant};
+  return {0, static_cast<int>(std::ranges::find(kernel.scalars, value) - kernel.scalars.begin())};
+}
+
 int64_t Program::block_count(const ir::Arguments& arguments) const {
   int64_t clusters = 1;
   for (const GridRange& range : grid) {

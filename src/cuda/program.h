@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,9 @@ struct HostInt {
     return scalar < 0 ? constant : std::get<int64_t>(arguments.scalars[scalar]);
   }
 };
+
+/// Of a constant or a scalar parameter.
+HostInt host_int(const ir::Kernel& kernel, const ir::Value* value);
 
 /// A tiled TMA descriptor under the 128-byte swizzle, with zeros out of bounds. It has 2 to 5
 /// dimensions, contiguous one first.
@@ -45,6 +49,8 @@ struct Program {
   std::string instructions;  // Generated additions to the device's prelude.
   std::vector<ir::DType> scalar_dtypes;
   std::vector<TensorMapSpec> tensor_maps;
+  bool may_spin = false;        // It has an endless loop.
+  std::optional<Loc> assembly;  // Where the user's own PTX stands, if there is any.
 
   std::vector<GridRange> grid;
   int64_t max_clusters = 0;  // When positive, the kernel is persistent and needs no more.

@@ -15,13 +15,17 @@ namespace {
 constexpr size_t kMostDims = 5;
 constexpr int64_t kMostStrideBytes = int64_t{1} << 40;
 
+bool is_same_number(const Value* a, const Value* b) {
+  return a == b || (a->constant && a->as_int() == b->as_int());
+}
+
 }  // namespace
 
 std::optional<TmaAccess> match_tma(const Kernel& kernel, Access access) {
   const Tensor* tensor = access.tensor();
   const int fast_dim = contiguous_dim(access);
   if (access.value()->type.rank() != 2 || fast_dim < 0 || access.has_mask() ||
-      !is_narrow_float(tensor->dtype) || tensor->alignment_bytes < kVectorBytes) {
+      !is_half(tensor->dtype) || tensor->alignment_bytes < kVectorBytes) {
     return std::nullopt;
   }
   const std::vector<Index> indices = access.indices();
@@ -34,18 +38,19 @@ std::optional<TmaAccess> match_tma(const Kernel& kernel, Access access) {
   for (const int dim : {fast_dim, 1 - fast_dim, -1}) {
     for (size_t i = indices.size(); i-- > 0;) {
       if (indices[i].dim != dim) continue;
-      const int64_t size = tensor->sizes[i]->as_int().value_or(0);
-      const int64_t stride = tensor->strides[i]->as_int().value_or(-1);
+      // The launch checks the limits of a size or a stride that comes at run time.
+      const int64_t size = tensor->sizes[i]->as_int().value_or(2);
+      const int64_t stride = tensor->strides[i]->as_int().value_or(1);
       if (dim < 0 && (size == 1 || stride == 0)) continue;
       const bool aligned =
-          dim == fast_dim ? is_multiple_of(indices[i].base, unit) : stride % unit == 0;
+          is_multiple_of(dim == fast_dim ? indices[i].base : tensor->strides[i], unit);
       if (!aligned || !indices[i].base->is_scalar() || (dim >= 0 && indices[i].step != 1) ||
           size <= 0 || size > INT32_MAX || stride <= 0 ||
           stride >= kMostStrideBytes / element_bytes) {
         return std::nullopt;
       }
-      tma.map.sizes.push_back({size});
-      tma.map.strides.push_back({stride});
+      tma.map.sizes.push_back(host_int(kernel, tensor->sizes[i]));
+      tma.map.strides.push_back(host_int(kernel, tensor->strides[i]));
       tma.map.box.push_back(dim == fast_dim ? kPanelColumns : 1);
       tma.coordinates.push_back(indices[i].base);
     }
@@ -62,7 +67,7 @@ bool ends_with_tensor(Access access, int dim, const std::optional<Range>& range,
   if (lanes == block && (!range || is_always_full(*range))) return true;
   if (!range) return index->base->as_int() && *index->base->as_int() + block == size->as_int();
   const bool only_tile = known_length(*range).high <= block;
-  return index->base == range->position && range->end->as_int() == size->as_int() &&
+  return index->base == range->position && is_same_number(range->end, size) &&
          (lanes == block || only_tile);
 }
 

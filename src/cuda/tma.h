@@ -9,7 +9,7 @@
 
 namespace deuteron::cuda {
 
-/// A two-dimensional tile of narrow floats, moved a panel at a time.
+/// A two-dimensional tile of 16-bit floats, moved a panel at a time.
 struct TmaAccess {
   TensorMapSpec map;  // Its box is one panel wide; the caller sets the rows, `box[1]`.
   std::vector<ir::Value*> coordinates;  // Of the tile's first element, in the map's order.

@@ -119,6 +119,7 @@ class TensorCorePass {
   bool producer_can_reach(const Op* load) const {
     std::vector<Value*> needed = load->operands;
     for (Op* outer = uses().parent(load); outer != kernel_.root; outer = uses().parent(outer)) {
+      if (outer->has("endless")) return false;
       needed.push_back(outer->operands[0]);
       if (outer->kind == OpKind::For) needed.push_back(outer->operands[1]);
     }
@@ -149,7 +150,8 @@ class TensorCorePass {
       if (value->type.rank() != 2 || value->def == nullptr) return false;
       if (value->is(OpKind::Dot))
         return dots_.contains(value->def) && uses().parent(value->def) == region_owner;
-      if (value->is(OpKind::Broadcast) || value->is(OpKind::Load) || value->is(OpKind::Reshape))
+      if (value->is(OpKind::Broadcast) || value->is(OpKind::Load) || value->is(OpKind::Reshape) ||
+          value->is(OpKind::Extract))
         return false;
       return std::nullopt;
     });
@@ -205,7 +207,10 @@ class TensorCorePass {
     auto tma = match_tma(kernel_, store);
     if (!lowering_.schedule.tma || !tma || tma->fast_dim != 1 || !is_accumulator(store.value()))
       return;
-    // Nothing orders a TMA store with other accesses.
+    // Nothing orders a TMA store with other accesses, or with a release.
+    for (const Op* atomic : ops_of_kind(kernel_.root, OpKind::Atomic)) {
+      if (atomic->get<std::string>("order") != "relaxed") return;
+    }
     const auto shares_memory = [&](Access other) {
       return other.op != store.op && other.tensor()->storage == store.tensor()->storage;
     };

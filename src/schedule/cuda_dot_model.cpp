@@ -85,7 +85,7 @@ class Estimate {
                                                size_bytes(op->result()->dtype()));
         l2_ += runs * bytes / kL2BytesPerCycle;
       } else if (op->regions.empty() && !op->operands.empty()) {
-        const Value* tile = op->kind == OpKind::Store ? op->operands.back() : op->operands[0];
+        const Value* tile = is_access(op->kind) ? op->operands.back() : op->operands[0];
         const double cycles = static_cast<double>(Workload::elements(tile->type)) *
                               Workload::cost(op) / kLanesPerCycle;
         const bool reduces = op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp;

@@ -95,15 +95,21 @@ std::vector<Ranked> best_for(const Kernel& tiled, const std::vector<int>& tiled_
 
 std::vector<CudaSchedule> rank_cuda_schedules(const Kernel& kernel, const cuda::Target& target,
                                               const Config& config) {
-  std::vector<Ranked> ranked = best_for(kernel, {}, target, config);
+  std::vector<Ranked> ranked;
   Kernel tiled = kernel.clone();
   std::vector<int> tiled_slices;
-  for (const int slice : long_slices(kernel)) {
-    if (tile_slice(tiled, tiled.axes[slice]) == nullptr) continue;
-    tiled_slices.push_back(slice);
+  const auto add_best = [&] {
     for (Ranked& entry : best_for(tiled, tiled_slices, target, config))
       ranked.push_back(std::move(entry));
+  };
+  bool is_new = true;
+  for (const int slice : long_slices(kernel)) {
+    // Those without a bound come first, and no schedule can leave them.
+    if (is_new && kernel.axes[slice]->block < Axis::kUnbounded) add_best();
+    is_new = tile_slice(tiled, tiled.axes[slice]) != nullptr;
+    if (is_new) tiled_slices.push_back(slice);
   }
+  if (is_new) add_best();
   sort(ranked);
   std::vector<CudaSchedule> schedules;
   for (Ranked& entry : ranked) schedules.push_back(std::move(entry.second));

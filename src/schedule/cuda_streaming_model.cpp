@@ -34,7 +34,8 @@ constexpr int64_t kLineElements = 32;
 using HeldSets = std::vector<std::vector<const Value*>>;
 
 bool is_reduction(const Op* op) {
-  return op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp;
+  return op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp ||
+         cuda::is_butterfly(op->kind);
 }
 
 /// The sets of tiles that must be held across a reduction or a loop. Pointwise ops stream and
@@ -70,8 +71,7 @@ struct Item {
       rank = std::max(rank, access.value()->type.rank());
     }
     for (const Workload::Step& step : workload.steps()) {
-      if (step.op->kind == OpKind::Load || step.op->kind == OpKind::Store)
-        add_access(step, workload.runs(step));
+      if (is_access(step.op->kind)) add_access(step, workload.runs(step));
       add_arithmetic(step.op, workload.runs(step));
     }
   }
@@ -86,7 +86,7 @@ struct Item {
     if (type.rank() == rank) bytes += runs * size * std::max(rank > 1 ? waste : 1, 1.0);
     if (type.rank() == rank && dim >= 0)
       vector = std::max(vector, 1.0 * cuda::kVectorBytes / size_bytes(type.dtype));
-    if (!access.is_store()) load_rounds[step.loops.empty() ? nullptr : step.loops.back()] = runs;
+    if (!access.writes()) load_rounds[step.loops.empty() ? nullptr : step.loops.back()] = runs;
   }
 
   void add_arithmetic(const Op* op, double runs) {
@@ -99,8 +99,9 @@ struct Item {
     if (!reduces) return;
     // A plain reduction in a loop is mostly finished after it.
     exchanges += op->kind == OpKind::Reduce ? 1 : runs;
-    exchanges_in_loop |= op->kind == OpKind::LogSumExp && runs > 1;
-    rows = std::max(rows, Workload::elements(op->results[0]->type));
+    needs_one_block |= (op->kind == OpKind::LogSumExp && runs > 1) || cuda::is_butterfly(op->kind);
+    rows = std::max(rows, Workload::elements(worked->type) /
+                              Workload::block(worked->type.axes[op->get("dim")]));
   }
 
   double count;
@@ -111,7 +112,7 @@ struct Item {
   double bytes = 0;
   double lane_ops = 0;
   double exchanges = 0;
-  bool exchanges_in_loop = false;
+  bool needs_one_block = false;
   std::map<const Op*, double> load_rounds;
 };
 
@@ -237,7 +238,7 @@ std::vector<CudaSchedule> streaming_schedules(const Workload& workload,
     const Item item(workload);
     // Where there are many rows, smaller tiles do more simply what a cluster would.
     const bool may_cluster = target.capability == 90 && item.exchanges > 0 &&
-                             !item.exchanges_in_loop &&
+                             !item.needs_one_block &&
                              (item.rows == 1 || item.count < target.sm_count);
     for (int cluster = 1; cluster <= (may_cluster ? 16 : 1); cluster *= 2) {
       for (int threads = 32; threads <= 1024; threads *= 2) {

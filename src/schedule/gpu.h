@@ -42,7 +42,12 @@ constexpr int consumer_registers(int consumers) {
   return std::min(pool / consumers / 8 * 8, kMostThreadRegisters);
 }
 
-/// Whether `wgmma` takes a dot's operand types.
+/// Whether an op works along a dimension by exchanging lanes, which must lie in one block.
+constexpr bool is_butterfly(ir::OpKind kind) {
+  return is_combination(kind) || kind == ir::OpKind::Sort;
+}
+
+/// Whether `wgmma` takes a dot's operand types, once 8-bit floats are widened.
 inline bool has_wgmma_types(const ir::Op* dot) {
   return is_narrow_float(dot->operands[0]->dtype());
 }

@@ -1,10 +1,12 @@
 #include "schedule/workload.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "ir/rewrite.h"
 #include "schedule/configured_blocks.h"
+#include "schedule/gpu.h"
 #include "support/math.h"
 
 namespace deuteron {
@@ -19,6 +21,7 @@ constexpr int64_t kUnknownExtent = 64;
 void list_steps(const Region& region, std::vector<Op*> loops, std::vector<Workload::Step>& steps) {
   for (Op* op : region.ops) {
     steps.push_back({op, loops});
+    if (is_combination(op->kind)) continue;
     if (op->kind == OpKind::For) loops.push_back(op);
     for (const Region& inner : op->regions) list_steps(inner, loops, steps);
     if (op->kind == OpKind::For) loops.pop_back();
@@ -27,7 +30,9 @@ void list_steps(const Region& region, std::vector<Op*> loops, std::vector<Worklo
 
 double trips(const Range& range) {
   int64_t extent = range.axis != nullptr ? range.axis->size_hint : range.end->hint;
-  if (range.begin->constant && range.end->constant) {
+  if (range.position->owner->has("endless")) {
+    extent = kUnknownExtent;
+  } else if (range.begin->constant && range.end->constant) {
     extent = *range.end->as_int() - *range.begin->as_int();
   } else if (extent <= 0) {
     extent = kUnknownExtent;
@@ -115,8 +120,13 @@ int64_t Workload::elements(const Type& type) {
 
 double Workload::cost(const Op* op) {
   // The special-function unit has an eighth of the lanes.
-  if (op->kind == OpKind::LogSumExp || (op->kind >= OpKind::Exp && op->kind <= OpKind::Cos))
+  if (op->kind == OpKind::LogSumExp || (op->kind >= OpKind::Exp && op->kind <= OpKind::Lgamma))
     return 8;
+  if (cuda::is_butterfly(op->kind)) {
+    const double steps = std::log2(block(op->operands[0]->type.axes[op->get("dim")]));
+    return op->kind == OpKind::Sort ? 4 * steps * steps
+                                    : 3 * steps * static_cast<double>(op->operands.size());
+  }
   return op->kind == OpKind::Broadcast || op->kind == OpKind::Iota ? 0 : 1;
 }
 

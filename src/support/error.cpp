@@ -36,9 +36,9 @@ std::string_view Loc::line_text() const {
   if (!source || line < source->first_line) return {};
   std::string_view rest = source->text;
   for (int i = source->first_line; i < line; ++i) {
-    const size_t end = rest.find('\n');
+    const size_t end = rest.find_first_of("\r\n");
     if (end == std::string_view::npos) return {};
-    rest.remove_prefix(end + 1);
+    rest.remove_prefix(end + (rest.substr(end).starts_with("\r\n") ? 2 : 1));
   }
   return rest.substr(0, rest.find_first_of("\r\n"));
 }

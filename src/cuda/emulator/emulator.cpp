@@ -32,6 +32,11 @@ constexpr int kMostCluster = 16;
 constexpr int kRegistersPerSm = 65536;
 
 SharedLibrary build(const Program& program) {
+  if (program.assembly) {
+    throw Error(Code::Device, *program.assembly,
+                "inline assembly needs a GPU, and cannot be emulated")
+        .help("pass CUDA tensors, or spell the operation with PyTorch's operators");
+  }
   const std::string source =
       fmt("{}{}{}#line 1 \"{}.cu\"\n{}{}", kCalls, kHostPrelude, kPortablePrelude, program.entry,
           program.source, fmt(kExports, program.entry, program.entry));
@@ -96,13 +101,7 @@ int initial_registers(const Program& program, const SharedLibrary& library) {
 
 std::vector<HostInt> host_ints(const ir::Kernel& kernel, const std::vector<ir::Value*>& values) {
   std::vector<HostInt> ints;
-  for (const ir::Value* value : values) {
-    const auto scalar = std::ranges::find(kernel.scalars, value);
-    expect(value->as_int() || scalar != kernel.scalars.end(),
-           "a size or stride is a constant or a parameter");
-    ints.push_back(value->as_int() ? HostInt{*value->as_int()}
-                                   : HostInt{0, static_cast<int>(scalar - kernel.scalars.begin())});
-  }
+  for (const ir::Value* value : values) ints.push_back(host_int(kernel, value));
   return ints;
 }
 
@@ -112,7 +111,7 @@ std::vector<TensorShape> tensor_shapes(const ir::Kernel& kernel) {
   std::vector<TensorShape> shapes;
   for (const ir::Tensor* tensor : kernel.tensors) {
     shapes.push_back({tensor->name, tensor->dtype, host_ints(kernel, tensor->sizes),
-                      host_ints(kernel, tensor->strides)});
+                      host_ints(kernel, tensor->strides), tensor->is_address_space});
   }
   return shapes;
 }
@@ -140,9 +139,11 @@ void EmulatedKernel::launch(const ir::Arguments& arguments) const {
   const emulator::Stacks stacks(static_cast<size_t>(program_.cluster) * program_.threads);
   const emulator::Grid grid{program_, memory,    stacks, entry_, parameters.addresses(),
                             blocks,   registers_};
-  // Backwards, so that a block that writes past its tile spoils its neighbour's finished work.
-  for (int number = blocks / program_.cluster - 1; number >= 0; --number)
-    emulator::Cluster(grid, number).run();
+  // Backwards, so that a block that writes past its tile spoils its neighbour's finished work. But
+  // a block that spins may count on the earlier ones having started, as they have on a GPU.
+  const int clusters = blocks / program_.cluster;
+  for (int i = 0; i < clusters; ++i)
+    emulator::Cluster(grid, program_.may_spin ? i : clusters - 1 - i).run();
 }
 
 }  // namespace deuteron::cuda

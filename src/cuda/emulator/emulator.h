@@ -14,6 +14,7 @@ struct TensorShape {
   ir::DType dtype = ir::DType::F32;
   std::vector<HostInt> sizes;
   std::vector<HostInt> strides;  // In elements.
+  bool is_address_space = false;
 };
 
 /// Of each of `kernel.tensors`.

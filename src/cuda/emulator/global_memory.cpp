@@ -17,6 +17,7 @@ GlobalMemory::GlobalMemory(const std::vector<TensorShape>& tensors,
 GlobalMemory::Region GlobalMemory::region_of(const TensorShape& tensor, const void* address,
                                              const ir::Arguments& arguments) {
   Region region{tensor.name, reinterpret_cast<uintptr_t>(address)};
+  if (tensor.is_address_space) return {tensor.name, 0, INT64_MAX, INT64_MAX};
   std::vector<Dimension> dimensions;
   for (size_t i = 0; i < tensor.sizes.size(); ++i) {
     const int64_t size = tensor.sizes[i].value(arguments);

@@ -26,7 +26,10 @@ struct Calls {
   int (*block_count)();
   float (*widen_f16)(u16 bits);
   u32 (*pack)(bool is_bf16, float low, float high);
+  u16 (*pack_fp8)(bool is_e5m2, float low, float high);
+  float (*widen_e4m3)(u16 bits);
 
+  void (*check_update)(const void* address, u32 bytes);
   void (*global_load)(void* to, const void* address, u32 bytes);
   void (*global_store)(void* address, const void* from, u32 bytes);
   u32 (*shared_base)();

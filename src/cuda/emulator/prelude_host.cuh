@@ -20,6 +20,8 @@ extern "C" {
 deuteron::cuda::emulator::Calls deuteron_calls;
 }
 
+enum class Operands { f16, bf16 };
+
 #define DEVICE static inline
 #define __device__
 #define __forceinline__ inline
@@ -79,6 +81,17 @@ DEUTERON_UNARY(log2);
 DEUTERON_UNARY(log1p);
 DEUTERON_UNARY(sin);
 DEUTERON_UNARY(cos);
+DEUTERON_UNARY(tan);
+DEUTERON_UNARY(asin);
+DEUTERON_UNARY(acos);
+DEUTERON_UNARY(atan);
+DEUTERON_UNARY(sinh);
+DEUTERON_UNARY(cosh);
+DEUTERON_UNARY(asinh);
+DEUTERON_UNARY(acosh);
+DEUTERON_UNARY(atanh);
+DEUTERON_UNARY(erfc);
+DEUTERON_UNARY(lgamma);
 DEUTERON_UNARY(tanh);
 DEUTERON_UNARY(sqrt);
 DEUTERON_UNARY(fabs);
@@ -89,7 +102,10 @@ DEUTERON_UNARY(trunc);
 DEUTERON_UNARY(rint);
 DEUTERON_BINARY(pow);
 DEUTERON_BINARY(fmod);
+DEUTERON_BINARY(atan2);
 DEUTERON_BINARY(copysign);
+extern "C" int printf(const char*, ...);
+extern "C" int fflush(void*);
 extern "C" f32 fmaf(f32, f32, f32);
 extern "C" f64 fma(f64, f64, f64);
 DEVICE f32 rsqrtf(f32 x) { return 1 / sqrtf(x); }
@@ -133,6 +149,9 @@ DEVICE f64 f64_from_bits(u64 bits) { return __longlong_as_double(bits); }
 DEVICE f32 widen_f16(u16 bits) { return deuteron_calls.widen_f16(bits); }
 DEVICE u32 pack_f16(f32 low, f32 high) { return deuteron_calls.pack(false, low, high); }
 DEVICE u32 pack_bf16(f32 low, f32 high) { return deuteron_calls.pack(true, low, high); }
+DEVICE u16 pack_e4m3(f32 low, f32 high) { return deuteron_calls.pack_fp8(false, low, high); }
+DEVICE u16 pack_e5m2(f32 low, f32 high) { return deuteron_calls.pack_fp8(true, low, high); }
+DEVICE f32 widen_e4m3(u16 bits) { return deuteron_calls.widen_e4m3(bits); }
 DEVICE f32 maximum(f32 a, f32 b) {
   if (a == b) return __builtin_signbit(a) ? b : a;
   return a > b ? a : b > a ? b : __builtin_nanf("");
@@ -171,6 +190,70 @@ DEVICE void shared_store(u32 address, const T* from) {
 }
 DEVICE void store_matrices(u32 address, const u32* words) {
   deuteron_calls.store_matrices(address, words);
+}
+
+// Atomics.
+
+template <typename T>
+DEVICE T atomic_swap_bits(T* address, T expected, T x) {
+  deuteron_calls.check_update(address, sizeof(T));
+  __atomic_compare_exchange(address, &expected, &x, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+  return expected;
+}
+template <typename T>
+DEVICE T atomic_get(const T* address) {
+  T x;
+  global_load<1>(&x, address);
+  __atomic_load(address, &x, __ATOMIC_SEQ_CST);
+  return x;
+}
+template <typename T, typename Function>
+DEVICE T atomic_apply(T* address, Function next);
+enum class Update { add_, min_, max_, and_, or_, xor_, xchg_ };
+template <Update Kind, typename T>
+DEVICE T atomic(T* address, T x) {
+  return atomic_apply(address, [&](T old) -> T {
+    if constexpr (Kind == Update::xchg_) {
+      return x;
+    } else if constexpr (Kind == Update::min_ || Kind == Update::max_) {
+      return (x < old) == (Kind == Update::min_) ? x : old;
+    } else if constexpr (T(0.5) != 0) {
+      return old + x;
+    } else {
+      return Kind == Update::add_   ? u64(old) + u64(x)
+             : Kind == Update::and_ ? old & x
+             : Kind == Update::or_  ? old | x
+                                    : old ^ x;
+    }
+  });
+}
+template <Operands Type>
+DEVICE u16 atomic_add_half(u16* address, u16 x) {
+  constexpr bool is_bf16 = Type == Operands::bf16;
+  const auto widen = [](u16 bits) {
+    return is_bf16 ? f32_from_bits(u32(bits) << 16) : widen_f16(bits);
+  };
+  return atomic_apply(address, [&](u16 old) -> u16 {
+    return deuteron_calls.pack(is_bf16, widen(old) + widen(x), 0);
+  });
+}
+template <int N>
+DEVICE void atomic_add_floats(void* address, const f32* from) {
+  deuteron_calls.check_update(address, 4 * N);
+  for (int i = 0; i < N; ++i) atomic<Update::add_>(static_cast<f32*>(address) + i, from[i]);
+}
+template <Operands Type, int Words>
+DEVICE void atomic_add_halves(void* address, const u32* from) {
+  deuteron_calls.check_update(address, 4 * Words);
+  for (int i = 0; i < 2 * Words; ++i)
+    atomic_add_half<Type>(static_cast<u16*>(address) + i, from[i / 2] >> (i % 2 * 16));
+}
+DEVICE void fence_global() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+
+template <typename... Values>
+DEVICE void print(const char* format, Values... values) {
+  printf(format, values...);
+  fflush(nullptr);
 }
 
 // Threads.
@@ -230,7 +313,6 @@ DEVICE void tma_store_wait() {
 
 // wgmma.
 
-enum class Operands { f16, bf16 };
 template <Operands Type, int N, bool TransposeA, bool TransposeB>
 DEVICE void wgmma_shared(f32* d, u64 a, u64 b, bool add) {
   deuteron_calls.wgmma({d, nullptr, a, b, N, Type == Operands::bf16, TransposeA, TransposeB, add});

@@ -117,6 +117,14 @@ void add_thread_instructions(Calls& calls) {
   calls.block_count = [] { return Cluster::running().grid().blocks; };
   calls.widen_f16 = [](u16 bits) { return narrow_values(false)[bits]; };
   calls.pack = pack;
+  calls.pack_fp8 = [](bool is_e5m2, float low, float high) -> u16 {
+    const ir::DType dtype = is_e5m2 ? ir::DType::E5M2 : ir::DType::E4M3;
+    return ir::narrow_bits(dtype, low) | ir::narrow_bits(dtype, high) << 8;
+  };
+  calls.widen_e4m3 = [](u16 bits) { return ir::narrow_value(ir::DType::E4M3, bits & 0xFF); };
+  calls.check_update = [](const void* address, u32 bytes) {
+    check_global(address, bytes, "updates");
+  };
   calls.global_load = global_load;
   calls.global_store = global_store;
   calls.shared_base = [] { return Cluster::running().block().memory.base(); };
