@@ -72,11 +72,12 @@ struct SpeltIndex {
   Loc loc;
 };
 
-/// The type of a load that spells none: that of a gather's indices, or else the axes in order.
-Type implied_load_type(const Tensor& tensor, const std::vector<SpeltIndex>& indices) {
-  Type type{tensor.dtype};
+/// The type of a load or an extract that spells none: that of a gather's indices, or else the axes
+/// in order.
+Type implied_tile_type(DType dtype, const std::vector<SpeltIndex>& indices) {
+  Type type{dtype};
   for (const SpeltIndex& spelt : indices) {
-    if (!spelt.index.base->is_scalar()) return {tensor.dtype, spelt.index.base->type.axes};
+    if (!spelt.index.base->is_scalar()) return {dtype, spelt.index.base->type.axes};
     if (spelt.axis != nullptr && !only_place_of(spelt.axis, type.axes)) {
       type.axes.push_back(spelt.axis);
     }
@@ -84,21 +85,52 @@ Type implied_load_type(const Tensor& tensor, const std::vector<SpeltIndex>& indi
   return type;
 }
 
+/// Makes `indices` the first operands of `op`, whose tile has the type `type`.
+void set_indices(Op* op, const std::vector<SpeltIndex>& indices, const Type& type) {
+  Ints dims;
+  Ints steps;
+  for (const auto& [index, axis, loc] : indices) {
+    const auto dim = axis != nullptr ? only_place_of(axis, type.axes) : index.dim;
+    if (!dim) {
+      throw Error(Code::Syntax, loc, fmt("the tile must have the axis {} exactly once", axis->name))
+          .help("name a dimension by its number, as in #0");
+    }
+    op->operands.push_back(index.base);
+    dims.push_back(*dim);
+    steps.push_back(index.step);
+  }
+  op->attrs = {{"dims", dims}, {"steps", steps}};
+}
+
+/// The type that the first result spells, which `implied` becomes if it spells none.
+Type settle_type(std::vector<Definition>& results, const Type& implied) {
+  if (results.empty()) return implied;
+  std::optional<Type>& type = results[0].type;
+  if (!type) type = implied;
+  return *type;
+}
+
 std::optional<Type> implied_reduction_type(const Op* op, size_t result) {
   const auto found = op->attrs.find("dim");
   const auto* dim = found == op->attrs.end() ? nullptr : std::get_if<int64_t>(&found->second);
-  Type type{op->operands[0]->dtype(), op->operands[0]->type.axes};
+  const bool is_fold = op->kind == OpKind::Fold;
+  const Value* tile = op->operands[is_fold ? std::min(result, op->operands.size() - 1) : 0];
+  Type type{tile->dtype(), tile->type.axes};
   if (dim == nullptr || *dim < 0 || *dim >= type.rank()) return std::nullopt;
-  const bool is_weights = result == 2;
+  const bool is_weights = !is_fold && result == 2;
   if (!is_weights) type.axes.erase(type.axes.begin() + *dim);
   return type;
 }
 
 /// The type of a result that spells none. The verifier judges it later.
 std::optional<Type> implied_type(const Op* op, size_t result) {
-  if (op->operands.empty() || op->kind == OpKind::Cast) return std::nullopt;
-  if (op->kind == OpKind::Dot) return op->operands.back()->type;
-  if (op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp) {
+  if (op->operands.empty() || is_conversion(op->kind)) return std::nullopt;
+  if (op->kind == OpKind::Dot || op->kind == OpKind::Atomic) return op->operands.back()->type;
+  if (op->kind == OpKind::Scan && result < op->operands.size()) return op->operands[result]->type;
+  if (op->kind == OpKind::Sort) {
+    return result == 0 ? op->operands[0]->type : op->operands[0]->type.with(DType::I32);
+  }
+  if (op->kind == OpKind::Reduce || op->kind == OpKind::Fold || op->kind == OpKind::LogSumExp) {
     return implied_reduction_type(op, result);
   }
   if (op->kind == OpKind::For || op->kind == OpKind::If) {
@@ -123,6 +155,7 @@ class Parser {
     for (const auto& [axis, names] : factors_) {
       for (const Token& name : names) axis->factors.push_back(look_up(axes_, name, "axis"));
     }
+    for (const auto& [axis, name] : lengths_) axis->length = look_up(values_, name, "scalar");
     if (!in_.at("parallel")) in_.fail("'axis', 'scalar', 'tensor' or 'parallel'");
     kernel_.root = parse_op();
     in_.expect(Kind::End, "the end of the text");
@@ -201,6 +234,8 @@ class Parser {
       } else if (accept_key("factors")) {
         const auto word = [&] { return in_.expect(Kind::Word, "an axis"); };
         factors_.emplace_back(axis, parse_list("(", ")", word));
+      } else if (accept_key("length")) {
+        lengths_.emplace_back(axis, in_.expect(Kind::Value, "a scalar such as %n"));
       } else if (!accept_option("block", axis->block) && !accept_option("tunable", axis->tunable) &&
                  !accept_option("min_block", axis->min_block) &&
                  !accept_option("size_hint", axis->size_hint)) {
@@ -235,6 +270,7 @@ class Parser {
     while (accept_option("align", tensor.alignment_bytes) ||
            accept_option("storage", tensor.storage)) {
     }
+    tensor.is_address_space = in_.accept("address_space");
     define(tensors_, name, kernel_.add_tensor(std::move(tensor)));
   }
 
@@ -333,31 +369,30 @@ class Parser {
   void parse_access(Op* op, std::vector<Definition>& results) {
     Tensor* tensor = parse_tensor();
     const auto indices = parse_list("[", "]", [&] { return parse_index(); });
-    Value* stored = nullptr;
-    if (op->kind == OpKind::Store) {
+    std::vector<Value*> values;
+    if (op->kind == OpKind::Load) {
+      set_indices(op, indices, settle_type(results, implied_tile_type(tensor->dtype, indices)));
+    } else {
       in_.expect("=");
-      stored = parse_value();
-    }
-    Type type = stored != nullptr ? stored->type : implied_load_type(*tensor, indices);
-    if (stored == nullptr && !results.empty())
-      results[0].type = type = results[0].type.value_or(type);
-    Ints dims;
-    Ints steps;
-    for (const auto& [index, axis, loc] : indices) {
-      const auto dim = axis != nullptr ? only_place_of(axis, type.axes) : index.dim;
-      if (!dim) {
-        throw Error(Code::Syntax, loc,
-                    fmt("the tile must have the axis {} exactly once", axis->name))
-            .help("name a dimension by its number, as in #0");
-      }
-      op->operands.push_back(index.base);
-      dims.push_back(*dim);
-      steps.push_back(index.step);
+      values = parse_some([&] { return parse_value(); });
+      set_indices(op, indices, values.back()->type);
     }
     op->operands.push_back(in_.accept("if") ? parse_value()
                                             : kernel_.constant(DType::Bool, int64_t{1}));
-    if (stored != nullptr) op->operands.push_back(stored);
-    op->attrs = {{"tensor", tensor}, {"dims", dims}, {"steps", steps}};
+    op->operands.insert(op->operands.end(), values.begin(), values.end());
+    op->attrs["tensor"] = tensor;
+    if (std::ssize(indices) != tensor->rank()) {
+      throw Error(Code::InvalidIr, op->loc,
+                  fmt("{}: needs {} indices, not {}", op->kind, tensor->rank(), indices.size()));
+    }
+    parse_attributes(op);
+  }
+
+  void parse_extract(Op* op, std::vector<Definition>& results) {
+    Value* source = parse_value();
+    const auto indices = parse_list("[", "]", [&] { return parse_index(); });
+    set_indices(op, indices, settle_type(results, implied_tile_type(source->dtype(), indices)));
+    op->operands.push_back(source);
     parse_attributes(op);
   }
 
@@ -421,14 +456,14 @@ class Parser {
 
   void parse_region(Op* op, const std::vector<Definition>& args) {
     if (++depth_ > kMaxNesting) throw Error(Code::Syntax, op->loc, "regions nest too deeply");
-    const Table<Value> outer_values = values_;
+    const size_t outer_count = scoped_.size();
     const int number = static_cast<int>(op->regions.size());
     op->regions.emplace_back();
     for (const auto& [name, type] : args) {
       if (!type) throw needs_type(name);
       const bool is_named = !name.text.empty();
       Value* arg = kernel_.add_arg(op, number, *type, is_named ? stem_of(name) : "");
-      if (is_named) define(values_, name, arg);
+      if (is_named) define_scoped(name, arg);
     }
     in_.expect("{");
     end_line();
@@ -438,8 +473,13 @@ class Parser {
       end_line();
     }
     in_.expect("}");
-    values_ = outer_values;
+    for (; scoped_.size() > outer_count; scoped_.pop_back()) values_.erase(scoped_.back());
     --depth_;
+  }
+
+  void define_scoped(const Token& name, Value* value) {
+    define(values_, name, value);
+    scoped_.push_back(name.text);
   }
 
   static Error needs_type(const Token& name) {
@@ -452,7 +492,7 @@ class Parser {
     if (!type) throw needs_type(definition.name);
     if (op->operands.size() == 1) {
       const Type& from = op->operands[0]->type;
-      if (op->kind == OpKind::Cast && type->is_scalar() && !from.is_scalar()) {
+      if (is_conversion(op->kind) && type->is_scalar() && !from.is_scalar()) {
         type = from.with(type->dtype);
       }
       if (op->kind == OpKind::Broadcast) {
@@ -460,7 +500,7 @@ class Parser {
           op->attrs.emplace("dims", *dims);
       }
     }
-    define(values_, definition.name, kernel_.add_result(op, *type, stem_of(definition.name)));
+    define_scoped(definition.name, kernel_.add_result(op, *type, stem_of(definition.name)));
   }
 
   Op* parse_op() {
@@ -472,8 +512,10 @@ class Parser {
     const auto kind = parse_op_kind(in_.peek().text);
     if (!kind) in_.fail("an op");
     Op* op = kernel_.new_op(*kind, {}, {}, in_.take().loc);
-    if (kind == OpKind::Load || kind == OpKind::Store) {
+    if (is_access(*kind)) {
       parse_access(op, results);
+    } else if (kind == OpKind::Extract) {
+      parse_extract(op, results);
     } else if (kind == OpKind::For || kind == OpKind::Parallel) {
       parse_loop(op);
     } else {
@@ -490,6 +532,8 @@ class Parser {
   Table<Tensor> tensors_;
   Table<Value> values_;
   std::vector<std::pair<Axis*, std::vector<Token>>> factors_;  // They may name later axes.
+  std::vector<std::pair<Axis*, Token>> lengths_;               // And these later scalars.
+  std::vector<std::string_view> scoped_;  // The values that regions define, innermost last.
   int depth_ = 0;
 };
 

@@ -71,15 +71,24 @@ const T* find_attribute(const Op* op, std::string_view name) {
 
 // A malformed op is printed in the generic form, which assumes nothing.
 
-bool has_access_form(const Op* op) {
-  const bool is_store = op->kind == OpKind::Store;
-  const auto* tensor = find_attribute<Tensor*>(op, "tensor");
+bool has_indices(const Op* op, size_t rank) {
   const auto* dims = find_attribute<Ints>(op, "dims");
   const auto* steps = find_attribute<Ints>(op, "steps");
-  if ((!is_store && op->kind != OpKind::Load) || !tensor || !dims || !steps) return false;
+  return dims && steps && dims->size() == rank && steps->size() == rank;
+}
+
+bool has_access_form(const Op* op) {
+  const auto* tensor = find_attribute<Tensor*>(op, "tensor");
+  if (!is_access(op->kind) || !tensor) return false;
   const size_t rank = (*tensor)->sizes.size();
-  return dims->size() == rank && steps->size() == rank && (is_store || op->results.size() == 1) &&
-         op->operands.size() == rank + (is_store ? 2 : 1);
+  if (!has_indices(op, rank)) return false;
+  if (op->kind != OpKind::Load) return op->operands.size() > rank + 1;
+  return op->operands.size() == rank + 1 && op->results.size() == 1;
+}
+
+bool has_extract_form(const Op* op) {
+  return op->kind == OpKind::Extract && !op->operands.empty() && op->results.size() == 1 &&
+         has_indices(op, op->operands.size() - 1);
 }
 
 bool has_loop_form(const Op* op) {
@@ -99,6 +108,7 @@ class Printer {
                 kernel_.index_dtype == DType::I32 ? "" : fmt(" index={}", kernel_.index_dtype),
                 kernel_.fast_math ? " fast_math" : "");
     for (const Axis* axis : kernel_.axes) name(axis);
+    for (const Value* scalar : kernel_.scalars) name(scalar);
     for (const Axis* axis : kernel_.axes) declare(*axis);
     for (const Value* scalar : kernel_.scalars) {
       text_ += fmt("scalar {}{}{}\n", typed(scalar), option("multiple_of", scalar->multiple_of, 1),
@@ -120,10 +130,11 @@ class Printer {
   }
 
   void declare(const Axis& axis) {
-    text_ += fmt("axis {}{}{}{}{}{}{}\n", name(&axis), option("block", axis.block, 0),
+    text_ += fmt("axis {}{}{}{}{}{}{}{}\n", name(&axis), option("block", axis.block, 0),
                  option("tunable", axis.tunable, -1), option("min_block", axis.min_block, 1),
                  option("size_hint", axis.size_hint, 0), axis.observable ? " observable" : "",
-                 axis.factors.empty() ? "" : " factors=" + spell(axis.factors));
+                 axis.factors.empty() ? "" : " factors=" + spell(axis.factors),
+                 axis.length == nullptr ? "" : " length=" + name(axis.length));
   }
 
   void declare(const Tensor& tensor, int place) {
@@ -137,7 +148,7 @@ class Printer {
     text_ += fmt("tensor {}: {}[{}]", name(&tensor), tensor.dtype, names(tensor.sizes));
     if (!is_usual) text_ += fmt(" strides=[{}]", names(tensor.strides));
     text_ += option("align", tensor.alignment_bytes, 1) + option("storage", tensor.storage, place);
-    text_ += '\n';
+    text_ += tensor.is_address_space ? " address_space\n" : "\n";
   }
 
   std::string name(const Axis* axis) {
@@ -200,13 +211,25 @@ class Printer {
                by_name ? name(axes[index.dim]) : fmt("#{}", index.dim));
   }
 
+  std::string spell_indices(const Op* op, const Value* tile) {
+    return join(indices_of(op), ", ",
+                [&](const Index& index) { return spell(index, tile->type.axes); });
+  }
+
   std::string spell(const Access& access) {
-    const auto& axes = access.value()->type.axes;
-    return fmt(" {}[{}]{}{}{}", name(access.tensor()),
-               join(access.indices(), ", ", [&](const Index& index) { return spell(index, axes); }),
-               access.is_store() ? " = " + name(access.value()) : "",
-               access.has_mask() ? " if " + name(access.mask()) : "",
+    const auto& operands = access.op->operands;
+    const std::vector<Value*> values(operands.begin() + access.tensor()->rank() + 1,
+                                     operands.end());
+    const bool has_mask = access.has_mask() || access.mask()->dtype() != DType::Bool;
+    return fmt(" {}[{}]{}{}{}", name(access.tensor()), spell_indices(access.op, access.value()),
+               access.writes() ? " = " + names(values) : "",
+               has_mask ? " if " + name(access.mask()) : "",
                attributes(access.op, {"tensor", "dims", "steps"}));
+  }
+
+  std::string spell_extract(const Op* op) {
+    return fmt(" {}[{}]{}", name(op->operands.back()), spell_indices(op, op->result()),
+               attributes(op, {"dims", "steps"}));
   }
 
   std::string spell(const Range& range) {
@@ -245,6 +268,8 @@ class Printer {
     const bool is_loop = has_loop_form(op);
     if (is_loop) {
       text_ += spell_loop(op);
+    } else if (has_extract_form(op)) {
+      text_ += spell_extract(op);
     } else {
       text_ += has_access_form(op) ? spell(Access{const_cast<Op*>(op)}) : spell_generic(op);
     }

@@ -33,6 +33,11 @@ std::vector<Op*> ops_of_kind(Op* op, OpKind kind) {
   return found;
 }
 
+bool acts_on_the_world(const Op* op) {
+  if (op->kind == OpKind::Assembly) return op->get("pure") == 0;
+  return op->kind == OpKind::Store || op->kind == OpKind::Atomic || op->kind == OpKind::Print;
+}
+
 void for_each_use(Op* op, const std::function<void(Value*&)>& visit) {
   walk(op, [&](Op* inner) {
     for (Value*& operand : inner->operands) visit(operand);

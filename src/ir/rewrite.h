@@ -16,6 +16,9 @@ void walk(Op* op, const std::function<void(Op*)>& visit);
 /// The ops of one kind at or under `op`, in program order.
 std::vector<Op*> ops_of_kind(Op* op, OpKind kind);
 
+/// Whether the op itself is a store, an atomic, a print or assembly that is not pure.
+bool acts_on_the_world(const Op* op);
+
 /// Visits every operand and yield at or under `op`; `visit` may change it.
 void for_each_use(Op* op, const std::function<void(Value*&)>& visit);
 

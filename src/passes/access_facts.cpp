@@ -12,7 +12,7 @@ using namespace ir;
 std::vector<Access> accesses_under(Op* op) {
   std::vector<Access> found;
   walk(op, [&](Op* inner) {
-    if (inner->kind == OpKind::Load || inner->kind == OpKind::Store) found.push_back({inner});
+    if (is_access(inner->kind)) found.push_back({inner});
   });
   return found;
 }

@@ -10,7 +10,7 @@
 
 namespace deuteron {
 
-/// The loads and stores at or under `op`, in program order.
+/// The loads, stores and atomics at or under `op`, in program order.
 std::vector<ir::Access> accesses_under(ir::Op* op);
 
 /// Whether all lanes of a tile along `dim` are known to be equal. True of scalars.

@@ -132,11 +132,22 @@ std::vector<Value*> log_sum_exp_of_one(Builder& builder, ir::LogSumExp op) {
   return {top, builder.pointwise(OpKind::Add, {kept, weight}), weights, rescale};
 }
 
+bool works_along_dim(const Op* op) {
+  return op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp || op->kind == OpKind::Sort ||
+         ir::is_combination(op->kind);
+}
+
+Value* zeros_like(Builder& builder, const Value* x) {
+  return builder.splat(builder.kernel().constant(x->dtype(), int64_t{0}), x->type.axes);
+}
+
 /// Stand-ins for the results of an op that works along a unit axis; none for other ops.
 std::vector<Value*> respell(Op* op, Builder& builder) {
   if (op->kind == OpKind::Iota && is_unit(op->result()->type.axes[0])) {
-    const ir::Type& type = op->result()->type;
-    return {builder.splat(builder.kernel().constant(type.dtype, int64_t{0}), type.axes)};
+    return {zeros_like(builder, op->result())};
+  }
+  if (op->kind == OpKind::Extract && std::ranges::all_of(op->operands.back()->type.axes, is_unit)) {
+    return {builder.splat(builder.reshape(op->operands.back(), {}), op->result()->type.axes)};
   }
   if (op->kind == OpKind::Dot) {
     const auto& a = op->operands[0]->type.axes;
@@ -144,11 +155,15 @@ std::vector<Value*> respell(Op* op, Builder& builder) {
         std::any_of(a.end() - 2, a.end(), is_unit) || is_unit(op->result()->type.axes.back());
     if (is_thin) return {multiply_and_reduce(builder, op)};
   }
-  if (op->kind != OpKind::Reduce && op->kind != OpKind::LogSumExp) return {};
+  if (!works_along_dim(op)) return {};
   const auto dim = static_cast<int>(op->get("dim"));
   if (!is_unit(op->operands[0]->type.axes[dim])) return {};
   if (op->kind == OpKind::LogSumExp) return log_sum_exp_of_one(builder, {op});
-  return {drop_dim(builder, op->operands[0], dim)};
+  if (op->kind == OpKind::Sort) return {op->operands[0], zeros_like(builder, op->results[1])};
+  std::vector<Value*> tiles = op->operands;
+  if (op->kind == OpKind::Scan) return tiles;
+  for (Value*& tile : tiles) tile = drop_dim(builder, tile, dim);
+  return tiles;
 }
 
 /// The number that dimension `dim` has once the unit axes are gone; -1 if it goes too.
@@ -157,19 +172,38 @@ int64_t renumbered(int64_t dim, const ir::Type& type) {
   return dim - std::count_if(type.axes.begin(), type.axes.begin() + dim, is_unit);
 }
 
+void renumber_indices(Op* op, const ir::Type& tile) {
+  auto& dims = std::get<ir::Ints>(op->attrs["dims"]);
+  for (size_t i = 0; i < dims.size(); ++i) {
+    dims[i] = renumbered(dims[i], tile);
+    if (dims[i] < 0) std::get<ir::Ints>(op->attrs["steps"])[i] = 1;
+  }
+}
+
+void drop_unit_indices(ir::Extract extract) {
+  const ir::Type& source = extract.source()->type;
+  for (int dim = source.rank(); dim-- > 0;) {
+    if (!is_unit(source.axes[dim])) continue;
+    extract.op->operands.erase(extract.op->operands.begin() + dim);
+    for (const char* name : {"dims", "steps"}) {
+      auto& numbers = std::get<ir::Ints>(extract.op->attrs[name]);
+      numbers.erase(numbers.begin() + dim);
+    }
+  }
+}
+
 void renumber_attributes(Op* op) {
-  if (op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp) {
+  if (works_along_dim(op)) {
     op->attrs["dim"] = renumbered(op->get("dim"), op->operands[0]->type);
   } else if (op->kind == OpKind::Broadcast) {
     auto& dims = std::get<ir::Ints>(op->attrs["dims"]);
     for (int64_t& dim : dims) dim = renumbered(dim, op->result()->type);
     std::erase(dims, -1);
-  } else if (op->kind == OpKind::Load || op->kind == OpKind::Store) {
-    auto& dims = std::get<ir::Ints>(op->attrs["dims"]);
-    for (size_t i = 0; i < dims.size(); ++i) {
-      dims[i] = renumbered(dims[i], ir::Access{op}.value()->type);
-      if (dims[i] < 0) std::get<ir::Ints>(op->attrs["steps"])[i] = 1;
-    }
+  } else if (ir::is_access(op->kind)) {
+    renumber_indices(op, ir::Access{op}.value()->type);
+  } else if (op->kind == OpKind::Extract) {
+    drop_unit_indices({op});
+    renumber_indices(op, op->result()->type);
   } else if (op->kind == OpKind::For || op->kind == OpKind::Parallel) {
     auto& axes = std::get<std::vector<Axis*>>(op->attrs["axes"]);
     for (size_t i = 0; i < axes.size(); ++i) {

@@ -48,7 +48,7 @@ class Liveness {
     if (!live_.insert(op).second) return;
     const size_t needed = op->kind == OpKind::For ? 2 : op->operands.size();
     for (size_t i = 0; i < needed; ++i) mark(op->operands[i]);
-    if (!ir::is_lowered(op->kind)) return;
+    if (op->kind == OpKind::For || op->kind == OpKind::If) return;
     for (const ir::Region& region : op->regions) {
       for (const Value* yield : region.yields) mark(yield);
     }

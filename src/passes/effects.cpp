@@ -9,10 +9,17 @@ namespace deuteron {
 using ir::OpKind;
 
 bool has_effect(const ir::Op* op) {
-  if (op->kind == OpKind::Assembly) return op->get("pure") == 0;
-  return (ir::is_access(op->kind) && op->kind != OpKind::Load) || op->kind == OpKind::Print ||
-         op->kind == OpKind::Break ||
+  return ir::acts_on_the_world(op) || op->kind == OpKind::Break ||
          (ir::is_lowered(op->kind) && (op->results.empty() || op->has("effect")));
+}
+
+bool has_fence(ir::Op* op) {
+  bool found = false;
+  ir::walk(op, [&](const ir::Op* inner) {
+    found |= inner->kind == OpKind::Atomic ? inner->get<std::string>("order") != "relaxed"
+                                           : inner->kind == OpKind::Assembly && has_effect(inner);
+  });
+  return found;
 }
 
 std::set<int> storages_written(ir::Op* op) {

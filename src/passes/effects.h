@@ -11,6 +11,10 @@ namespace deuteron {
 /// Whether the op itself must run even if nothing uses its results. Its regions are not searched.
 bool has_effect(const ir::Op* op);
 
+/// Whether any memory may look different after `op`, because an atomic with an order, or assembly
+/// that is not pure, is at or under it. No access moves across such an op.
+bool has_fence(ir::Op* op);
+
 /// The `Tensor::storage` numbers that may be written at or under `op`.
 std::set<int> storages_written(ir::Op* op);
 

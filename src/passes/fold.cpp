@@ -16,7 +16,18 @@ using ir::Op;
 using ir::OpKind;
 using ir::Value;
 
+/// A constant cannot hold the bits of a NaN, nor those of an 8-bit infinity.
+Value* fold_bitcast(Value* x, DType to, Builder& builder) {
+  if (x->dtype() == to) return x;
+  if (x->is(OpKind::Bitcast)) return builder.bitcast(x->def->operands[0], to);
+  if (!x->constant || std::isnan(x->as_float().value_or(0))) return nullptr;
+  const ir::Number number = ir::reinterpret(*x->constant, x->dtype(), to);
+  Value* folded = builder.kernel().constant(to, number);
+  return folded->constant == number ? folded : nullptr;
+}
+
 Value* fold_constants(const Op* op, ir::Kernel& kernel) {
+  if (op->kind == OpKind::Bitcast) return nullptr;
   std::array<ir::Number, 3> numbers;
   for (size_t i = 0; i < op->operands.size(); ++i) {
     if (!op->operands[i]->constant) return nullptr;
@@ -62,24 +73,40 @@ DType original_dtype(const Value* x) {
   return picks || x->is(OpKind::Broadcast) ? original_dtype(op->operands[0]) : x->dtype();
 }
 
+int significand_bits(DType dtype) {
+  // clang-format off
+  switch (dtype) {
+    case DType::E5M2: return 3;
+    case DType::E4M3: return 4;
+    case DType::BF16: return 8;
+    case DType::F16: return 11;
+    case DType::F32: return 24;
+    default: return 53;
+  }
+  // clang-format on
+}
+
 /// Whether `to` holds every value that `x` may have.
 bool survives_cast(const Value* x, DType to) {
   if (ir::is_float(x->dtype())) {
     const DType from = original_dtype(x);
+    if (to == DType::E5M2) return false;  // A cast to it saturates even its own infinity.
     return to == from || (ir::is_float(to) && ir::size_bytes(to) > ir::size_bytes(from));
   }
   if (x->dtype() == DType::U64 || to == DType::U64) return false;
   const auto [low, high] = known_bounds(x);
   if (!ir::is_float(to)) return ir::wrap_to(to, low) == low && ir::wrap_to(to, high) == high;
   // Integers reach the narrow floats through f32, so even f64 counts as no more exact than that.
-  const int64_t exact = int64_t{1} << (to == DType::BF16 ? 8 : to == DType::F16 ? 11 : 24);
+  const int64_t exact = int64_t{1} << std::min(significand_bits(to), 24);
   return low >= -exact && high <= exact;
 }
 
 Value* fold_cast(Value* x, DType to, Builder& builder) {
   if (x->dtype() == to) return x;
   if (!x->is(OpKind::Cast) || !survives_cast(x->def->operands[0], x->dtype())) return nullptr;
-  return builder.cast(x->def->operands[0], to);
+  Value* source = x->def->operands[0];
+  const bool saturates = source->dtype() == DType::E5M2 && to == DType::E5M2;
+  return saturates ? nullptr : builder.cast(source, to);
 }
 
 Value* fold_select(Value* condition, Value* yes, Value* no, Builder& builder) {
@@ -187,6 +214,7 @@ Value* fold_identities(const Op* op, Builder& builder) {
   const OpKind kind = op->kind;
   Value* x = op->operands[0];
   if (kind == OpKind::Cast) return fold_cast(x, op->result()->dtype(), builder);
+  if (kind == OpKind::Bitcast) return fold_bitcast(x, op->result()->dtype(), builder);
   if (kind == OpKind::Select) return fold_select(x, op->operands[1], op->operands[2], builder);
   if ((kind == OpKind::Neg || kind == OpKind::Not) && x->is(kind)) return x->def->operands[0];
   if (ir::arity(kind) != 2) return nullptr;

@@ -27,12 +27,14 @@ int storage_of(Op* load) { return ir::Access{load}.tensor()->storage; }
 class Merger {
  public:
   bool merge(Op* op) {
-    const auto outer_loops = loops_;
+    std::vector<std::pair<const ir::Axis*, const Op*>> outer_loops;
     if (op->kind == OpKind::For || op->kind == OpKind::Parallel) {
-      for (const ir::Range& range : ir::ranges(op)) loops_[range.axis] = op;
+      for (const ir::Range& range : ir::ranges(op)) {
+        outer_loops.emplace_back(range.axis, std::exchange(loops_[range.axis], op));
+      }
     }
     for (ir::Region& region : op->regions) merge(region);
-    loops_ = outer_loops;
+    for (const auto& [axis, loop] : outer_loops) loops_[axis] = loop;
     return changed_;
   }
 
@@ -44,10 +46,15 @@ class Merger {
   Key key_of(Op* op) {
     std::vector<const void*> inputs(op->operands.begin(), op->operands.end());
     if (is_commutative(op->kind)) std::sort(inputs.begin(), inputs.end());
-    if (reads_masks(op)) {
-      for (const ir::Axis* axis : axes_of(op)) inputs.push_back(loops_[axis]);
+    for (const ir::Axis* axis : axes_of(op)) {
+      inputs.push_back(axis);
+      if (reads_masks(op)) inputs.push_back(loops_[axis]);
     }
-    if (op->kind == OpKind::Load) inputs.push_back(last_writers_[storage_of(op)]);
+    if (op->kind == OpKind::BlockSize) inputs.push_back(op->get<std::vector<ir::Axis*>>("axis")[0]);
+    if (op->kind == OpKind::Load) {
+      inputs.insert(inputs.end(),
+                    {ir::Access{op}.tensor(), last_writers_[storage_of(op)], last_fence_});
+    }
     return {op->kind, std::move(inputs)};
   }
 
@@ -55,8 +62,7 @@ class Merger {
     const auto same_type = [](const Value* a, const Value* b) { return a->type == b->type; };
     for (auto [entry, end] = available_.equal_range(key); entry != end; ++entry) {
       Op* other = entry->second;
-      if (other->attrs == op->attrs &&
-          std::equal(op->results.begin(), op->results.end(), other->results.begin(), same_type)) {
+      if (other->attrs == op->attrs && std::ranges::equal(op->results, other->results, same_type)) {
         return other;
       }
     }
@@ -66,9 +72,14 @@ class Merger {
   /// A loop's stores come before its loads too, in the next iteration.
   void merge_unmovable(Op* op) {
     const std::set<int> written = storages_written(op);
-    for (const int storage : written) last_writers_[storage] = &op->regions;
+    const bool is_fence = has_fence(op);
+    const auto mark = [&](const void* place) {
+      for (const int storage : written) last_writers_[storage] = place;
+      if (is_fence) last_fence_ = place;
+    };
+    mark(&op->regions);
     merge(op);
-    for (const int storage : written) last_writers_[storage] = &op->results;
+    mark(&op->results);
   }
 
   void merge(ir::Region& region) {
@@ -94,19 +105,22 @@ class Merger {
   ir::ValueMap map_;
   std::map<const ir::Axis*, const Op*> loops_;  // The innermost over each axis.
   std::map<int, const void*> last_writers_;     // By storage: marks the start or the end of an op.
+  const void* last_fence_ = nullptr;
   bool changed_ = false;
 };
 
 bool hoist_from(ir::Loop loop, ir::Builder& before) {
   const ir::Range range = loop.range();
   const std::set<int> written = storages_written(loop.op);
+  const bool may_load_early =
+      !loop.is_endless() && known_length(range).low > 0 && !has_fence(loop.op);
   std::unordered_set<const Value*> varying(loop.body().args.begin(), loop.body().args.end());
   const auto is_invariant = [&](Op* op) {
     if (!is_movable(op) || has_axis(op, range.axis)) return false;
     const auto varies = [&](const Value* value) { return varying.contains(value); };
     if (std::any_of(op->operands.begin(), op->operands.end(), varies)) return false;
-    return op->kind != OpKind::Load ||
-           (!written.contains(storage_of(op)) && known_length(range).low > 0);
+    if (op->kind == OpKind::Assembly) return may_load_early;  // Pure or not, it may fault.
+    return op->kind != OpKind::Load || (may_load_early && !written.contains(storage_of(op)));
   };
   const size_t op_count = loop.body().ops.size();
   for (Op* op : std::exchange(loop.body().ops, {})) {

@@ -41,8 +41,7 @@ class Folder {
     if (op->kind == OpKind::If) return fold_if(op, builder, map);
     if (op->kind == OpKind::For) return fold_loop({op}, map);
     if (has_layout(op)) return false;
-    if (op->kind == OpKind::Load || op->kind == OpKind::Store)
-      return fold_access({op}, builder, map);
+    if (ir::is_access(op->kind)) return fold_access({op}, builder, map);
     Value* simpler = fold(op, builder);
     if (simpler != nullptr) replace(op->result(), simpler, builder, map);
     return simpler != nullptr;
@@ -64,7 +63,7 @@ class Folder {
     }
     if (!access.is_store()) {
       Value* zero = builder.kernel().constant(access.tensor()->dtype, int64_t{0});
-      replace(access.value(), zero, builder, map);
+      replace(access.op->result(), zero, builder, map);
     }
     return true;
   }

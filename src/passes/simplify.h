@@ -14,8 +14,8 @@ namespace deuteron {
 /// Needs: no layouts. Leaves: a constant operand of a commutative op comes second.
 void simplify(ir::Kernel& kernel);
 
-/// Removes the ops, carries and `If` results that no effect depends on. Effects are stores, and
-/// lowered ops that have no results or have an attribute "effect". Layouts are welcome.
+/// Removes the ops, carries and `If` results that no effect depends on. See `has_effect`.
+/// Layouts are welcome.
 void remove_dead_code(ir::Kernel& kernel);
 
 }  // namespace deuteron

@@ -35,8 +35,11 @@ bool is_divisible(const ir::Kernel& kernel, const Axis* slice) {
     if (op->kind == OpKind::For || op->kind == OpKind::Parallel) {
       for (const ir::Range& range : ir::ranges(op)) divisible &= range.axis != slice;
     }
+    divisible &= op->kind == OpKind::Store || !has_effect(op);
     if (!has_axis(op, slice)) return;
-    divisible &= op->regions.empty() && op->kind != OpKind::Reshape && !ir::is_lowered(op->kind);
+    divisible &= op->regions.empty() && op->kind != OpKind::Reshape && !ir::is_lowered(op->kind) &&
+                 op->kind != OpKind::Extract && op->kind != OpKind::Sort &&
+                 (op->kind == OpKind::Store || !has_effect(op));
     for (const Value* result : op->results) {
       divisible &= std::count(result->type.axes.begin(), result->type.axes.end(), slice) <= 1;
     }
@@ -67,7 +70,9 @@ class LoopWriter {
         tile_(tile),
         before_(outside),
         loop_(Builder(kernel_, unplaced_, outside.loc)
-                  .loop({kernel_.index(0), kernel_.index(slice->block), tile})),
+                  .loop({kernel_.index(0),
+                         slice->length != nullptr ? slice->length : kernel_.index(slice->block),
+                         tile})),
         inside_(outside.inside(loop_.body())) {}
 
   void write(const std::vector<Op*>& sinks) {
@@ -224,7 +229,9 @@ class SliceTiler {
   SliceTiler(ir::Kernel& kernel, Axis* slice)
       : kernel_(kernel),
         slice_(slice),
-        tile_(kernel.add_axis({.name = slice->name + "_tile", .size_hint = slice->block})),
+        tile_(kernel.add_axis(
+            {.name = slice->name + "_tile",
+             .size_hint = slice->length != nullptr ? slice->length->hint : slice->block})),
         uses_(kernel),
         written_(storages_written(kernel.root)) {}
 

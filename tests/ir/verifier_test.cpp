@@ -45,7 +45,7 @@ TEST(Verifier, RejectsIllTypedOps) {
       {"%y: f32[m, n] = broadcast %x dims=[0, 0]", "given twice"},
       {"%y: f32[m] = broadcast %x", "lacks the attribute 'dims'"},
       {"%y: f32[n] = reshape %x", "cannot make 8 lanes from 32"},
-      {"%y = load x[m]", "needs 3 operands"},
+      {"%y = load x[m]", "needs 2 indices"},
       {"%y: f32[m] = load x[#1, 0]", "has no dimension 1"},
       {"%y = load x[1.0, 0]", "must be an integer"},
       {"%y = load x[m, n] if 1", "the mask is i32"},
