@@ -8,6 +8,7 @@
 
 #include "errors.h"
 #include "kernel.h"
+#include "syntax.h"
 #include "toolchain.h"
 
 namespace deuteron::python {
@@ -124,4 +125,5 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = DEUTERON_VERSION;
   deuteron::python::define_kernel(module);
   deuteron::python::define_toolchain(module);
+  deuteron::python::define_syntax(module);
 }

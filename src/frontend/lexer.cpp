@@ -7,54 +7,72 @@
 namespace deuteron::frontend {
 namespace {
 
+using Kind = Token::Kind;
+
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
-bool is_quote(char c) { return c == '"' || c == '\''; }
+bool is_in(char c, std::string_view set) { return set.find(c) != std::string_view::npos; }
 bool is_letter(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || (c & 0x80) != 0;
 }
 
+/// How a string is delimited.
+struct Quoting {
+  size_t at;
+  std::string_view quotes;
+  bool raw;
+};
+
 class Lexer {
  public:
-  Lexer(std::shared_ptr<const Source> source, std::string_view piece, bool bracketed)
-      : source_(std::move(source)), text_(piece), bracketed_(bracketed) {}
+  Lexer(const Locator& locator, std::string_view piece, bool bracketed)
+      : locator_(locator), text_(piece), bracketed_(bracketed) {
+    if (text_.starts_with(kByteOrderMark)) text_.remove_prefix(kByteOrderMark.size());
+  }
 
   std::vector<Token> run() {
     while (skip_blanks()) {
-      if (peek() == '\n') {
+      if (ending() > 0) {
         end_line();
-        line_start_ = ++at_;
+        line_start_ = at_ += ending();
         continue;
       }
       if (!in_line_ && !bracketed_) indent();
       in_line_ = true;
-      const size_t start = at_;
-      add(scan(), start);
+      scan();
     }
-    if (!brackets_.empty()) fail(brackets_.back(), "this bracket is never closed");
+    if (!brackets_.empty()) {
+      throw error(brackets_.back(), "this bracket is never closed").help("add its closing bracket");
+    }
     end_line();
-    for (size_t i = 1; i < indents_.size(); ++i) add(Token::Kind::Dedent, at_);
-    add(Token::Kind::End, at_);
+    for (size_t i = 1; i < indents_.size(); ++i) add(Kind::Dedent, at_);
+    add(Kind::End, at_);
     return std::move(tokens_);
   }
 
  private:
   char peek(size_t ahead = 0) const { return at_ + ahead < text_.size() ? text_[at_ + ahead] : 0; }
   bool sees(std::string_view what) const { return text_.substr(at_).starts_with(what); }
-  void add(Token::Kind kind, size_t start) {
-    tokens_.push_back({kind, text_.substr(start, at_ - start)});
+  size_t ending(size_t ahead = 0) const { return line_ending(text_.substr(at_ + ahead)); }
+  void skip(std::string_view set) {
+    at_ = std::min(text_.find_first_not_of(set, at_), text_.size());
   }
-  [[noreturn]] void fail(size_t at, std::string_view message) const {
-    throw Error(Code::Syntax, locate(source_, text_.substr(at, 1)), message);
+  void add(Kind kind, size_t start) { tokens_.push_back({kind, text_.substr(start, at_ - start)}); }
+  void take(Kind kind, size_t length) { add(kind, std::exchange(at_, at_ + length)); }
+  Loc place(size_t at) const { return locator_.locate(text_.substr(at, 1)); }
+  Error error(size_t at, std::string_view message) const {
+    return {Code::Syntax, place(at), message};
   }
 
   /// False at the end of the text.
   bool skip_blanks() {
     while (at_ < text_.size()) {
       if (peek() == '#') {
-        at_ = std::min(text_.find('\n', at_), text_.size());
-      } else if (sees("\\\n") || sees("\\\r\n")) {
-        at_ = text_.find('\n', at_) + 1;
-      } else if (peek() == ' ' || peek() == '\t' || peek() == '\r' || peek() == '\f') {
+        at_ = std::min(text_.find_first_of("\r\n", at_), text_.size());
+      } else if (peek() == '\\' && ending(1) > 0) {
+        at_ += 1 + ending(1);
+      } else if (peek() == ' ' || peek() == '\t' || peek() == '\f') {
         ++at_;
       } else {
         return true;
@@ -65,109 +83,162 @@ class Lexer {
 
   void end_line() {
     if (!in_line_ || bracketed_ || !brackets_.empty()) return;
-    add(Token::Kind::Newline, at_);
+    add(Kind::Newline, at_);
     in_line_ = false;
   }
 
-  void indent() {
+  /// Of lines joined by backslashes, the first that is indented counts.
+  size_t indentation() const {
     size_t width = 0;
     for (const char c : text_.substr(line_start_, at_ - line_start_)) {
-      width = c == '\t' ? width / 8 * 8 + 8 : width + 1;
+      if (c == '\\' && width > 0) break;
+      width = c == '\t' ? width / 8 * 8 + 8 : c == ' ' ? width + 1 : 0;
     }
+    return width;
+  }
+
+  void indent() {
+    const size_t width = indentation();
     if (indents_.empty() || width > indents_.back()) {
-      if (!indents_.empty()) add(Token::Kind::Indent, at_);
+      if (!indents_.empty()) add(Kind::Indent, at_);
       indents_.push_back(width);
     }
     for (; indents_.size() > 1 && width < indents_.back(); indents_.pop_back()) {
-      add(Token::Kind::Dedent, at_);
+      add(Kind::Dedent, at_);
     }
-    if (width != indents_.back()) fail(at_, "this indentation matches no enclosing block");
+    if (width == indents_.back()) return;
+    throw error(at_, "this indentation matches no enclosing block")
+        .help("line it up with the block that it belongs to");
   }
 
-  Token::Kind scan() {
-    if (is_digit(peek()) || (peek() == '.' && is_digit(peek(1)))) return number();
+  void scan() {
     const size_t start = at_;
+    if (is_digit(peek()) || (peek() == '.' && is_digit(peek(1)))) {
+      skip_number();
+      return add(Kind::Number, start);
+    }
     while (is_letter(peek()) || is_digit(peek())) ++at_;
     const std::string_view word = text_.substr(start, at_ - start);
-    const bool is_prefix = word.size() <= 2 && word.find_first_not_of("rRbBfFuU") == word.npos;
-    if (is_quote(peek()) && is_prefix) return string(word.find_first_of("fF") != word.npos);
-    return word.empty() ? symbol() : Token::Kind::Name;
+    if (is_in(peek(), "'\"") && word.size() <= 2 &&
+        word.find_first_not_of("rRbBfFuU") == std::string_view::npos) {
+      return string(word);
+    }
+    return word.empty() ? symbol() : add(Kind::Name, start);
   }
 
-  Token::Kind number() {
-    const auto skip = [&](std::string_view set) {
-      at_ = std::min(text_.find_first_not_of(set, at_), text_.size());
-    };
+  void skip_number() {
     constexpr std::string_view kDigits = "0123456789_";
-    if (peek() == '0' && std::string_view("xXoObB").find(peek(1)) != std::string_view::npos) {
+    if (peek() == '0' && is_in(peek(1), "xXoObB")) {
+      const bool is_hex = is_in(peek(1), "xX");
       at_ += 2;
-      skip("0123456789abcdefABCDEF_");
-      return Token::Kind::Number;
+      return skip(is_hex ? "0123456789abcdefABCDEF_" : kDigits);
     }
     skip(kDigits);
     if (peek() == '.') ++at_;
     skip(kDigits);
-    const size_t sign = peek(1) == '+' || peek(1) == '-' ? 1 : 0;
-    if ((peek() == 'e' || peek() == 'E') && is_digit(peek(1 + sign))) {
+    const size_t sign = is_in(peek(1), "+-") ? 1 : 0;
+    if (is_in(peek(), "eE") && is_digit(peek(1 + sign))) {
       at_ += 1 + sign;
       skip(kDigits);
     }
-    if (peek() == 'j' || peek() == 'J') ++at_;
-    return Token::Kind::Number;
+    if (is_in(peek(), "jJ")) ++at_;
   }
 
-  Token::Kind string(bool formatted) {
-    const size_t start = at_;
+  void string(std::string_view prefix) {
+    const size_t start = at_ - prefix.size();
     const size_t width = peek(1) == peek() && peek(2) == peek() ? 3 : 1;
-    const std::string_view quotes = text_.substr(at_, width);
-    int braces = 0;  // A field of an f-string may hold strings, even in the same quotes.
-    for (at_ += width; braces > 0 || !sees(quotes);) {
-      if (at_ >= text_.size() || (peek() == '\n' && width == 1 && braces == 0)) {
-        fail(start, "this string is never closed");
-      }
-      if (braces > 0 && is_quote(peek())) {
-        string(false);
-      } else if (sees("\\\r\n")) {
-        at_ += 3;
-      } else if ((peek() == '\\' && peek(1) != '{' && peek(1) != '}') ||
-                 (braces == 0 && sees("{{"))) {
-        at_ = std::min(at_ + 2, text_.size());
+    const auto has = [&](std::string_view letters) {
+      return prefix.find_first_of(letters) != std::string_view::npos;
+    };
+    const Quoting quoting{at_, text_.substr(at_, width), has("rR")};
+    at_ += width;
+    if (!has("fF")) {
+      while (!sees(quoting.quotes)) skip_character(quoting);
+      at_ += width;
+      return add(Kind::String, start);
+    }
+    add(Kind::Opening, start);
+    pieces(quoting, /*in_format=*/false);
+    take(Kind::Closing, width);
+  }
+
+  /// Steps over a character of a string, or over an escape that could be taken for its end.
+  void skip_character(const Quoting& quoting) {
+    if (at_ == text_.size() || (ending() > 0 && quoting.quotes.size() == 1)) {
+      throw error(quoting.at, "this string is never closed").help("add its closing quote");
+    }
+    const bool escapes = peek() == '\\';
+    ++at_;
+    if (escapes) at_ += is_in(peek(), "\\'\"") ? 1 : ending();
+  }
+
+  /// The text and the fields of an f-string, or of the format that ends a field.
+  void pieces(const Quoting& quoting, bool in_format) {
+    size_t start = at_;
+    while (!sees(quoting.quotes) && !(in_format && peek() == '}')) {
+      if (!in_format && sees("{{")) {
+        at_ += 2;
+      } else if (peek() == '{') {
+        add(Kind::Piece, start);
+        field(quoting);
+        start = at_;
+      } else if (!quoting.raw && sees("\\N{")) {
+        while (peek() != '}' && !sees(quoting.quotes)) skip_character(quoting);
+        if (peek() == '}') ++at_;
       } else {
-        if (formatted && peek() == '{') ++braces;
-        if (braces > 0 && peek() == '}') --braces;
-        ++at_;
+        skip_character(quoting);
       }
     }
-    at_ += width;
-    return Token::Kind::String;
+    add(Kind::Piece, start);
   }
 
-  Token::Kind symbol() {
+  void field(const Quoting& quoting) {
+    const size_t start = at_;
+    symbol();
+    const size_t depth = brackets_.size();
+    while (skip_blanks() && (brackets_.size() > depth || !is_in(peek(), ":}"))) {
+      if (ending() > 0) {
+        ++at_;
+      } else if (peek() == '!' && peek(1) != '=') {
+        take(Kind::Symbol, 1);
+      } else {
+        scan();
+      }
+    }
+    if (peek() == ':') {
+      take(Kind::Symbol, 1);
+      pieces(quoting, /*in_format=*/true);
+    }
+    if (peek() != '}') {
+      throw error(start, "this field is never closed").help("end it with }, or write {{ for a {");
+    }
+    symbol();
+  }
+
+  void symbol() {
     static constexpr auto kLong = std::to_array<std::string_view>(
         {"**=", "//=", ">>=", "<<=", "...", "**", "//", ">>", "<<", "<=", ">=", "==",
          "!=",  "->",  ":=",  "+=",  "-=",  "*=", "/=", "%=", "@=", "&=", "|=", "^="});
-    for (const std::string_view text : kLong) {
-      if (!sees(text)) continue;
-      at_ += text.size();
-      return Token::Kind::Symbol;
+    for (size_t i = 0; is_in(peek(1), "=*/<>.") && i < kLong.size(); ++i) {
+      if (sees(kLong[i])) return take(Kind::Symbol, kLong[i].size());
     }
     constexpr std::string_view kOpening = "([{";
     const size_t closes = std::string_view(")]}").find(peek());
-    if (kOpening.find(peek()) != std::string_view::npos) {
+    if (is_in(peek(), kOpening)) {
       brackets_.push_back(at_);
+      if (brackets_.size() > kMaxNesting) refuse_nesting(place(at_), kMaxNesting);
     } else if (closes != std::string_view::npos) {
       if (brackets_.empty() || text_[brackets_.back()] != kOpening[closes]) {
-        fail(at_, "this bracket matches no opening one");
+        throw error(at_, "this bracket matches no opening one").help("pair the brackets up");
       }
       brackets_.pop_back();
-    } else if (std::string_view("+-*/%@&|^~<>=.,:;").find(peek()) == std::string_view::npos) {
-      fail(at_, "this character has no meaning in Python");
+    } else if (!is_in(peek(), "+-*/%@&|^~<>=.,:;")) {
+      throw error(at_, "this character has no meaning in Python").help("remove it");
     }
-    ++at_;
-    return Token::Kind::Symbol;
+    take(Kind::Symbol, 1);
   }
 
-  std::shared_ptr<const Source> source_;
+  const Locator& locator_;
   std::string_view text_;
   bool bracketed_;
   size_t at_ = 0;
@@ -180,17 +251,40 @@ class Lexer {
 
 }  // namespace
 
-Loc locate(const std::shared_ptr<const Source>& source, std::string_view piece) {
-  const std::string_view before(source->text.data(), piece.data() - source->text.data());
-  const auto line = static_cast<int>(std::count(before.begin(), before.end(), '\n'));
-  const auto column = static_cast<int>(before.size() - (before.rfind('\n') + 1)) + 1;
-  const auto width = static_cast<int>(piece.substr(0, piece.find('\n')).size());
-  return {source, source->first_line + line, column, column + width};
+Locator::Locator(std::shared_ptr<const Source> source) : source_(std::move(source)) {
+  const std::string_view text = source_->text;
+  size_t begin = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (i < begin || (text[i] != '\n' && text[i] != '\r')) continue;
+    lines_.push_back({begin, i});
+    begin = i + line_ending(text.substr(i));
+  }
+  lines_.push_back({begin, text.size()});
 }
 
-std::vector<Token> tokenize(const std::shared_ptr<const Source>& source, std::string_view piece,
-                            bool bracketed) {
-  return Lexer(source, piece, bracketed).run();
+Loc Locator::locate(std::string_view piece) const {
+  const auto at = static_cast<size_t>(piece.data() - source_->text.data());
+  const auto line = std::prev(std::partition_point(
+      lines_.begin(), lines_.end(), [&](const Line& other) { return other.begin <= at; }));
+  const auto column = [&](size_t offset) {
+    return static_cast<int>(std::min(offset, line->end) - line->begin) + 1;
+  };
+  return {source_, source_->first_line + static_cast<int>(line - lines_.begin()), column(at),
+          column(at + piece.size())};
+}
+
+size_t line_ending(std::string_view text) {
+  if (text.empty() || (text[0] != '\n' && text[0] != '\r')) return 0;
+  return text.starts_with("\r\n") ? 2 : 1;
+}
+
+void refuse_nesting(const Loc& loc, int limit) {
+  throw Error(Code::Limit, loc, fmt("this is nested more than {} levels deep", limit))
+      .help("split it into several statements or functions");
+}
+
+std::vector<Token> tokenize(const Locator& locator, std::string_view piece, bool bracketed) {
+  return Lexer(locator, piece, bracketed).run();
 }
 
 }  // namespace deuteron::frontend

@@ -1,399 +1,66 @@
 #include "frontend/parser.h"
 
-#include <algorithm>
-#include <array>
+#include <iterator>
 #include <utility>
 
-#include "frontend/lexer.h"
-#include "frontend/literals.h"
+#include "frontend/parser_expressions.h"
 
 namespace deuteron::frontend {
 namespace {
 
 using Kind = Token::Kind;
-using Nodes = std::vector<Node>;
 
-/// Keeps the recursion of the parser, and of whatever walks its trees, within the stack.
-constexpr int kMaxDepth = 200;
-
-/// Whether `word` is in a list of words that starts and ends with a space.
-bool is_among(std::string_view word, std::string_view list) {
-  return !word.empty() && list.find(fmt(" {} ", word)) != std::string_view::npos;
-}
-
-bool is_keyword(std::string_view word) {
-  return is_among(word,
-                  " False None True and as assert async await break class continue def del elif "
-                  "else except finally for from global if import in is lambda nonlocal not or pass "
-                  "raise return try while with yield ");
-}
-
-/// How tightly a binary operator binds, from 1; 0 for any other token.
-int precedence(const Token& token) {
-  static constexpr std::array kLevels{" | ", " ^ ", " & ", " << >> ", " + - ", " * / // % @ "};
-  for (size_t i = 0; token.kind == Kind::Symbol && i < kLevels.size(); ++i) {
-    if (is_among(token.text, kLevels[i])) return static_cast<int>(i) + 1;
-  }
-  return 0;
-}
-
-/// Moves its arguments into a vector, which an initializer list would copy.
-template <typename... Children>
-Nodes nodes(Children... children) {
-  Nodes all;
-  (all.push_back(std::move(children)), ...);
-  return all;
-}
-
-void check_target(const Node& target) {
-  if (target.kind == Syntax::Tuple || target.kind == Syntax::List ||
-      target.kind == Syntax::Starred) {
-    for (const Node& item : target.children) check_target(item);
-  } else if (target.kind != Syntax::Name && target.kind != Syntax::Attribute &&
-             target.kind != Syntax::Subscript) {
-    throw Error(Code::Syntax, target.loc, "this cannot be assigned to");
-  }
-}
-
-class Parser {
+class StatementParser : ExpressionParser {
  public:
-  Parser(const std::shared_ptr<const Source>& source, std::string_view piece, bool bracketed)
-      : source_(source), tokens_(tokenize(source, piece, bracketed)) {}
+  explicit StatementParser(const std::shared_ptr<const Source>& source)
+      : ExpressionParser(source, source->text, false) {}
 
   Node whole_block() {
     Nodes all;
-    while (peek().kind != Kind::End) statement(all);
+    while (!sees(Kind::End)) statement(all);
     return make(Syntax::Block, 0, std::move(all));
   }
 
-  Node whole_expression() {
-    Node node = expression_list();
-    if (peek().kind != Kind::End) fail("the end of the expression");
-    return node;
-  }
-
  private:
-  using Rule = Node (Parser::*)();
-
-  /// Restores the depth at the end of a rule that deepens the tree.
-  class Nesting {
-   public:
-    explicit Nesting(Parser& parser) : parser_(parser), outer_(parser.depth_) {}
-    Nesting(const Nesting&) = delete;
-    Nesting& operator=(const Nesting&) = delete;
-    ~Nesting() { parser_.depth_ = outer_; }
-
-    void deepen() {
-      if (++parser_.depth_ <= kMaxDepth) return;
-      throw Error(Code::Syntax, locate(parser_.source_, parser_.peek().text),
-                  "this is nested too deeply")
-          .help("split it into several statements");
-    }
-
-   private:
-    Parser& parser_;
-    int outer_;
-  };
-
-  // Tokens.
-
-  const Token& peek(size_t ahead = 0) const {
-    return tokens_[std::min(at_ + ahead, tokens_.size() - 1)];
-  }
-  bool sees(std::string_view text) const { return peek().text == text; }
-  bool sees_name() const { return peek().kind == Kind::Name && !is_keyword(peek().text); }
-  std::string take() { return std::string(tokens_[at_++].text); }
-  bool accept(std::string_view text) { return sees(text) && ++at_ > 0; }
-  bool accept(Kind kind) { return peek().kind == kind && ++at_ > 0; }
-  void require(std::string_view text) {
-    if (!accept(text)) fail(fmt("'{}'", text));
-  }
-  std::string name() {
-    if (!sees_name()) fail("a name");
-    return take();
-  }
-  [[noreturn]] void fail(std::string_view wanted) const {
-    const std::string found = peek().text.empty() ? "" : fmt(", not '{}'", peek().text);
-    throw Error(Code::Syntax, locate(source_, peek().text), fmt("expected {}{}", wanted, found));
+  void end_line() {
+    if (!accept(Kind::Newline)) fail("the end of the line");
   }
 
-  bool sees_expression() const {
-    return sees_name() || peek().kind == Kind::Number || peek().kind == Kind::String ||
-           is_among(peek().text, " ( [ { + - ~ * ... not lambda await None True False ");
+  void open_block() {
+    if (!accept(Kind::Indent)) fail("an indented block");
   }
 
-  /// A node that spans the tokens from `start` to the last one taken.
-  Node make(Syntax kind, size_t start, Nodes children = {}, std::string text = "") const {
-    const char* begin = tokens_[start].text.data();
-    const std::string_view last = tokens_[std::max(at_, start + 1) - 1].text;
-    const std::string_view spelling(begin, last.data() + last.size() - begin);
-    return {.kind = kind,
-            .text = std::move(text),
-            .children = std::move(children),
-            .loc = locate(source_, spelling),
-            .spelling = spelling};
-  }
-
-  Node optional(Rule rule) { return sees_expression() ? (this->*rule)() : Node{}; }
-  Node after(std::string_view text) { return accept(text) ? expression() : Node{}; }
-  Node prefixed(Syntax kind, Rule rule) {
-    const size_t start = at_;
-    Nesting nesting(*this);
-    nesting.deepen();
-    std::string text = take();
-    return make(kind, start, nodes((this->*rule)()), kind == Syntax::Unary ? text : "");
-  }
-
-  /// One item, or a tuple if there is a comma.
-  Node list_of(Rule rule) {
-    const size_t start = at_;
-    Node first = (this->*rule)();
-    if (!sees(",")) return first;
-    Nodes items = nodes(std::move(first));
-    while (accept(",") && (sees_expression() || (rule == &Parser::slice && sees(":")))) {
-      items.push_back((this->*rule)());
-    }
-    return make(Syntax::Tuple, start, std::move(items));
-  }
-
-  // Expressions, from the loosest to the tightest.
-
-  Node expression_list() {
-    if (!sees("yield")) return list_of(&Parser::item);
-    const size_t start = at_++;
-    if (accept("from")) return make(Syntax::Yield, start, nodes(expression()), "from");
-    return make(Syntax::Yield, start, nodes(sees_expression() ? list_of(&Parser::item) : Node{}));
-  }
-
-  Node item() {
-    if (sees("*")) return prefixed(Syntax::Starred, &Parser::expression);
-    const size_t start = at_;
-    Node node = expression();
-    if (node.kind != Syntax::Name || !accept(":=")) return node;
-    return make(Syntax::Named, start, nodes(std::move(node), expression()));
-  }
-
-  Node target() { return sees("*") ? prefixed(Syntax::Starred, &Parser::primary) : primary(); }
-  Node targets() {
-    Node node = list_of(&Parser::target);
-    check_target(node);
-    return node;
-  }
-
-  Node expression() {
-    const size_t start = at_;
-    Nesting nesting(*this);
-    nesting.deepen();
-    if (accept("lambda")) {
-      Node signature = parameters(":");
-      return make(Syntax::Lambda, start, nodes(std::move(signature), expression()));
-    }
-    Node value = disjunction();
-    if (!accept("if")) return value;
-    Node condition = disjunction();
-    require("else");
-    return make(Syntax::Conditional, start,
-                nodes(std::move(condition), std::move(value), expression()));
-  }
-
-  Node logical(const char* word, Rule operand) {
-    const size_t start = at_;
-    Nesting nesting(*this);
-    Node left = (this->*operand)();
-    if (!accept(word)) return left;
-    nesting.deepen();
-    return make(Syntax::Logical, start, nodes(std::move(left), logical(word, operand)), word);
-  }
-  Node disjunction() { return logical("or", &Parser::conjunction); }
-  Node conjunction() { return logical("and", &Parser::negation); }
-  Node negation() {
-    return sees("not") ? prefixed(Syntax::Unary, &Parser::negation) : comparison();
-  }
-
-  Node comparison() {
-    const size_t start = at_;
-    Nodes parts = nodes(arithmetic());
-    while (is_among(peek().text, " < > <= >= == != in is ") ||
-           (sees("not") && peek(1).text == "in")) {
-      const size_t part = at_;
-      std::string op = take();
-      if (op == "not" || (op == "is" && sees("not"))) op += " " + take();
-      parts.push_back(make(Syntax::Comparison, part, nodes(arithmetic()), op));
-    }
-    return parts.size() == 1 ? std::move(parts[0]) : make(Syntax::Compare, start, std::move(parts));
-  }
-
-  Node arithmetic() { return binary(1); }
-  Node binary(int least) {
-    const size_t start = at_;
-    Nesting nesting(*this);
-    Node left = factor();
-    while (precedence(peek()) >= least) {
-      nesting.deepen();
-      const int level = precedence(peek());
-      const std::string op = take();
-      left = make(Syntax::Binary, start, nodes(std::move(left), binary(level + 1)), op);
-    }
-    return left;
-  }
-
-  Node factor() {
-    if (is_among(peek().text, " + - ~ ")) return prefixed(Syntax::Unary, &Parser::factor);
-    const size_t start = at_;
-    Node base = sees("await") ? prefixed(Syntax::Await, &Parser::primary) : primary();
-    if (!accept("**")) return base;
-    Nesting nesting(*this);
-    nesting.deepen();
-    return make(Syntax::Binary, start, nodes(std::move(base), factor()), "**");
-  }
-
-  Node primary() {
-    const size_t start = at_;
-    Nesting nesting(*this);
-    for (Node node = atom();; nesting.deepen()) {
-      if (accept(".")) {
-        const std::string attribute = name();
-        node = make(Syntax::Attribute, start, nodes(std::move(node)), attribute);
-      } else if (accept("(")) {
-        node = make(Syntax::Call, start, arguments(std::move(node)));
-      } else if (accept("[")) {
-        Node index = list_of(&Parser::slice);
-        if (index.kind == Syntax::Starred) index = make(Syntax::Tuple, start, nodes(index));
-        require("]");
-        node = make(Syntax::Subscript, start, nodes(std::move(node), std::move(index)));
-      } else {
-        return node;
-      }
+  /// How far ahead the bracket closes that opens `ahead` tokens from here. The lexer has paired
+  /// them all.
+  size_t closing_bracket(size_t ahead) const {
+    for (int depth = 0;; ++ahead) {
+      if (sees_any({"(", "[", "{"}, ahead)) ++depth;
+      if (sees_any({")", "]", "}"}, ahead) && --depth == 0) return ahead;
     }
   }
 
-  Nodes arguments(Node callee) {
-    Nodes all = nodes(std::move(callee));
-    while (!sees(")")) {
-      const size_t start = at_;
-      if (sees("**")) {
-        all.push_back(prefixed(Syntax::DoubleStarred, &Parser::expression));
-      } else if (sees_name() && peek(1).text == "=") {
-        const std::string keyword = take();
-        all.push_back(make(Syntax::Keyword, start, nodes(after("=")), keyword));
-      } else {
-        Node value = item();
-        all.push_back(sees("for") ? make(Syntax::Comprehension, start, clauses(value), "generator")
-                                  : std::move(value));
-      }
-      if (!accept(",")) break;
-    }
-    require(")");
-    return all;
+  /// Like annotations, they mean nothing to a kernel.
+  void skip_type_parameters() {
+    if (sees("[")) at_ += closing_bracket(0) + 1;
   }
-
-  Node slice() {
-    const size_t start = at_;
-    Node begin = sees(":") ? Node{} : item();
-    if (!accept(":")) return begin;
-    Node end = optional(&Parser::expression);
-    Node step = accept(":") ? optional(&Parser::expression) : Node{};
-    return make(Syntax::Slice, start, nodes(std::move(begin), std::move(end), std::move(step)));
-  }
-
-  Node atom() {
-    const size_t start = at_;
-    if (sees_name()) return make(Syntax::Name, start, {}, take());
-    if (is_among(peek().text, " True False None ... ")) {
-      return make(Syntax::Constant, start, {}, take());
-    }
-    if (accept(Kind::Number)) {
-      Node node = make(Syntax::Number, start);
-      read_number(node);
-      return node;
-    }
-    if (peek().kind == Kind::String) {
-      while (peek().kind == Kind::String) ++at_;
-      Node node = make(Syntax::Text, start);
-      for (size_t i = start; i < at_; ++i) append_string(node, tokens_[i].text);
-      return node;
-    }
-    if (accept("(")) return display(start, Syntax::Tuple, ")");
-    if (accept("[")) return display(start, Syntax::List, "]");
-    if (accept("{")) return display(start, Syntax::Set, "}");
-    fail("an expression");
-  }
-
-  Node entry() {
-    if (sees("**")) return prefixed(Syntax::DoubleStarred, &Parser::arithmetic);
-    const size_t start = at_;
-    Node key = item();
-    return sees(":") ? make(Syntax::Pair, start, nodes(std::move(key), after(":"))) : key;
-  }
-
-  /// What follows an opening bracket.
-  Node display(size_t start, Syntax kind, std::string_view closing) {
-    const auto is_pair = [](const Node& node) {
-      return node.kind == Syntax::Pair || node.kind == Syntax::DoubleStarred;
-    };
-    Nodes items;
-    bool has_comma = false;
-    while (!sees(closing)) {
-      items.push_back(kind == Syntax::Set ? entry() : sees("yield") ? expression_list() : item());
-      if (is_pair(items.back()) != is_pair(items[0])) fail("either keys with values or neither");
-      if (!accept(",")) break;
-      has_comma = true;
-    }
-    if (kind == Syntax::Set && (items.empty() || is_pair(items[0]))) kind = Syntax::Dict;
-    if (items.size() == 1 && !has_comma && sees("for")) {
-      items = clauses(items[0]);
-      require(closing);
-      const char* text = kind == Syntax::Tuple  ? "generator"
-                         : kind == Syntax::List ? "list"
-                         : kind == Syntax::Set  ? "set"
-                                                : "dict";
-      return make(Syntax::Comprehension, start, std::move(items), text);
-    }
-    require(closing);
-    if (kind == Syntax::Tuple && items.size() == 1 && !has_comma) return std::move(items[0]);
-    return make(kind, start, std::move(items));
-  }
-
-  Nodes clauses(const Node& element) {
-    Nodes all{element};
-    for (size_t start = at_; accept("for"); start = at_) {
-      Nodes parts = nodes(targets());
-      require("in");
-      parts.push_back(disjunction());
-      while (accept("if")) parts.push_back(disjunction());
-      all.push_back(make(Syntax::Clause, start, std::move(parts)));
-    }
-    return all;
-  }
-
-  Node parameters(std::string_view closing) {
-    const size_t first = at_;
-    Nodes all;
-    while (!sees(closing)) {
-      const size_t start = at_;
-      std::string text = is_among(peek().text, " * ** / ") ? take() : "";
-      if (text.empty() || text == "**" || (text == "*" && sees_name())) text += name();
-      Node annotation = closing == ")" && accept(":") ? item() : Node{};
-      all.push_back(make(Syntax::Parameter, start, nodes(std::move(annotation), after("=")), text));
-      if (!accept(",")) break;
-    }
-    require(closing);
-    return make(Syntax::Parameters, first, std::move(all));
-  }
-
-  // Statements.
 
   void statement(Nodes& block) {
     Nesting nesting(*this);
     nesting.deepen();
     if (sees("if")) {
       block.push_back(conditional());
-    } else if (sees("for") || sees("while")) {
+    } else if (sees_any({"for", "while"})) {
       block.push_back(loop());
-    } else if (sees("@") || sees("def")) {
-      block.push_back(definition());
-    } else if (is_among(peek().text, " async class try with ") || sees_match()) {
-      block.push_back(other_compound());
+    } else if (sees_any({"@", "def", "class"})) {
+      block.push_back(decorated());
+    } else if (sees("async")) {
+      block.push_back(asynchronous({}));
+    } else if (sees("with")) {
+      block.push_back(with());
+    } else if (sees("try")) {
+      block.push_back(attempt());
+    } else if (sees_match()) {
+      block.push_back(match());
     } else {
       simple_statements(block);
     }
@@ -401,18 +68,18 @@ class Parser {
 
   Node suite() {
     require(":");
+    const bool is_indented = accept(Kind::Newline);
+    if (is_indented) open_block();
     const size_t start = at_;
     Nodes all;
-    if (accept(Kind::Newline)) {
-      if (!accept(Kind::Indent)) fail("an indented block");
-      while (!accept(Kind::Dedent)) statement(all);
-    } else {
-      simple_statements(all);
-    }
+    if (!is_indented) simple_statements(all);
+    while (is_indented && !accept(Kind::Dedent)) statement(all);
     return make(Syntax::Block, start, std::move(all));
   }
 
-  Node else_suite() { return accept("else") ? suite() : Node{Syntax::Block}; }
+  Node suite_after(std::string_view keyword) {
+    return accept(keyword) ? suite() : Node{Syntax::Block};
+  }
 
   Node conditional() {
     const size_t start = at_++;
@@ -420,7 +87,8 @@ class Parser {
     nesting.deepen();
     Nodes parts = nodes(item());
     parts.push_back(suite());
-    parts.push_back(sees("elif") ? Node{Syntax::Block, "", nodes(conditional())} : else_suite());
+    parts.push_back(sees("elif") ? Node{Syntax::Block, "", nodes(conditional())}
+                                 : suite_after("else"));
     return make(Syntax::If, start, std::move(parts));
   }
 
@@ -433,98 +101,209 @@ class Parser {
       parts.push_back(expression_list());
     }
     parts.push_back(suite());
-    parts.push_back(else_suite());
+    parts.push_back(suite_after("else"));
     return make(is_for ? Syntax::For : Syntax::While, start, std::move(parts));
   }
 
-  Node definition() {
-    Nodes parts(3);
+  Node decorated() {
+    Nodes decorators;
     while (accept("@")) {
-      parts.push_back(item());
-      if (!accept(Kind::Newline)) fail("the end of the line");
+      decorators.push_back(item());
+      end_line();
     }
-    if (sees("class") || sees("async")) return other_compound();
-    const size_t start = at_;
-    require("def");
-    const std::string text = name();
-    if (sees("[")) skip_until("(");  // Type parameters.
-    require("(");
-    parts[0] = parameters(")");
-    parts[2] = after("->");
-    parts[1] = suite();
-    return make(Syntax::Def, start, std::move(parts), text);
+    if (sees("async")) return asynchronous(std::move(decorators));
+    return definition(std::move(decorators));
   }
 
-  /// Stops at a word of `stops` outside brackets, or at the end of the line.
-  void skip_until(std::string_view stops) {
-    for (int depth = 0; peek().kind != Kind::Newline && peek().kind != Kind::End; ++at_) {
-      if (depth == 0 && sees(stops)) return;
-      if (is_among(peek().text, " ( [ { ")) ++depth;
-      if (is_among(peek().text, " ) ] } ")) --depth;
+  Node definition(Nodes decorators) {
+    const size_t start = at_;
+    const bool is_class = accept("class");
+    if (!is_class) require("def");
+    Node own_name = name_node();
+    skip_type_parameters();
+    const std::string text = is_class ? "class" : own_name.text;
+    Nodes parts = is_class ? class_parts(std::move(own_name)) : function_parts();
+    std::move(decorators.begin(), decorators.end(), std::back_inserter(parts));
+    return make(is_class ? Syntax::Class : Syntax::Def, start, std::move(parts), text);
+  }
+
+  Nodes function_parts() {
+    require("(");
+    Node signature = parameters(")");
+    Node annotation = after("->");
+    return nodes(std::move(signature), suite(), std::move(annotation));
+  }
+
+  Nodes class_parts(Node own_name) {
+    const size_t start = at_;
+    Nodes bases;
+    if (accept("(")) arguments(bases);
+    Node tuple = make(Syntax::Tuple, start, std::move(bases));
+    return nodes(std::move(own_name), std::move(tuple), suite());
+  }
+
+  Node asynchronous(Nodes decorators) {
+    const size_t start = at_++;
+    if (!sees("def") && !(decorators.empty() && sees_any({"for", "with"}))) fail("'def'");
+    Node inner = sees("for") ? loop() : sees("with") ? with() : definition(std::move(decorators));
+    return make(Syntax::Async, start, nodes(std::move(inner)), "async");
+  }
+
+  /// Whether a bracket after `with` encloses the items, and is not the start of the first.
+  bool sees_enclosed_items() const {
+    if (!sees("(")) return false;
+    const size_t end = closing_bracket(0);
+    if (end == 1 || !sees(":", end + 1)) return false;
+    for (size_t i = 1; i < end; ++i) {
+      if (sees_any({"for", "yield", ":="}, i)) return false;
+      if (sees("*", i) && sees_any({"(", ","}, i - 1)) return false;
+      if (sees_any({"(", "[", "{"}, i)) i = closing_bracket(i);
     }
+    return true;
+  }
+
+  Node with() {
+    const size_t start = at_++;
+    const bool is_enclosed = sees_enclosed_items() && accept("(");
+    Nodes parts(1);
+    do {
+      const size_t first = at_;
+      Nodes item = nodes(expression());
+      item.push_back(accept("as") ? target() : Node{});
+      if (!item[1].is_absent()) check_target(item[1]);
+      parts.push_back(make(Syntax::WithItem, first, std::move(item)));
+    } while (accept(",") && !sees(")"));
+    if (is_enclosed) require(")");
+    parts[0] = suite();
+    return make(Syntax::With, start, std::move(parts), "with");
+  }
+
+  Node attempt() {
+    const size_t start = at_++;
+    Nodes parts = nodes(suite(), Node{}, Node{});
+    if (!sees_any({"except", "finally"})) fail("'except' or 'finally'");
+    const bool has_groups = sees("*", 1);
+    for (size_t first = at_; accept("except"); first = at_) {
+      if (has_groups) require("*");
+      Nodes handler = nodes(sees(":") ? Node{} : expression());
+      handler.push_back(accept("as") ? name_node() : Node{});
+      handler.push_back(suite());
+      parts.push_back(make(Syntax::Handler, first, std::move(handler)));
+    }
+    parts[1] = suite_after("else");
+    parts[2] = suite_after("finally");
+    return make(Syntax::Try, start, std::move(parts), has_groups ? "try*" : "try");
   }
 
   /// `match` is a keyword only on a line that ends in a colon.
   bool sees_match() const {
     if (!sees("match")) return false;
     size_t last = 0;
-    while (peek(last + 1).kind != Kind::Newline && peek(last + 1).kind != Kind::End) ++last;
-    return peek(last).text == ":";
+    while (!sees(Kind::Newline, last + 1) && !sees(Kind::End, last + 1)) ++last;
+    return sees(":", last);
   }
 
-  Node other_compound() {
-    const size_t start = at_;
-    const std::string keyword = take();
-    Nodes blocks;
-    const auto clause = [&] {
-      skip_until(":");
-      blocks.push_back(suite());
-    };
-    if (keyword == "match") {
-      skip_until(":");
-      if (!accept(":") || !accept(Kind::Newline) || !accept(Kind::Indent)) fail("a case");
-      while (!accept(Kind::Dedent)) clause();
-    } else {
-      clause();
-      while (is_among(peek().text, " except else finally ")) clause();
+  Node match() {
+    const size_t start = at_++;
+    Nodes parts = nodes(expression_list());
+    require(":");
+    end_line();
+    open_block();
+    for (size_t first = at_; !accept(Kind::Dedent); first = at_) {
+      require("case");
+      Nodes arm = nodes(pattern());
+      arm.push_back(accept("if") ? item() : Node{});
+      arm.push_back(suite());
+      parts.push_back(make(Syntax::Case, first, std::move(arm)));
     }
-    return make(Syntax::Match, start, std::move(blocks), keyword);
+    return make(Syntax::Match, start, std::move(parts), "match");
   }
 
   void simple_statements(Nodes& block) {
     do {
       block.push_back(simple_statement());
-    } while (accept(";") && peek().kind != Kind::Newline);
-    if (!accept(Kind::Newline)) fail("the end of the line");
+    } while (accept(";") && !sees(Kind::Newline));
+    end_line();
   }
 
   Node simple_statement() {
     const size_t start = at_;
+    if (sees("type") && sees_name(1)) return type_alias();
+    if (sees_name()) return assignment();
     if (accept("pass")) return make(Syntax::Pass, start);
     if (accept("break")) return make(Syntax::Break, start);
     if (accept("continue")) return make(Syntax::Continue, start);
     if (accept("del")) return make(Syntax::Delete, start, nodes(targets()));
     if (accept("return")) {
-      return make(Syntax::Return, start, nodes(optional(&Parser::expression_list)));
+      return make(Syntax::Return, start, nodes(sees_expression() ? expression_list() : Node{}));
     }
-    if (sees("assert") || sees("raise")) {
+    if (sees_any({"assert", "raise"})) {
       const bool asserts = take() == "assert";
-      Node first = asserts ? expression() : optional(&Parser::expression);
+      Node first = asserts || sees_expression() ? expression() : Node{};
       return make(asserts ? Syntax::Assert : Syntax::Raise, start,
                   nodes(std::move(first), after(asserts ? "," : "from")));
     }
-    if (is_among(peek().text, " from global import nonlocal ")) {
-      const std::string keyword = take();
-      skip_until(";");
-      return make(Syntax::Match, start, {}, keyword);
-    }
-    return assignment();
+    if (sees_any({"global", "nonlocal"})) return declaration();
+    if (sees("import")) return import();
+    return sees("from") ? import_from() : assignment();
+  }
+
+  Node type_alias() {
+    const size_t start = at_++;
+    Node alias = name_node();
+    skip_type_parameters();
+    require("=");
+    return make(Syntax::TypeAlias, start, nodes(std::move(alias), expression()), "type");
+  }
+
+  Node declaration() {
+    const size_t start = at_;
+    const std::string keyword = take();
+    Nodes names = nodes(name_node());
+    while (accept(",")) names.push_back(name_node());
+    return make(keyword == "global" ? Syntax::Global : Syntax::Nonlocal, start, std::move(names),
+                keyword);
+  }
+
+  std::string dotted_name() {
+    std::string text = name();
+    while (accept(".")) text += "." + name();
+    return text;
+  }
+
+  void aliases(Nodes& all) {
+    do {
+      const size_t start = at_;
+      const std::string text = sees("*") ? take() : dotted_name();
+      all.push_back(make(Syntax::Alias, start, nodes(accept("as") ? name_node() : Node{}), text));
+    } while (accept(",") && !sees(")"));
+  }
+
+  Node import() {
+    const size_t start = at_++;
+    Nodes parts;
+    aliases(parts);
+    return make(Syntax::Import, start, std::move(parts), "import");
+  }
+
+  Node import_from() {
+    const size_t start = at_++;
+    std::string module;
+    while (sees_any({".", "..."})) module += take();
+    if (module.empty() || !sees("import")) module += dotted_name();
+    Nodes parts = nodes(make(Syntax::Name, start + 1, {}, module));
+    require("import");
+    const bool is_enclosed = accept("(");
+    aliases(parts);
+    if (is_enclosed) require(")");
+    return make(Syntax::ImportFrom, start, std::move(parts), "from");
   }
 
   Node assignment() {
     const size_t start = at_;
     Nodes parts = nodes(expression_list());
-    if (is_among(peek().text, " += -= *= /= //= %= @= **= &= |= ^= <<= >>= ")) {
+    if (sees_any(
+            {"+=", "-=", "*=", "/=", "//=", "%=", "@=", "**=", "&=", "|=", "^=", "<<=", ">>="})) {
       check_target(parts[0]);
       std::string op = take();
       op.pop_back();
@@ -544,21 +323,16 @@ class Parser {
     const Syntax kind = parts.size() == 1 ? Syntax::Expression : Syntax::Assign;
     return make(kind, start, std::move(parts));
   }
-
-  std::shared_ptr<const Source> source_;
-  std::vector<Token> tokens_;
-  size_t at_ = 0;
-  int depth_ = 0;
 };
 
 }  // namespace
 
 Node parse_statements(const std::shared_ptr<const Source>& source) {
-  return Parser(source, source->text, false).whole_block();
+  return StatementParser(source).whole_block();
 }
 
 Node parse_expression(const std::shared_ptr<const Source>& source, std::string_view piece) {
-  return Parser(source, piece, true).whole_expression();
+  return ExpressionParser(source, piece, true).whole_expression();
 }
 
 }  // namespace deuteron::frontend

@@ -28,7 +28,8 @@ std::string failure(const std::string& text) {
   try {
     parse(text);
   } catch (const Error& error) {
-    EXPECT_EQ(error.code(), Code::Syntax);
+    EXPECT_TRUE(error.code() == Code::Syntax || error.code() == Code::Limit) << error.what();
+    EXPECT_NE(std::string_view(error.what()).find("\nhelp: "), std::string_view::npos);
     return error.what();
   }
   return "no error";
@@ -71,8 +72,8 @@ TEST(PythonParser, Strings) {
   EXPECT_EQ(expression(R"('a\n\x41\101\u00e9\q' "b" r'\n')").text, "a\nAA\xC3\xA9\\qb\\n");
   EXPECT_EQ(expression("'''a\n'b' # c'''").text, "a\n'b' # c");
   EXPECT_EQ(shape(R"('a' f'{{{b[1:2]!r:>{c}}}}{d != e}')"),
-            "(a{ (!r:>{c} (b (1 2 _))) } ((d (!= e))))");
-  EXPECT_EQ(shape(R"(f"{a["}"]=}")"), "(a[\"}\"]= (!r (a })))");
+            "(a{ (!r:>{c} (b (1 2 _)) (> (c _))) } ((d (!= e)) _))");
+  EXPECT_EQ(shape(R"(f"{a["}"]=}")"), "(a[\"}\"]= (!r (a }) _))");
 }
 
 TEST(PythonParser, Statements) {
@@ -114,6 +115,17 @@ TEST(PythonParser, NodesKnowTheirPlace) {
   EXPECT_EQ(fmt("{}:{}-{}", sum.loc.line, sum.loc.column, sum.loc.end_column), "11:9-15");
 }
 
+TEST(PythonParser, EveryLineEndingCountsAsOne) {
+  const Node block = parse("\xEF\xBB\xBFx = 1  # a\ry = 2\r\nz = '''a\r\nb\rc'''\nw");
+  ASSERT_EQ(block.children.size(), 4U);
+  EXPECT_EQ(block[2][1].text, "a\nb\nc");
+  EXPECT_EQ(block[3].loc.line, 6);
+}
+
+TEST(PythonParser, NamedCharactersNeedADatabase) {
+  EXPECT_EQ(expression(R"('\N{DASH}')").kind, Syntax::Literal);
+}
+
 TEST(PythonParser, ErrorsSayWhereAndWhy) {
   for (const auto& [text, message] : std::initializer_list<std::pair<std::string, std::string>>{
            {"a = (1,\n2", "1:5: error[syntax]: this bracket is never closed"},
@@ -126,8 +138,8 @@ TEST(PythonParser, ErrorsSayWhereAndWhy) {
            {"f() = 1", "cannot be assigned to"},
            {"0b2", "malformed"},
            {"f'{a +}'", "1:7: error[syntax]: expected an expression"},
-           {std::string(5000, '-') + "1", "nested too deeply"},
-           {std::string(5000, '(') + std::string(5000, ')'), "nested too deeply"}}) {
+           {std::string(5000, '-') + "1", "error[limit]: this is nested more than 200"},
+           {std::string(5000, '(') + std::string(5000, ')'), "error[limit]: this is nested"}}) {
     EXPECT_NE(failure(text).find(message), std::string::npos) << failure(text).substr(0, 200);
   }
 }
