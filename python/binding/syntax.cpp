@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "frontend/lexer.h"
 #include "frontend/literals.h"
 #include "frontend/parser.h"
 
@@ -71,10 +72,19 @@ nb::object syntax_tree(const std::string& path, const std::string& text, int fir
       frontend::parse_statements(std::make_shared<Source>(Source{path, text, first_line})));
 }
 
+int count_definition_lines(const std::string& text) {
+  try {
+    return frontend::last_line_of_definition(std::make_shared<Source>(Source{"", text}));
+  } catch (const Error&) {
+    return 0;
+  }
+}
+
 }  // namespace
 
 void define_syntax(nb::module_& module) {
   frontend::use_unicode_database({&normalize, &character_named});
+  module.def("count_definition_lines", &count_definition_lines);
   module.def("_syntax_tree", &syntax_tree);
 }
 

@@ -1,4 +1,4 @@
-// What the parser needs from Python, and a view of its trees for the tests.
+// What the parser needs from Python, and what Python needs from the parser.
 #pragma once
 
 #include "objects.h"

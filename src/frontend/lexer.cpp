@@ -32,23 +32,23 @@ class Lexer {
   }
 
   std::vector<Token> run() {
-    while (skip_blanks()) {
-      if (ending() > 0) {
-        end_line();
-        line_start_ = at_ += ending();
-        continue;
-      }
-      if (!in_line_ && !bracketed_) indent();
-      in_line_ = true;
-      scan();
+    while (skip_empty_lines()) {
+      if (!bracketed_) indent();
+      logical_line();
     }
-    if (!brackets_.empty()) {
-      throw error(brackets_.back(), "this bracket is never closed").help("add its closing bracket");
-    }
-    end_line();
     for (size_t i = 1; i < indents_.size(); ++i) add(Kind::Dedent, at_);
     add(Kind::End, at_);
     return std::move(tokens_);
+  }
+
+  /// The place where the first statement ends. It reads no further.
+  Loc end_of_definition() {
+    while (skip_empty_lines() && peek() == '@') logical_line();
+    const size_t header = indentation();
+    do {
+      logical_line();
+    } while (skip_empty_lines() && indentation() > header);
+    return locator_.locate(tokens_.back().text);
   }
 
  private:
@@ -81,10 +81,18 @@ class Lexer {
     return false;
   }
 
-  void end_line() {
-    if (!in_line_ || bracketed_ || !brackets_.empty()) return;
-    add(Kind::Newline, at_);
-    in_line_ = false;
+  /// False at the end of the text.
+  bool skip_empty_lines() {
+    while (skip_blanks() && ending() > 0) line_start_ = at_ += ending();
+    return at_ < text_.size();
+  }
+
+  void logical_line() {
+    while (brackets_.empty() ? skip_blanks() && ending() == 0 : skip_empty_lines()) scan();
+    if (!brackets_.empty()) {
+      throw error(brackets_.back(), "this bracket is never closed").help("add its closing bracket");
+    }
+    if (!bracketed_) add(Kind::Newline, at_);
   }
 
   /// Of lines joined by backslashes, the first that is indented counts.
@@ -196,10 +204,8 @@ class Lexer {
     const size_t start = at_;
     symbol();
     const size_t depth = brackets_.size();
-    while (skip_blanks() && (brackets_.size() > depth || !is_in(peek(), ":}"))) {
-      if (ending() > 0) {
-        ++at_;
-      } else if (peek() == '!' && peek(1) != '=') {
+    while (skip_empty_lines() && (brackets_.size() > depth || !is_in(peek(), ":}"))) {
+      if (peek() == '!' && peek(1) != '=') {
         take(Kind::Symbol, 1);
       } else {
         scan();
@@ -243,7 +249,6 @@ class Lexer {
   bool bracketed_;
   size_t at_ = 0;
   size_t line_start_ = 0;
-  bool in_line_ = false;
   std::vector<size_t> indents_;
   std::vector<size_t> brackets_;  // Where the open ones stand.
   std::vector<Token> tokens_;
@@ -281,6 +286,11 @@ size_t line_ending(std::string_view text) {
 void refuse_nesting(const Loc& loc, int limit) {
   throw Error(Code::Limit, loc, fmt("this is nested more than {} levels deep", limit))
       .help("split it into several statements or functions");
+}
+
+int last_line_of_definition(const std::shared_ptr<const Source>& source) {
+  const Locator locator(source);
+  return Lexer(locator, source->text, false).end_of_definition().line;
 }
 
 std::vector<Token> tokenize(const Locator& locator, std::string_view piece, bool bracketed) {

@@ -57,6 +57,9 @@ size_t line_ending(std::string_view text);
 
 [[noreturn]] void refuse_nesting(const Loc& loc, int limit);
 
+/// Where the function ends with which, or with whose decorators, `source` starts.
+int last_line_of_definition(const std::shared_ptr<const Source>& source);
+
 /// The tokens of a piece of the locator's source. Its first line sets the outermost indentation. If
 /// it is `bracketed`, line breaks and indentation mean nothing.
 std::vector<Token> tokenize(const Locator& locator, std::string_view piece, bool bracketed);

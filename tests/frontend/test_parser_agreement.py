@@ -14,10 +14,11 @@ from pathlib import Path
 from types import CellType, CodeType, FunctionType
 
 import pytest
-from cpython_tree import Converter, difference
 
 from deuteron._core import _syntax_tree
 from deuteron._source import find_source
+
+from .cpython_tree import Converter, difference
 
 pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")
 
@@ -29,12 +30,12 @@ x = 1if a else 0x_fFor 0b1and 0o7, 1_0.0_1e+1_0, 1..real, 1.e1, 00, 0_0, 1e999, 
 x = -9223372036854775808, -0x8000000000000000, 9223372036854775807, 2**64, 18446744073709551616, 1J
 x = '\N{GREEK SMALL LETTER MU}\ud800\U0001F600\777\0\8\
 ', R'\'\N{x}', rb'\x', u"""a""b\"""", "" '' "", """"""
-x = f'{a!r:>{w}.{p}f}{{{b}}}', f'{a = }{b=!s}{c=:3}{d:}', f'{a:"^9}', f"{a != b}{a<=b}{(c:=1)}{c:=5}"
-x = f'', '' f'a' 'b' rf'\{a}\n' '{c}', f'\N{DIGIT ONE}{(lambda: 1)()}{a,}{ {1: 2}[1] }{f"{a}"}'
+x = f'{a!r:>{w}.{p}f}{{{b}}}', f'{a = }{b=!s}{c=:3}{d:}', f'{a:"^9}', f"{a != b}{a<=b}{(c:=1)}"
+x = f'{c:=5}', f'', '' f'a' 'b' rf'\{a}\n' '{c}', f'\N{DIGIT ONE}{(lambda: 1)()}{a,}{ {1: 2}[1] }{f"{a}"}'
 x = f"""{
     a
 }{'#'}{yield}"""
-ﬁ = µ.ℌ(ª=变量)
+ﬁ = µ.ǆ(ª=变量)
 x[*a], x[*a, b], x[a:=1], x[::], x[a:b:, ...], x[()] = *a, *b
 f(a for a in b), f(*a or b, c=1, *d, **e), f((a for a in b), c), f(a := 1), {**a | b}, {a := 1}
 lambda a, /, b=1, *, c, d=2, **e: (yield), lambda *a,: 0
@@ -77,21 +78,21 @@ if a:
 2
 # far left
 		# far right
-	\
-  c
 elif d: pass
 else:
+  \
+     c
   if e: pass
 '''
 
-RARE_SYNTAX_OF_3_12 = r'''
+RARE_SYNTAX_OF_3_12 = r"""
 type A[T: int, *U, **V] = list[T]
 def f[T: (int, str)](a: T): pass
 class A[T](B): pass
 x = f"{a["b"]}{"\n".join(c)}{f"{f"{d}"}"}{a:{b:{c}}}{*a, b}", f'{
     a  # A comment, with a ' and a }.
     !r}'
-'''
+"""
 
 
 def definitions(code):
