@@ -72,12 +72,12 @@ Value* without_ramp(const Value* index, std::vector<int> path, ir::Builder& buil
 
 }  // namespace
 
-bool make_indices_affine(ir::Access access, ir::Builder& builder) {
-  auto& dims = std::get<ir::Ints>(access.op->attrs.at("dims"));
-  auto& steps = std::get<ir::Ints>(access.op->attrs.at("steps"));
+bool make_indices_affine(ir::Op* op, ir::Builder& builder) {
+  auto& dims = std::get<ir::Ints>(op->attrs.at("dims"));
+  auto& steps = std::get<ir::Ints>(op->attrs.at("steps"));
   bool changed = false;
   for (size_t i = 0; i < dims.size(); ++i) {
-    Value*& base = access.op->operands[i];
+    Value*& base = op->operands[i];
     const auto ramp = dims[i] < 0 ? find_ramp(base, 0) : std::nullopt;
     if (!ramp) continue;
     base = without_ramp(base, ramp->path, builder);
@@ -86,6 +86,17 @@ bool make_indices_affine(ir::Access access, ir::Builder& builder) {
     changed = true;
   }
   return changed;
+}
+
+Value* advance_index(ir::Builder& builder, Value* base, Value* lanes, int64_t step) {
+  const ir::Kernel& kernel = builder.kernel();
+  const auto fits = [&](const Value* x) {
+    return x->dtype() == kernel.index_dtype || size_bytes(x->dtype()) < 4;
+  };
+  const ir::DType dtype = fits(base) && fits(lanes) ? kernel.index_dtype : ir::DType::I64;
+  Value* offset =
+      builder.pointwise(OpKind::Mul, {builder.cast(lanes, dtype), kernel.constant(dtype, step)});
+  return builder.pointwise(OpKind::Add, {builder.cast(base, dtype), offset});
 }
 
 }  // namespace deuteron

@@ -132,11 +132,6 @@ std::vector<Value*> log_sum_exp_of_one(Builder& builder, ir::LogSumExp op) {
   return {top, builder.pointwise(OpKind::Add, {kept, weight}), weights, rescale};
 }
 
-bool works_along_dim(const Op* op) {
-  return op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp || op->kind == OpKind::Sort ||
-         ir::is_combination(op->kind);
-}
-
 Value* zeros_like(Builder& builder, const Value* x) {
   return builder.splat(builder.kernel().constant(x->dtype(), int64_t{0}), x->type.axes);
 }

@@ -36,6 +36,11 @@ std::set<int> storages_written(ir::Op* op) {
 
 bool reads_masks(const ir::Op* op) { return op->kind >= OpKind::Load && op->kind <= OpKind::Dot; }
 
+bool works_along_dim(const ir::Op* op) {
+  return op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp || op->kind == OpKind::Sort ||
+         ir::is_combination(op->kind);
+}
+
 std::vector<ir::Axis*> axes_of(const ir::Op* op) {
   std::vector<ir::Axis*> axes;
   for (const auto* values : {&op->operands, &op->results}) {

@@ -21,6 +21,9 @@ std::set<int> storages_written(ir::Op* op);
 /// Whether the op skips masked lanes, so that it means something else in another loop.
 bool reads_masks(const ir::Op* op);
 
+/// Whether the op works along the dimension {dim} of its first operand.
+bool works_along_dim(const ir::Op* op);
+
 /// The axes of the op's operands and results, each once.
 std::vector<ir::Axis*> axes_of(const ir::Op* op);
 

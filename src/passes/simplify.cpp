@@ -58,7 +58,7 @@ class Folder {
       access.op->operands[i] = without_splat(access.op->operands[i]);
     }
     if (access.mask()->as_int() != 0) {
-      changed_ |= make_indices_affine(access, builder);
+      changed_ |= make_indices_affine(access.op, builder);
       return false;
     }
     if (!access.is_store()) {

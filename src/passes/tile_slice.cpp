@@ -1,10 +1,7 @@
-// A *wide* value is one along the slice. Wide values are never kept: their ops leave the kernel and
-// serve as recipes, which each *sink* (a reduction along the slice, or a wide store) follows again
-// inside its loop.
+// passes/slice_loop.h says what wide values, recipes and sinks are.
 #include "passes/tile_slice.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <set>
 #include <unordered_map>
@@ -13,7 +10,9 @@
 
 #include "ir/rewrite.h"
 #include "passes/effects.h"
+#include "passes/optimize.h"
 #include "passes/simplify.h"
+#include "passes/slice_loop.h"
 #include "passes/spell_log_sum_exp.h"
 
 namespace deuteron {
@@ -28,21 +27,44 @@ using ir::Value;
 
 int storage_of(Op* access) { return Access{access}.tensor()->storage; }
 
+/// Whether each lane of the result comes from its own place in the slice, or the result is narrow
+/// and each of its lanes names a place.
+bool is_divisible(ir::Extract extract, const Axis* slice) {
+  const std::vector<Axis*>& axes = extract.source()->type.axes;
+  const auto place = std::ranges::find(axes, slice);
+  if (place == axes.end()) return true;
+  const ir::Index index = extract.indices()[place - axes.begin()];
+  const Value* result = extract.op->result();
+  if (index.dim < 0) return !has_axis(result, slice);
+  return result->type.axes[index.dim] == slice && index.base->as_int() == 0 && index.step == 1;
+}
+
+/// Whether a wide op can run piece by piece.
+bool is_divisible(Op* op, const Axis* slice, const ir::Uses& uses) {
+  for (const Value* result : op->results) {
+    if (std::ranges::count(result->type.axes, slice) > 1) return false;
+  }
+  // clang-format off
+  switch (op->kind) {
+    case OpKind::For: case OpKind::If: case OpKind::Reshape: case OpKind::Print: return false;
+    case OpKind::Atomic: return !has_fence(op) && uses.of(op->result()).empty();
+    case OpKind::Assembly: return !has_effect(op);
+    case OpKind::Sort: return !works_along(op, slice);
+    case OpKind::Extract: return is_divisible(ir::Extract{op}, slice);
+    default: return !ir::is_lowered(op->kind);
+  }
+  // clang-format on
+}
+
 /// Whether the slice is just a dimension of values that can be computed piece by piece.
 bool is_divisible(const ir::Kernel& kernel, const Axis* slice) {
+  const ir::Uses uses(kernel);
   bool divisible = slice->block > 0 && slice->factors.empty();
-  ir::walk(kernel.root, [&](const Op* op) {
+  ir::walk(kernel.root, [&](Op* op) {
     if (op->kind == OpKind::For || op->kind == OpKind::Parallel) {
       for (const ir::Range& range : ir::ranges(op)) divisible &= range.axis != slice;
     }
-    divisible &= op->kind == OpKind::Store || !has_effect(op);
-    if (!has_axis(op, slice)) return;
-    divisible &= op->regions.empty() && op->kind != OpKind::Reshape && !ir::is_lowered(op->kind) &&
-                 op->kind != OpKind::Extract && op->kind != OpKind::Sort &&
-                 (op->kind == OpKind::Store || !has_effect(op));
-    for (const Value* result : op->results) {
-      divisible &= std::count(result->type.axes.begin(), result->type.axes.end(), slice) <= 1;
-    }
+    if (has_axis(op, slice)) divisible &= is_divisible(op, slice, uses);
   });
   return divisible;
 }
@@ -61,146 +83,57 @@ void split_off_weights(ir::Kernel& kernel, const Axis* slice) {
   remove_dead_code(kernel);
 }
 
-/// Builds the loop of one stage.
-class LoopWriter {
- public:
-  LoopWriter(Builder& outside, Axis* slice, Axis* tile)
-      : kernel_(outside.kernel()),
-        slice_(slice),
-        tile_(tile),
-        before_(outside),
-        loop_(Builder(kernel_, unplaced_, outside.loc)
-                  .loop({kernel_.index(0),
-                         slice->length != nullptr ? slice->length : kernel_.index(slice->block),
-                         tile})),
-        inside_(outside.inside(loop_.body())) {}
+/// Whether nothing may be reordered around `op`.
+bool is_boundary(Op* op) {
+  return has_fence(op) || !ir::ops_of_kind(op, OpKind::Print).empty() ||
+         !ir::ops_of_kind(op, OpKind::Break).empty();
+}
 
-  void write(const std::vector<Op*>& sinks) {
-    for (const Op* sink : sinks) recompute_operands(sink);  // Every load precedes every store.
-    for (Op* sink : sinks) {
-      if (sink->kind == OpKind::Store) {
-        copy(sink);
-      } else {
-        accumulate(sink);
-      }
-    }
-    before_.append(loop_.op);
-    for (Op* op : epilogue_) before_.append(op);
+/// Whether they are atomics that leave the same in memory in any order.
+bool commute(const std::vector<Op*>& accesses) {
+  return std::ranges::all_of(accesses, [&](Op* op) {
+    if (op->kind != OpKind::Atomic) return false;
+    const auto& update = op->get<std::string>("update");
+    return update != "xchg" && update != "cas" &&
+           op->attrs.at("update") == accesses[0]->attrs.at("update") &&
+           Access{op}.tensor()->dtype == Access{accesses[0]}.tensor()->dtype;
+  });
+}
+
+/// Whether different pieces of the accesses never share an element: along some dimension of one
+/// tensor, all follow the slice alike.
+bool pieces_are_apart(const std::vector<Op*>& accesses, const Axis* slice) {
+  const Access first{accesses[0]};
+  const std::vector<ir::Index> leaders = first.indices();
+  for (size_t i = 0; i < leaders.size(); ++i) {
+    const auto follows_alike = [&](Op* op) {
+      const Access access{op};
+      if (access.tensor() != first.tensor()) return false;
+      const ir::Index index = access.indices()[i];
+      return index.dim >= 0 && access.value()->type.axes[index.dim] == slice &&
+             index.base == leaders[i].base && index.step == leaders[i].step;
+    };
+    if (leaders[i].step != 0 && leaders[i].base->is_scalar() &&
+        std::ranges::all_of(accesses, follows_alike))
+      return true;
   }
+  return false;
+}
 
- private:
-  void recompute_operands(const Op* op) {
-    for (Value* operand : op->operands) {
-      if (!has_axis(operand, slice_) || pieces_.contains(operand)) continue;
-      recompute_operands(operand->def);
-      copy(operand->def);
-    }
-  }
-
-  Value* position(ir::DType dtype) { return inside_.cast(loop_.range().position, dtype); }
-
-  Value* advanced(const ir::Index& index) {
-    const bool fits =
-        index.base->dtype() == kernel_.index_dtype || size_bytes(index.base->dtype()) < 4;
-    const ir::DType dtype = fits ? kernel_.index_dtype : ir::DType::I64;
-    Value* offset =
-        inside_.pointwise(OpKind::Mul, {position(dtype), kernel_.constant(dtype, index.step)});
-    return inside_.pointwise(OpKind::Add, {inside_.cast(index.base, dtype), offset});
-  }
-
-  /// `op` for the current piece of the slice.
-  Op* copy(const Op* op) {
-    inside_.loc = op->loc;
-    Op* piece = kernel_.new_op(op->kind, pieces_(op->operands), op->attrs, op->loc);
-    for (Value* result : op->results) {
-      ir::Type type = result->type;
-      std::replace(type.axes.begin(), type.axes.end(), slice_, tile_);
-      Value* made = kernel_.add_result(piece, std::move(type), result->name);
-      if (has_axis(result, slice_)) pieces_.set(result, made);
-    }
-    if (op->kind == OpKind::Load || op->kind == OpKind::Store) {
-      const Access access{piece};
-      const std::vector<ir::Index> indices = access.indices();
-      for (size_t i = 0; i < indices.size(); ++i) {
-        const int dim = indices[i].dim;
-        if (dim >= 0 && access.value()->type.axes[dim] == tile_)
-          piece->operands[i] = advanced(indices[i]);
-      }
-    }
-    inside_.append(piece);
-    if (op->kind == OpKind::Iota) {
-      Value* lanes = piece->result();
-      pieces_.set(op->result(), inside_.pointwise(OpKind::Add, {lanes, position(lanes->dtype())}));
-    }
-    return piece;
-  }
-
-  Value* identity(OpKind combiner, const ir::Type& type) {
-    return before_.splat(kernel_.constant(type.dtype, ir::identity_of(combiner, type.dtype)),
-                         type.axes);
-  }
-
-  /// Makes `result` a result of the loop, so that its users need not change.
-  size_t carry(Value* result, Value* init) {
-    const size_t i = ir::add_carry(kernel_, loop_, init);
-    loop_.carried(i)->name = result->name;
-    loop_.op->results[i] = result;
-    result->def = loop_.op;
-    return i;
-  }
-
-  void accumulate(const Op* sink) {
-    inside_.loc = sink->loc;
-    if (sink->kind == OpKind::LogSumExp) return accumulate(ir::LogSumExp{const_cast<Op*>(sink)});
-    Op* piece = copy(sink);
-    if (sink->kind == OpKind::Dot) {
-      const size_t i = carry(sink->result(), sink->operands[2]);
-      piece->operands[2] = loop_.carried(i);
-      loop_.next(i) = piece->result();
-    } else {
-      const OpKind combiner = ir::combiner_of(sink);
-      const size_t i = carry(sink->result(), identity(combiner, sink->result()->type));
-      loop_.next(i) = inside_.pointwise(combiner, {loop_.carried(i), piece->result()});
+/// Whether no piece can see or undo what an earlier piece wrote.
+bool writes_keep_their_order(const SliceLoop& loop) {
+  std::map<int, std::vector<Op*>> by_storage;
+  for (const auto* ops : {&loop.recipe, &loop.sinks}) {
+    for (Op* op : *ops) {
+      if (ir::is_access(op->kind)) by_storage[storage_of(op)].push_back(op);
     }
   }
-
-  void accumulate(ir::LogSumExp sink) {
-    const ir::Type& row = sink.top()->type;
-    const bool resumes = sink.is_running();
-    const size_t top = carry(sink.top(), resumes ? sink.old_top() : identity(OpKind::Max, row));
-    const size_t total =
-        carry(sink.total(), resumes ? sink.old_total() : identity(OpKind::Add, row));
-    const ir::LogSumExp step =
-        inside_.log_sum_exp(pieces_(sink.scores()), sink.dim(), sink.scale(), sink.gain(),
-                            loop_.carried(top), loop_.carried(total));
-    loop_.next(top) = step.top();
-    loop_.next(total) = step.total();
-    if (!resumes) restore_nan(sink.top());
-  }
-
-  /// A row of -inf has the total NaN in the whole form, but 0 in the running form. The total is the
-  /// loop's last result.
-  void restore_nan(Value* top) {
-    const auto number = [&](double n) { return kernel_.constant(top->dtype(), n); };
-    Value* total = loop_.op->results.back();
-    loop_.op->results.pop_back();
-    Value* running = kernel_.add_result(loop_.op, total->type, total->name);
-    Builder after(kernel_, epilogue_, inside_.loc);
-    Value* is_empty = after.pointwise(OpKind::Eq, {top, number(-HUGE_VAL)});
-    total->def = after.pointwise(OpKind::Select, {is_empty, number(NAN), running})->def;
-    total->def->results = {total};
-  }
-
-  ir::Kernel& kernel_;
-  Axis* slice_;
-  Axis* tile_;
-  Builder before_;
-  std::vector<Op*> unplaced_;  // The loop, until its initial values stand before it.
-  ir::Loop loop_;
-  Builder inside_;
-  std::vector<Op*> epilogue_;
-  ir::ValueMap pieces_;
-};
+  return std::ranges::all_of(by_storage, [&](const auto& entry) {
+    const std::vector<Op*>& accesses = entry.second;
+    return accesses.size() == 1 || std::ranges::none_of(accesses, has_effect) ||
+           commute(accesses) || pieces_are_apart(accesses, loop.slice);
+  });
+}
 
 /// Narrow ops, and then a loop for some sinks.
 struct Stage {
@@ -208,15 +141,16 @@ struct Stage {
   std::vector<Op*> sinks;
 };
 
-/// A run of a region's ops that may be reordered into stages. Its wide stores all wait for the last
+/// A run of a region's ops that may be reordered into stages. Its wide writes all wait for the last
 /// loop, where no recomputed load can see them.
 struct Segment {
   std::vector<Stage> stages;
-  std::vector<Op*> stores;
-  size_t store_stage = 0;
+  std::vector<Op*> writes;
+  std::set<int> written;
+  size_t write_stage = 0;
   std::unordered_map<const Value*, size_t> value_stages;  // The first stage that may use each.
-  std::map<int, size_t>
-      storage_stages;  // Of the latest narrow access, so that these keep their order.
+  /// Of the latest narrow access, so that these keep their order.
+  std::map<int, size_t> storage_stages;
 
   Stage& stage(size_t i) {
     stages.resize(std::max(stages.size(), i + 1));
@@ -242,16 +176,27 @@ class SliceTiler {
   }
 
  private:
-  /// The ops that the wide operands at or under `user` are recomputed from.
-  std::vector<Op*> recipe_of(Op* user) const {
+  /// The ops that the wide operands at or under `users` are recomputed from, in a valid order.
+  std::vector<Op*> recipe_of(const std::vector<Op*>& users) const {
     std::vector<Op*> recipe;
     std::unordered_set<const Op*> seen;
-    const auto note = [&](const Value* value) {
-      if (has_axis(value, slice_) && seen.insert(value->def).second) recipe.push_back(value->def);
+    std::vector<std::pair<Op*, size_t>> path;  // Each op, and how many operands of it are done.
+    const auto enter = [&](const Value* value) {
+      if (has_axis(value, slice_) && seen.insert(value->def).second)
+        path.emplace_back(value->def, 0);
     };
-    ir::for_each_use(user, note);
-    for (size_t i = 0; i < recipe.size(); ++i) {
-      for (const Value* operand : recipe[i]->operands) note(operand);
+    for (Op* user : users) {
+      ir::for_each_use(user, [&](const Value* use) {
+        for (enter(use); !path.empty();) {
+          Op* op = path.back().first;
+          if (const size_t done = path.back().second++; done < op->operands.size()) {
+            enter(op->operands[done]);
+          } else {
+            recipe.push_back(op);
+            path.pop_back();
+          }
+        }
+      });
     }
     return recipe;
   }
@@ -260,11 +205,12 @@ class SliceTiler {
   std::set<int> storages_touched(Op* op) const {
     std::set<int> storages;
     const auto note = [&](Op* inner) {
-      const bool is_access = inner->kind == OpKind::Load || inner->kind == OpKind::Store;
-      if (is_access && written_.contains(storage_of(inner))) storages.insert(storage_of(inner));
+      if (ir::is_access(inner->kind) && written_.contains(storage_of(inner)))
+        storages.insert(storage_of(inner));
     };
     ir::walk(op, note);
-    if (!op->regions.empty()) std::ranges::for_each(recipe_of(op), note);
+    if (op->kind == OpKind::For || op->kind == OpKind::If)
+      std::ranges::for_each(recipe_of({op}), note);
     return storages;
   }
 
@@ -278,60 +224,41 @@ class SliceTiler {
            (!reads_masks(op) || std::ranges::all_of(axes_of(op), has_same_mask));
   }
 
-  /// Whether different pieces of two wide accesses never share an element.
-  bool pieces_are_apart(Access a, Access b) const {
-    if (a.tensor()->storage != b.tensor()->storage) return true;
-    if (a.tensor() != b.tensor()) return false;
-    const auto follows_slice = [&](Access access, const ir::Index& index) {
-      return index.dim >= 0 && access.value()->type.axes[index.dim] == slice_ && index.step != 0 &&
-             index.base->is_scalar();
-    };
-    const std::vector<ir::Index> others = b.indices();
-    auto other = others.begin();
-    return std::ranges::any_of(a.indices(), [&](const ir::Index& x) {
-      const ir::Index& y = *other++;
-      return follows_slice(a, x) && follows_slice(b, y) && x.base == y.base && x.step == y.step;
-    });
-  }
-
-  void check_stores(const std::vector<Op*>& stores, const std::vector<Op*>& sinks) {
-    for (Op* sink : sinks) {
-      std::vector<Op*> ops = recipe_of(sink);
-      ops.push_back(sink);
-      for (Op* op : ops) {
-        if (op->kind != OpKind::Load && op->kind != OpKind::Store) continue;
-        for (Op* store : stores) is_sound_ &= op == store || pieces_are_apart({op}, {store});
-      }
-    }
-  }
-
   void note_write(int storage) {
-    for (Op* load : wide_loads_) {
-      if (storage_of(load) == storage) overwritten_.insert(load);
+    const auto loads = fresh_loads_.extract(storage);
+    if (loads) overwritten_.insert(loads.mapped().begin(), loads.mapped().end());
+  }
+
+  void write_loop(const std::vector<Op*>& sinks, ir::Region& region) {
+    SliceLoop loop{slice_, tile_, recipe_of(sinks), sinks};
+    bool is_forward = false;
+    for (Op* step : loop.recipe) {
+      is_sound_ &= can_repeat(step, sinks[0]);
+      if (step->kind != OpKind::Scan || !works_along(step, slice_)) continue;
+      (ir::Combination{step}.is_reverse() ? loop.is_backward : is_forward) = true;
     }
+    is_sound_ &= !(is_forward && loop.is_backward) && writes_keep_their_order(loop);
+    Builder builder(kernel_, region.ops, sinks[0]->loc);
+    if (is_sound_) write_slice_loop(builder, loop);
   }
 
   void flush(Segment& segment, ir::Region& region) {
-    std::vector<Op*>& last = segment.stage(segment.store_stage).sinks;
-    last.insert(last.end(), segment.stores.begin(), segment.stores.end());
-    check_stores(segment.stores, last);
+    std::vector<Op*>& last = segment.stage(segment.write_stage).sinks;
+    last.insert(last.end(), segment.writes.begin(), segment.writes.end());
     for (const Stage& stage : segment.stages) {
       region.ops.insert(region.ops.end(), stage.ops.begin(), stage.ops.end());
-      if (stage.sinks.empty()) continue;
-      Builder builder(kernel_, region.ops, stage.sinks[0]->loc);
-      LoopWriter(builder, slice_, tile_).write(stage.sinks);
+      if (is_sound_ && !stage.sinks.empty()) write_loop(stage.sinks, region);
     }
-    for (Op* store : segment.stores) note_write(storage_of(store));
+    for (const int storage : segment.written) note_write(storage);
     segment = {};
   }
 
   /// Whether the loops so far must run before `op`, which is not a sink.
   bool must_wait(Op* op, const std::set<int>& touched, const Segment& segment) const {
-    const auto is_in = [](const std::set<int>& storages) {
-      return [&storages](Op* access) { return storages.contains(storage_of(access)); };
-    };
-    return std::ranges::any_of(segment.stores, is_in(touched)) ||
-           std::ranges::any_of(wide_loads_, is_in(storages_written(op)));
+    const auto is_pending = [&](int storage) { return segment.written.contains(storage); };
+    const auto is_loaded = [&](int storage) { return fresh_loads_.contains(storage); };
+    return is_boundary(op) || std::ranges::any_of(touched, is_pending) ||
+           std::ranges::any_of(storages_written(op), is_loaded);
   }
 
   static size_t earliest_stage(Op* op, const std::set<int>& touched, Segment& segment) {
@@ -342,31 +269,39 @@ class SliceTiler {
     return stage;
   }
 
-  void place_sink(Op* op, size_t stage, Segment& segment) {
-    for (const Op* step : recipe_of(op)) is_sound_ &= can_repeat(step, op);
-    (op->kind == OpKind::Store ? segment.stores : segment.stage(stage).sinks).push_back(op);
-    segment.store_stage = std::max(segment.store_stage, stage);
+  static void place_sink(Op* op, size_t stage, Segment& segment) {
+    (has_effect(op) ? segment.writes : segment.stage(stage).sinks).push_back(op);
+    if (has_effect(op)) segment.written.insert(storage_of(op));
+    segment.write_stage = std::max(segment.write_stage, stage);
+  }
+
+  void place_narrow(Op* op, size_t stage, const std::set<int>& touched, Segment& segment) {
+    segment.stage(stage).ops.push_back(op);
+    for (const int storage : touched) segment.storage_stages[storage] = stage;
+    for (const int storage : storages_written(op)) note_write(storage);
+    if (has_fence(op)) {
+      while (!fresh_loads_.empty()) note_write(fresh_loads_.begin()->first);
+    }
+    for (ir::Region& inner : op->regions) tile(inner);
   }
 
   void tile(ir::Region& region) {
     Segment segment;
     for (Op* op : std::exchange(region.ops, {})) {
       const bool is_wide = has_axis(op, slice_);
-      const bool is_sink = is_wide && (op->results.empty() || !has_axis(op->result(), slice_));
+      const bool is_sink = is_wide && (has_effect(op) || !has_axis(op->result(), slice_));
       const std::set<int> touched = storages_touched(op);
       if (!is_sink && must_wait(op, touched, segment)) flush(segment, region);
       const size_t stage = earliest_stage(op, touched, segment);
-      for (const Value* result : op->results)
+      for (const Value* result : op->results) {
         segment.value_stages[result] = stage + (is_sink ? 1 : 0);
+      }
       if (is_sink) {
         place_sink(op, stage, segment);
       } else if (!is_wide) {
-        segment.stage(stage).ops.push_back(op);
-        for (const int storage : touched) segment.storage_stages[storage] = stage;
-        for (const int storage : storages_written(op)) note_write(storage);
-        for (ir::Region& inner : op->regions) tile(inner);
+        place_narrow(op, stage, touched, segment);
       } else if (op->kind == OpKind::Load) {
-        wide_loads_.push_back(op);
+        fresh_loads_[storage_of(op)].push_back(op);
       }
     }
     flush(segment, region);
@@ -377,26 +312,54 @@ class SliceTiler {
   Axis* tile_;
   const ir::Uses uses_;
   const std::set<int> written_;
-  std::vector<Op*> wide_loads_;
-  std::unordered_set<const Op*> overwritten_;  // Wide loads that would now give something else.
+  std::map<int, std::vector<Op*>> fresh_loads_;  // By storage: the wide loads that still hold.
+  std::unordered_set<const Op*> overwritten_;    // Those that would now give something else.
   bool is_sound_ = true;
 };
 
+/// Null, with the kernel ruined, if it cannot be done.
 Axis* try_to_tile(ir::Kernel& kernel, Axis* slice) {
+  if (!is_divisible(kernel, slice)) return nullptr;
   split_off_weights(kernel, slice);
-  return SliceTiler(kernel, slice).run();
+  Axis* tile = SliceTiler(kernel, slice).run();
+  if (tile != nullptr) simplify(kernel);
+  return tile;
+}
+
+bool is_unbounded(const Axis* axis) {
+  return axis->length != nullptr && axis->block == Axis::kUnbounded;
+}
+
+size_t place_of(const Axis* axis, const ir::Kernel& kernel) {
+  return std::ranges::find(kernel.axes, axis) - kernel.axes.begin();
+}
+
+/// Tiles the unbounded slices among the first `count` axes, in order, as far as they allow it. Says
+/// if all did.
+bool tile_unbounded(ir::Kernel& kernel, size_t count) {
+  bool all = true;
+  for (size_t i = 0; i < count; ++i) {
+    if (is_unbounded(kernel.axes[i])) all &= tile_slice(kernel, kernel.axes[i]) != nullptr;
+  }
+  return all;
 }
 
 }  // namespace
 
 Axis* tile_slice(ir::Kernel& kernel, Axis* axis) {
-  if (!is_divisible(kernel, axis)) return nullptr;
   ir::Kernel trial = kernel.clone();
-  const auto place = std::find(kernel.axes.begin(), kernel.axes.end(), axis) - kernel.axes.begin();
-  if (try_to_tile(trial, trial.axes.at(place)) == nullptr) return nullptr;
-  Axis* tile = try_to_tile(kernel, axis);
-  simplify(kernel);
-  return tile;
+  if (try_to_tile(trial, trial.axes.at(place_of(axis, kernel))) == nullptr) return nullptr;
+  // A slice that could stay whole must not stand in the way of one that cannot.
+  if (!is_unbounded(axis) && !tile_unbounded(trial, kernel.axes.size())) return nullptr;
+  return try_to_tile(kernel, axis);
+}
+
+bool can_tile_slice(const ir::Kernel& kernel, const Axis* axis) {
+  const size_t place = place_of(axis, kernel);
+  ir::Kernel trial = kernel.clone();
+  optimize(trial);
+  tile_unbounded(trial, place);
+  return try_to_tile(trial, trial.axes.at(place)) != nullptr;
 }
 
 }  // namespace deuteron
