@@ -127,9 +127,9 @@ std::optional<Object> RecordingEnvironment::default_of(const Object& function,
 }
 
 std::optional<Object> RecordingEnvironment::trace(const std::string& expression,
-                                                  const std::vector<std::string>& names,
-                                                  const std::vector<Object>& values) {
-  return trace_host_code(call_, expression, names, values);
+                                                  const std::vector<Object>& operands,
+                                                  const Loc& loc) {
+  return trace_host_code(call_, expression, operands, loc);
 }
 
 void RecordingEnvironment::number_storages(std::vector<Object>& objects) {

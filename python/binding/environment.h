@@ -43,8 +43,8 @@ class RecordingEnvironment : public frontend::Environment {
   std::optional<frontend::Object> default_of(const frontend::Object& function,
                                              const std::string& name) override;
   std::optional<frontend::Object> trace(const std::string& expression,
-                                        const std::vector<std::string>& names,
-                                        const std::vector<frontend::Object>& values) override;
+                                        const std::vector<frontend::Object>& operands,
+                                        const Loc& loc) override;
 
   /// Sets `Object::storage` in all the tensors of `objects`.
   void number_storages(std::vector<frontend::Object>& objects);

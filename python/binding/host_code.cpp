@@ -1,53 +1,182 @@
 #include "host_code.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "errors.h"
+#include "tensor_reader.h"
 
 namespace deuteron::python {
 namespace {
 
 using frontend::Object;
+using plan::Yield;
+
+nb::object helper(const char* name) { return import_from("deuteron._host_code", name); }
+
+std::shared_ptr<void> hold(nb::object object) {
+  return {object.release().ptr(), [](void* held) { Py_DECREF(static_cast<PyObject*>(held)); }};
+}
 
 /// A value that fits the description, with tensors on the meta device.
 nb::object stand_in(const Call& call, const Object& object) {
-  nb::list items;
-  for (const Object& item : object.items) items.append(stand_in(call, item));
-  PyTorch& torch = PyTorch::get();
-  switch (object.kind) {
-    case Object::Kind::None:
-      return nb::none();
-    case Object::Kind::Bool:
-      return nb::bool_(std::get<int64_t>(object.number) != 0);
-    case Object::Kind::Int:
-    case Object::Kind::Float:
-      return std::visit([](auto number) { return nb::cast(number); }, object.number);
-    case Object::Kind::Text:
-    case Object::Kind::Device:
-      return to_python(object.text);
-    case Object::Kind::DType:
-      return nb::borrow(torch.from_dtype(object.dtype));
-    case Object::Kind::Tensor:
-      return torch.empty({Device::Kind::Meta}, object.dtype, object.sizes, object.strides);
-    case Object::Kind::Tuple:
-      return nb::tuple(items);
-    case Object::Kind::List:
-      return items;
-    case Object::Kind::Dict: {
-      nb::dict entries;
-      for (size_t i = 0; i < object.keys.size(); ++i) entries[to_python(object.keys[i])] = items[i];
-      return entries;
-    }
-    default:
-      return call.handle(object.handle).object;
+  if (object.sample != nullptr) return nb::borrow(static_cast<PyObject*>(object.sample.get()));
+  if (object.kind == Object::Kind::None) return nb::none();
+  if (object.kind == Object::Kind::Tuple || object.kind == Object::Kind::List) {
+    nb::list items;
+    for (const Object& item : object.items) items.append(stand_in(call, item));
+    return object.kind == Object::Kind::List ? nb::object(items) : nb::tuple(items);
   }
+  if (object.kind == Object::Kind::Bool) return nb::bool_(std::get<int64_t>(object.number) != 0);
+  if (object.kind == Object::Kind::Int || object.kind == Object::Kind::Float) {
+    return std::visit([](auto number) { return nb::cast(number); }, object.number);
+  }
+  if (object.kind == Object::Kind::Text) return to_python(object.text);
+  if (object.kind == Object::Kind::DType)
+    return nb::borrow(PyTorch::get().from_dtype(object.dtype));
+  if (object.kind != Object::Kind::Tensor) return call.handle(object.handle).object;
+  return PyTorch::get().empty({Device::Kind::Meta}, object.dtype, object.sizes, object.strides);
 }
+
+ir::Ints ints_of(nb::handle sequence) {
+  ir::Ints ints;
+  for (const nb::handle item : sequence) ints.push_back(nb::cast<int64_t>(item));
+  return ints;
+}
+
+/// From a `Traced` of _host_code.py.
+Object describe(nb::handle traced) {
+  using Kind = Object::Kind;
+  const std::string kind = str_of(traced.attr("kind"));
+  const nb::object sample = traced.attr("sample");
+  Object object{
+      .kind = Kind::Opaque, .text = str_of(sample.type().attr("__name__")), .sample = hold(sample)};
+  if (kind == "none") return {};
+  if (kind == "bool") return {.kind = Kind::Bool, .number = int64_t{nb::cast<bool>(sample)}};
+  if (kind == "int") return {.kind = Kind::Int, .number = nb::cast<int64_t>(sample)};
+  if (kind == "float") return {.kind = Kind::Float, .number = nb::cast<double>(sample)};
+  if (kind == "tuple" || kind == "list") {
+    object.kind = kind == "tuple" ? Kind::Tuple : Kind::List;
+    for (const nb::handle item : traced.attr("items")) object.items.push_back(describe(item));
+    for (const nb::handle key : traced.attr("keys")) object.keys.push_back(str_of(key));
+  }
+  if (kind != "tensor") return object;
+  const std::optional<ir::DType> dtype = PyTorch::get().to_dtype(sample.attr("dtype"));
+  if (!dtype) return object;
+  return {.kind = Kind::Tensor,
+          .dtype = *dtype,
+          .sizes = ints_of(traced.attr("sizes")),
+          .strides = ints_of(traced.attr("strides")),
+          .storage = nb::cast<int>(traced.attr("view_of"))};
+}
+
+class Receiver {
+ public:
+  Receiver(const nb::list& operands, Device device, Frame& frame, const Loc& loc)
+      : operands_(operands), device_(device), frame_(frame), loc_(loc) {}
+
+  std::vector<nb::object> tensors;
+
+  void receive(const Yield& yield, nb::handle value) {
+    switch (yield.kind) {
+      case Yield::Kind::Ignored:
+        return;
+      case Yield::Kind::None:
+        if (!value.is_none()) refuse("None", value);
+        return;
+      case Yield::Kind::Scalar:
+        frame_.scalars[yield.slot] = to_number(yield.dtype, value);
+        return;
+      case Yield::Kind::Tensor:
+      case Yield::Kind::View:
+        return receive_tensor(yield, value);
+      case Yield::Kind::Sequence:
+        receive_items(yield, value);
+        [[fallthrough]];
+      case Yield::Kind::Object:
+        if (yield.slot >= 0) frame_.tensors[yield.slot] = {.base = hold(nb::borrow(value))};
+    }
+  }
+
+ private:
+  [[noreturn]] void refuse(const std::string& wanted, nb::handle value) const {
+    throw Error(Code::HostCode, loc_,
+                fmt("this should give {}, but gives {}", wanted, str_of(helper("summary")(value))))
+        .help("compute it outside the kernel, and pass it as an argument");
+  }
+
+  ir::Number to_number(ir::DType dtype, nb::handle value) const {
+    const bool is_bool = PyBool_Check(value.ptr());
+    int64_t integer = 0;
+    if (dtype == ir::DType::Bool && is_bool) return int64_t{value.ptr() == Py_True};
+    if (dtype == ir::DType::F64 && PyFloat_Check(value.ptr()))
+      return PyFloat_AS_DOUBLE(value.ptr());
+    if (dtype != ir::DType::Bool && PyLong_Check(value.ptr()) && nb::try_cast(value, integer)) {
+      return dtype == ir::DType::F64 ? ir::Number{static_cast<double>(integer)} : integer;
+    }
+    refuse(dtype == ir::DType::Bool  ? "a bool"
+           : dtype == ir::DType::F64 ? "a float"
+                                     : "an int",
+           value);
+  }
+
+  void receive_items(const Yield& yield, nb::handle value) {
+    const bool is_sequence = PyTuple_Check(value.ptr()) || PyList_Check(value.ptr());
+    if (!is_sequence || nb::len(value) != yield.items.size()) {
+      refuse(fmt("a sequence of {} items", yield.items.size()), value);
+    }
+    for (size_t i = 0; i < yield.items.size(); ++i) receive(yield.items[i], value[i]);
+  }
+
+  /// Sets the slots that `yield` learns, and gives what is then expected.
+  ir::Ints learn(const Yield& yield, const std::vector<plan::Expr>& exprs, const ir::Ints& found) {
+    ir::Ints expected;
+    for (size_t i = 0; i < exprs.size(); ++i) {
+      const plan::ScalarSlot slot = exprs[i].kind == plan::ExprKind::Slot ? exprs[i].slot : -1;
+      if (std::count(yield.learned.begin(), yield.learned.end(), slot) > 0)
+        frame_.scalars[slot] = found[i];
+      expected.push_back(evaluate_int(exprs[i], frame_.scalars, loc_));
+    }
+    return expected;
+  }
+
+  void receive_tensor(const Yield& yield, nb::handle value) {
+    PyTorch& torch = PyTorch::get();
+    const nb::handle dtype = torch.from_dtype(yield.dtype);
+    const nb::object tensor =
+        helper("conform")(value, dtype, yield.sizes.size(), torch.from_device(device_), operands_,
+                          yield.kind == Yield::Kind::View);
+    if (tensor.is_none()) {
+      refuse(fmt("a {} tensor of rank {} on {}", str_of(dtype), yield.sizes.size(), device_),
+             value);
+    }
+    const ir::Ints sizes = ints_of(tensor.attr("shape"));
+    if (const ir::Ints expected = learn(yield, yield.sizes, sizes); expected != sizes) {
+      refuse(fmt("a tensor of shape [{}]", join(expected)), value);
+    }
+    if (yield.kind == Yield::Kind::View)
+      learn(yield, yield.strides, ints_of(tensor.attr("stride")()));
+    tensors.push_back(nb::borrow(value));
+    frame_.tensors[yield.slot] = own(tensor);
+  }
+
+  const nb::list& operands_;
+  Device device_;
+  Frame& frame_;
+  const Loc& loc_;
+};
 
 }  // namespace
 
-nb::object run_host_code(const Call& call, const std::string& expression, const nb::dict& locals,
+HostTensor own(nb::object tensor) {
+  const TensorReader reader(tensor, &PyTorch::get(), "a new tensor");
+  return {reader.tensor().data, reader.tensor().dtype, hold(std::move(tensor))};
+}
+
+nb::object run_host_code(const Call& call, const std::string& expression, const nb::list& operands,
                          const Loc& loc) {
   try {
-    return import_from("deuteron._host_code", "evaluate")(call.handle(0).object,
-                                                          to_python(expression), locals);
+    return helper("evaluate")(call.handle(0).object, to_python(expression), operands);
   } catch (const nb::python_error& cause) {
     if (!cause.matches(PyExc_Exception)) throw;
     const nb::object error = to_exception(
@@ -58,19 +187,26 @@ nb::object run_host_code(const Call& call, const std::string& expression, const 
   }
 }
 
+std::vector<nb::object> receive(const Yield& yield, nb::handle value, const nb::list& operands,
+                                Device device, Frame& frame, const Loc& loc) {
+  Receiver receiver(operands, device, frame, loc);
+  receiver.receive(yield, value);
+  return std::move(receiver.tensors);
+}
+
 std::optional<Object> trace_host_code(const Call& call, const std::string& expression,
-                                      const std::vector<std::string>& names,
-                                      const std::vector<Object>& values) {
-  nb::dict locals;
-  for (size_t i = 0; i < names.size(); ++i) locals[to_python(names[i])] = stand_in(call, values[i]);
-  const nb::handle function = call.handle(0).object;
-  const nb::object value =
-      import_from("deuteron._host_code", "trace")(function, to_python(expression), locals);
-  if (value.is_none()) return std::nullopt;
-  Object description;
-  Call(function).read(value, {expression, true}, &description);
-  description.input = -1;
-  return description;
+                                      const std::vector<Object>& operands, const Loc& loc) {
+  nb::list values;
+  for (const Object& operand : operands) values.append(stand_in(call, operand));
+  try {
+    return describe(helper("trace")(call.handle(0).object, to_python(expression), values));
+  } catch (const nb::python_error& cause) {
+    if (!cause.matches(PyExc_Exception)) throw;
+    throw Error(Code::HostCode, loc, fmt("this raised {}", view_of(nb::repr(cause.value()))))
+        .help(
+            "it was tried on made-up data, to learn what it gives; if it needs the real data, "
+            "compute it outside the kernel");
+  }
 }
 
 }  // namespace deuteron::python

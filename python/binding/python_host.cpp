@@ -106,15 +106,15 @@ class PythonHost : public Host {
   }
 
   void call_back(const plan::Callback& callback, const Loc& loc, Frame& frame) override {
-    nb::dict locals;
-    for (size_t i = 0; i < callback.names.size(); ++i) {
-      locals[to_python(callback.names[i])] = build(callback.values[i], frame, false);
+    // A tensor that is hidden in an object may be returned with it.
+    const bool may_escape = callback.result.kind == plan::Yield::Kind::Object;
+    nb::list operands;
+    for (const plan::Result& it : callback.operands) operands.append(build(it, frame, may_escape));
+    const nb::object value = run_host_code(call_, callback.expression, operands, loc);
+    for (const nb::object& tensor :
+         receive(callback.result, value, operands, device_, frame, loc)) {
+      guard_.note_source(tensor);
     }
-    const nb::object value = run_host_code(call_, callback.expression, locals, loc);
-    if (callback.tensor >= 0) {
-      frame.tensors[callback.tensor] = accept_tensor(value, callback, loc, frame);
-    }
-    if (callback.scalar >= 0) frame.scalars[callback.scalar] = accept_scalar(value, callback, loc);
   }
 
  private:
@@ -124,48 +124,6 @@ class PythonHost : public Host {
       const Input& input = call_.signature().inputs()[entry.input];
       if (entry.written && is_torch_tensor(input)) action(input);
     }
-  }
-
-  /// A slot is only ever dropped with the GIL held.
-  static HostTensor own(nb::object tensor) {
-    const TensorReader reader(tensor, &PyTorch::get(), "a new tensor");
-    const auto drop = [](void* object) { object_of(object).dec_ref(); };
-    return {reader.tensor().data, reader.tensor().dtype, {tensor.release().ptr(), drop}};
-  }
-
-  HostTensor accept_tensor(nb::handle value, const plan::Callback& callback, const Loc& loc,
-                           const Frame& frame) {
-    ir::Ints sizes;
-    for (const plan::Expr& size : callback.sizes) {
-      sizes.push_back(evaluate_int(size, frame.scalars, loc));
-    }
-    PyTorch& torch = PyTorch::get();
-    const nb::handle dtype = torch.from_dtype(callback.dtype);
-    nb::object tensor = import_from("deuteron._host_code", "conform")(
-        value, dtype, to_python(sizes), torch.from_device(device_));
-    if (tensor.is_none()) {
-      throw Error(Code::HostCode, loc,
-                  fmt("this should give a {} tensor of shape [{}] on {}, but does not",
-                      str_of(dtype), join(sizes), device_))
-          .help("compute it outside the kernel, and pass it as an argument");
-    }
-    guard_.note_source(value);
-    return own(std::move(tensor));
-  }
-
-  static ir::Number accept_scalar(nb::handle value, const plan::Callback& callback,
-                                  const Loc& loc) {
-    double real = 0;
-    int64_t integer = 0;
-    if (callback.dtype == ir::DType::Bool) return int64_t{static_cast<bool>(nb::bool_(value))};
-    if (ir::is_float(callback.dtype) && nb::try_cast(value, real)) return real;
-    if (ir::is_int(callback.dtype) && PyLong_Check(value.ptr()) && nb::try_cast(value, integer)) {
-      return integer;
-    }
-    throw Error(
-        Code::HostCode, loc,
-        fmt("this should give an {}, but gives {}", callback.dtype, view_of(nb::repr(value))))
-        .help("compute it outside the kernel, and pass it as an argument");
   }
 
   static nb::object build_scalar(const plan::Expr& expr, const Frame& frame) {
@@ -188,9 +146,13 @@ class PythonHost : public Host {
     if (result.kind == Kind::Scalar) return build_scalar(result.scalar, frame);
     if (result.kind == Kind::Text) return to_python(result.text);
     if (result.kind == Kind::DType) return nb::borrow(PyTorch::get().from_dtype(result.dtype));
+    if (result.kind == Kind::Handle) return call_.handle(result.handle).object;
+    if (result.kind == Kind::Object)
+      return nb::borrow(object_of(frame.tensors[result.tensor].base.get()));
 
     nb::list items;
     for (const plan::Result& item : result.items) items.append(build(item, frame, is_returned));
+    if (result.kind == Kind::Python) return run_host_code(call_, result.text, items, {});
     if (result.kind == Kind::Tuple) return nb::tuple(items);
     if (result.kind == Kind::List) return items;
     nb::dict entries;

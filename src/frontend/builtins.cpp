@@ -35,6 +35,7 @@ const BuiltinTable& table() {
     add_format_builtins(made);
     add_inline_builtins(made);
     add_collection_builtins(made);
+    add_host_builtins(made);
     return made;
   }();
   return all;
@@ -116,7 +117,8 @@ Value invoke(Call& call) { return table().entries.at(call.name)(call); }
 std::vector<std::string> builtin_paths() {
   std::vector<std::string> paths;
   for (const auto& entry : table().entries) {
-    for (const char* root : {"builtins.", "deuteron.", "math.", "torch.", "typing."}) {
+    for (const char* root : {"builtins.", "contextlib.", "dataclasses.", "deuteron.", "functools.",
+                             "itertools.", "math.", "operator.", "torch.", "typing."}) {
       if (entry.first.starts_with(root)) paths.push_back(entry.first);
     }
   }

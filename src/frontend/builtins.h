@@ -65,6 +65,9 @@ void add_format_builtins(BuiltinTable& table);
 void add_inline_builtins(BuiltinTable& table);
 void add_collection_builtins(BuiltinTable& table);
 
+/// Comes last: it extends the others' builtins to host tensors.
+void add_host_builtins(BuiltinTable& table);
+
 /// Of a host tensor or a device tensor.
 int rank_of(Context& context, const Value& tensor);
 DType dtype_of(Context& context, const Value& tensor);

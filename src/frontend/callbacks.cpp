@@ -79,24 +79,21 @@ class Tracer {
 /// Makes a place for the result of `callback`.
 Value receive(Host& host, const Tracer& tracer, const Object& result, plan::Callback& callback) {
   if (result.kind != Kind::Tensor) {
-    callback.dtype = result.kind == Kind::Bool  ? DType::Bool
-                     : result.kind == Kind::Int ? DType::I64
-                                                : DType::F64;
-    const Expr scalar = host.variable(constant(callback.dtype, result.number), "item");
-    callback.scalar = scalar.slot;
+    const DType type = result.kind == Kind::Bool  ? DType::Bool
+                       : result.kind == Kind::Int ? DType::I64
+                                                  : DType::F64;
+    const Expr scalar = host.variable(constant(type, result.number), "item");
+    callback.result = {plan::Yield::Kind::Scalar, scalar.slot, type};
     return scalar;
   }
-  callback.dtype = result.dtype;
-  for (const int64_t size : result.sizes) callback.sizes.push_back(tracer.size_for(size));
-  const HostTensor tensor =
-      host.adopt(result.dtype, callback.sizes, contiguous_strides(callback.sizes));
-  callback.tensor = tensor.base;
+  Sizes sizes;
+  for (const int64_t size : result.sizes) sizes.push_back(tracer.size_for(size));
+  const HostTensor tensor = host.adopt(result.dtype, sizes, contiguous_strides(sizes));
+  callback.result = {plan::Yield::Kind::Tensor, tensor.base, result.dtype, sizes};
   return tensor;
 }
 
 }  // namespace
-
-std::string operand_name(size_t index) { return fmt("__operand{}", index); }
 
 std::optional<Value> call_python(Context& context, Environment& environment,
                                  const PythonCode& code) {
@@ -107,16 +104,17 @@ std::optional<Value> call_python(Context& context, Environment& environment,
   for (const Value& operand : code.operands) {
     std::optional<Object> object = tracer.describe(operand);
     if (!object) return std::nullopt;
-    callback.names.push_back(operand_name(objects.size()));
-    callback.values.push_back(host.result_of(operand));
+    callback.operands.push_back(host.result_of(operand));
     objects.push_back(std::move(*object));
   }
   Value result;
   if (code.is_in_place) host.mark_written(code.operands[0].get<HostTensor>());
   if (!code.is_discarded) {
-    const std::optional<Object> traced =
-        environment.trace(code.expression, callback.names, objects);
-    if (!traced || traced->kind == Kind::Opaque) return std::nullopt;
+    const std::optional<Object> traced = environment.trace(code.expression, objects, host.loc);
+    if (!traced || traced->kind == Kind::None || traced->kind > Kind::Tensor ||
+        (traced->kind == Kind::Tensor && traced->storage >= 0) ||
+        std::count(traced->sizes.begin(), traced->sizes.end(), -1) > 0)
+      return std::nullopt;
     result = receive(host, tracer, *traced, callback);
   }
   if (!tracer.tensors.empty() || result.is<HostTensor>()) {

@@ -1,5 +1,6 @@
 #include "frontend/context.h"
 
+#include <set>
 #include <utility>
 
 namespace deuteron::frontend {
@@ -35,6 +36,25 @@ std::optional<Extent> extent_of_expr(Device& device, const Expr& expr) {
   return times(extent_of_expr(device, expr.operands[0]), extent_of_expr(device, expr.operands[1]));
 }
 
+/// Pins the block sizes that a scalar is computed from, if it is computed from nothing else.
+void pin_operands(const Device& device, const ir::Value* value) {
+  Shape axes;
+  std::set<const ir::Value*> seen;
+  for (std::vector<const ir::Value*> open{value}; !open.empty();) {
+    const ir::Value* next = open.back();
+    open.pop_back();
+    if (next->constant || !seen.insert(next).second) continue;
+    if (next->is(OpKind::BlockSize)) {
+      axes.push_back(next->def->get<Shape>("axis")[0]);
+    } else if (next->def != nullptr && ir::is_pointwise(next->def->kind)) {
+      open.insert(open.end(), next->def->operands.begin(), next->def->operands.end());
+    } else {
+      return;
+    }
+  }
+  for (const ir::Axis* axis : axes) device.pin(axis);
+}
+
 }  // namespace
 
 void Context::wrong_type(std::string_view what, std::string_view wanted, const Value& found) const {
@@ -68,6 +88,10 @@ std::optional<Expr> Context::try_constant(const Value& value) {
 int64_t Context::static_int(const Value& value, std::string_view what) {
   const std::optional<Expr> known = try_constant(value);
   if (known && known->type != DType::F64) return *as_int(*known);
+  if (!known && value.is<Expr>()) host.pin_block_sizes(value.get<Expr>());
+  if (!known && value.is_scalar() && value.is<Tensor>()) {
+    pin_operands(*device, value.get<Tensor>().value);
+  }
   if (known || !value.is_numeric()) wrong_type(what, "an int", value);
   throw error(Code::Type, fmt("{} must be known at compile time", what)).help(kConstantHelp);
 }
@@ -156,7 +180,10 @@ Tensor Context::tensor(const Value& value, DType dtype) {
   const Value operand = numeric(value);
   Device& on = require_device("a tensor operator");
   if (const auto* expr = operand.as<Expr>()) return weak_scalar(on.scalar(*expr, dtype));
-  return cast(on, operand.get<Tensor>(), dtype);
+  Tensor x = operand.get<Tensor>();
+  const auto wide = on.wide_numbers.find(x.value);
+  if (x.weak && ir::size_bytes(dtype) == 8 && wide != on.wide_numbers.end()) x.value = wide->second;
+  return cast(on, x, dtype);
 }
 
 ir::Value* Context::index(const Value& value, std::string_view what) {
@@ -184,6 +211,8 @@ Extent Context::extent(const Value& size) {
     wrong_type("a size", "a tile or an int", size);
   }
   if (found) return *found;
+  if (expr != nullptr) host.pin_block_sizes(*expr);
+  if (x != nullptr) pin_operands(*device, x->value);
   throw error(Code::Shape, "the size of a device tensor must be a constant, a tile or a block size")
       .help("cover a run-time length with a dl.tile loop");
 }
@@ -191,6 +220,10 @@ Extent Context::extent(const Value& size) {
 ir::Axis* Context::axis(const Value& size) {
   const auto* x = size.as<Tensor>();
   if (x != nullptr && x->value->is(OpKind::BlockSize)) return x->value->def->get<Shape>("axis")[0];
+  const auto* expr = size.as<Expr>();
+  if (expr != nullptr && expr->type == DType::I64 && host.has_run_time_size(*expr)) {
+    return device->slice(*expr);
+  }
   return axis_of(*device, extent(size));
 }
 
@@ -201,8 +234,12 @@ Shape Context::shape(const Value& sizes) {
 }
 
 Value Context::size_of(ir::Axis* axis) const {
-  if (axis == nullptr || is_slice(axis)) return integer(axis == nullptr ? 1 : axis->block);
+  if (axis == nullptr || is_slice(axis)) return device->length_of(axis);
   return weak_scalar(device->builder().block_size(axis, device->kernel.index_dtype));
+}
+
+void Context::pin(const ir::Axis* axis) const {
+  if (is_real(axis) && axis->length != nullptr) device->pin(axis);
 }
 
 }  // namespace deuteron::frontend

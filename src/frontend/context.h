@@ -1,6 +1,7 @@
 // Where code is being compiled, and the conversions of values that all constructs need.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -24,6 +25,11 @@ class Context {
   Host host;
   Device* device = nullptr;  // Null in host code.
 
+  /// Calls any value that a kernel can call, as its source would.
+  std::function<Value(const Value& callee, Values arguments,
+                      std::vector<std::pair<std::string, Value>> keywords)>
+      call;
+
   Error error(Code code, std::string_view message) const { return host.error(code, message); }
   [[noreturn]] void wrong_type(std::string_view what, std::string_view wanted,
                                const Value& found) const;
@@ -33,6 +39,8 @@ class Context {
 
   /// A number that is known at compile time, if need be by specialising the kernel on it.
   std::optional<Expr> try_constant(const Value& value);
+
+  /// The same, and it pins block sizes too.
   int64_t static_int(const Value& value, std::string_view what);
 
   /// None counts as false.
@@ -63,11 +71,16 @@ class Context {
 
   /// A size of a device tensor: a tile, a constant, or a product of block sizes and constants.
   Extent extent(const Value& size);
+
+  /// The same, or a run-time slice.
   ir::Axis* axis(const Value& size);
   Shape shape(const Value& sizes);
 
   /// The number of lanes of an axis, as a Python int.
   Value size_of(ir::Axis* axis) const;
+
+  /// Makes `axis->block` the size of a slice, if need be by compiling again. Other axes stay.
+  void pin(const ir::Axis* axis) const;
 };
 
 }  // namespace deuteron::frontend

@@ -10,6 +10,8 @@
 namespace deuteron::frontend {
 namespace {
 
+constexpr int64_t kAddressableBytes = int64_t{1} << 62;
+
 void mark_observable(ir::Axis* axis) {
   if (is_slice(axis)) return;
   axis->observable = true;
@@ -47,7 +49,13 @@ void Device::launch() {
     if (value->is(OpKind::BlockSize)) mark_observable(value->def->get<Shape>("axis")[0]);
   });
   host.loc = kernel.loc;
-  for (const HostTensor& tensor : tensors_) launch_.tensors.push_back(host.slot_of(tensor));
+  settle_slices();
+  for (const HostTensor& tensor : tensors_) {
+    launch_.tensors.push_back(tensor.base < 0 ? -1 : host.slot_of(tensor));
+  }
+  if (std::count(launch_.tensors.begin(), launch_.tensors.end(), -1) > 0) {
+    for (ir::Tensor* tensor : kernel.tensors) tensor->storage = 0;
+  }
   launch_.kernel = static_cast<int>(host.plan.kernels.size());
   host.plan.kernels.push_back(std::move(kernel));
   host.emit(std::move(launch_));
@@ -72,6 +80,14 @@ ir::Value* Device::emit(OpKind kind, const std::vector<ir::Value*>& operands) {
 
 ir::Value* Device::cast(ir::Value* value, DType dtype) {
   if (value->dtype() == dtype) return value;
+  if (value->dtype() == DType::F4x2 || dtype == DType::F4x2) {
+    throw host
+        .error(Code::Type,
+               "float4_e2m1fn_x2 holds two numbers in a byte, so it cannot be converted")
+        .help(
+            "unpack it with dl.float4_e2m1fn_x2_to_float32, or take its bits with "
+            ".view(torch.uint8)");
+  }
   if (!value->constant) return builder().cast(value, dtype);
   return kernel.constant(dtype, ir::convert(*value->constant, value->dtype(), dtype));
 }
@@ -87,7 +103,7 @@ ir::Value* Device::parameter(const Expr& expr, DType dtype) {
   ir::Value* value = kernel.add_scalar(host.name_of(simplest), dtype);
   if (ir::is_int(dtype)) {
     value->multiple_of = host.multiple_of(simplest);
-    value->hint = host.example(simplest);
+    value->hint = host.hint(simplest);
   }
   launch_.scalars.push_back(simplest);
   return value;
@@ -121,6 +137,7 @@ ir::Tensor* Device::tensor(const HostTensor& tensor) {
   made.alignment_bytes = host.alignment_bytes(tensor);
   made.storage = static_cast<int>(tensors_.size());
   for (size_t i = 0; i < tensors_.size(); ++i) {
+    if (tensors_[i].base < 0) continue;
     if (same_view(tensors_[i], tensor)) return kernel.tensors[i];
     if (host.storage_of(tensors_[i]) == host.storage_of(tensor)) {
       made.storage = kernel.tensors[i]->storage;
@@ -134,6 +151,21 @@ ir::Tensor* Device::tensor(const HostTensor& tensor) {
   return kernel.add_tensor(std::move(made));
 }
 
+ir::Tensor* Device::address_space(DType dtype) {
+  host.require_wide_indices("a tensor of pointers");
+  for (ir::Tensor* known : kernel.tensors) {
+    if (known->is_address_space && known->dtype == dtype) return known;
+  }
+  tensors_.emplace_back();
+  return kernel.add_tensor(
+      {.name = fmt("memory_{}", dtype),
+       .dtype = dtype,
+       .sizes = {kernel.constant(DType::I64, kAddressableBytes / ir::size_bytes(dtype))},
+       .strides = {kernel.constant(DType::I64, int64_t{1})},
+       .alignment_bytes = ir::size_bytes(dtype),
+       .is_address_space = true});
+}
+
 ir::Axis* Device::axis(const std::string& key, ir::Axis fresh) {
   ir::Axis*& found = axes_[key];
   if (found == nullptr) found = kernel.add_axis(std::move(fresh));
@@ -143,7 +175,64 @@ ir::Axis* Device::axis(const std::string& key, ir::Axis fresh) {
 ir::Axis* Device::slice(int64_t length) {
   if (length < 0) throw host.error(Code::Shape, fmt("a tensor cannot have the size {}", length));
   if (length <= 1) return length == 0 ? empty_axis() : nullptr;
+  for (const auto& [known, size] : run_time_slices_) {
+    if (host.example(size) == length) host.pin_sizes(size);  // The two may have to meet.
+  }
   return axis(fmt("slice {}", length), {fmt("s{}", length), length});
+}
+
+ir::Axis* Device::slice(const Expr& length) {
+  const Expr size = host.resolve(length);
+  if (!host.has_run_time_size(size) || host.decide(less(size, integer(2))) == true) {
+    if (const auto known = host.specialize(size)) return slice(*as_int(*known));
+    host.pin_block_sizes(size);
+    throw host.error(Code::Shape, "the length of this slice is not known at compile time")
+        .help("cover it with a dl.tile loop");
+  }
+  if (host.options.assumptions.pins_slices || axes_.contains(fmt("slice {}", host.example(size)))) {
+    host.pin_sizes(size);
+  }
+  if (host.decide(less(size, integer(ir::Axis::kUnbounded))) == false) host.pin_sizes(size);
+  for (auto& [known, other] : run_time_slices_) {
+    if (host.resolve(other) == size) return known;
+    if (host.example(other) != host.example(size) || host.decide(equal(other, size)) != true)
+      continue;
+    // The guard has made one symbol of the two, which may know more than the first did.
+    known->length = parameter(other, kernel.index_dtype);
+    return known;
+  }
+  if (!host.depends_on_inputs_alone(size)) {
+    host.check(both(less(integer(0), size), less(size, integer(ir::Axis::kUnbounded))), Code::Shape,
+               {{"a slice whose length depends on data cannot have ", size,
+                 " elements; cover it with a dl.tile loop"}});
+  }
+  ir::Axis* made = kernel.add_axis({.name = host.name_of(size),
+                                    .block = ir::Axis::kUnbounded,
+                                    .length = parameter(size, kernel.index_dtype)});
+  run_time_slices_.emplace_back(made, size);
+  return made;
+}
+
+Expr Device::length_of(const ir::Axis* slice) const {
+  for (const auto& [known, size] : run_time_slices_) {
+    if (known == slice) return size;
+  }
+  return integer(slice == nullptr ? 1 : slice->block);
+}
+
+void Device::pin(const ir::Axis* axis) const {
+  if (!is_real(axis)) return;
+  for (const ir::Axis* factor : axis->factors) pin(factor);
+  if (axis->tunable >= 0) host.pin_tunable(axis->tunable);
+  if (axis->length == nullptr) return;
+  host.pin_sizes(length_of(axis));
+  throw host
+      .error(Code::Shape, "this needs a slice of constant length, but its length depends on data")
+      .help("cover it with a dl.tile loop");
+}
+
+void Device::settle_slices() {
+  for (const auto& [slice, size] : run_time_slices_) pin(slice);
 }
 
 ir::Axis* Device::product(const Shape& factors) {
@@ -159,7 +248,9 @@ ir::Axis* Device::product(const Shape& factors) {
 
 ir::Axis* Device::tile_axis(int part, const std::string& name, int64_t block) {
   const Loc& loc = host.loc;
-  const int tunable = block == 0 ? host.tunable(part, name) : -1;
+  int tunable = block == 0 ? host.tunable(part, name) : -1;
+  if (tunable >= 0 && host.pinned_block(tunable) > 0)
+    block = host.pinned_block(std::exchange(tunable, -1));
   return axis(fmt("{}:{}:{}:{}:{}", loc.source->path, loc.line, loc.column, part, block),
               {.name = name, .block = block, .tunable = tunable, .size_hint = 1});
 }
@@ -167,8 +258,10 @@ ir::Axis* Device::tile_axis(int part, const std::string& name, int64_t block) {
 ir::Axis* Device::registered_axis(const Expr& expr) {
   const std::optional<Host::BlockSize> size = host.block_size_of(expr);
   if (!size) return nullptr;
+  const int64_t block = host.pinned_block(size->tunable);
   return axis(fmt("registered {}", size->tunable), {.name = host.name_of(expr),
-                                                    .tunable = size->tunable,
+                                                    .block = block,
+                                                    .tunable = block > 0 ? -1 : size->tunable,
                                                     .min_block = size->least,
                                                     .size_hint = size->most,
                                                     .observable = true});

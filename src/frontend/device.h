@@ -2,13 +2,20 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "frontend/host.h"
 #include "ir/builder.h"
 
 namespace deuteron::frontend {
+
+struct TilePart {
+  ir::Axis* whole = nullptr;
+  int64_t stride = 1;
+};
 
 class Device {
  public:
@@ -22,6 +29,15 @@ class Device {
   /// For the axis of each `dl.jagged_tile` loop round that place: the lengths, in the index dtype.
   /// A lane is valid where its index is below the length of its own lanes of the lengths' axes.
   std::map<const ir::Axis*, Tensor> jagged;
+
+  /// For each axis that a reshape has split off a tile: its lane i is lane i * stride of `whole`.
+  std::map<const ir::Axis*, TilePart> parts;
+
+  /// For each Python number that is computed here in 32 bits: the same computed in 64.
+  std::map<const ir::Value*, ir::Value*> wide_numbers;
+
+  std::optional<HostTensor> seed;  // Of `torch.rand` and its kin, once one of them is called,
+  int64_t draws = 0;               // and the number of such calls.
 
   ir::Builder builder() { return {kernel, *ops, host.loc}; }
 
@@ -46,6 +62,20 @@ class Device {
 
   ir::Tensor* tensor(const HostTensor& tensor);
 
+  /// All of memory, as elements of `dtype`; see `ir::Tensor::is_address_space`. If the kernel's
+  /// indices are not 64 bits wide yet, its loop is compiled again.
+  ir::Tensor* address_space(DType dtype);
+
+  /// The axis of a size that may be known only at run time: then it has a `length`.
+  ir::Axis* slice(const Expr& length);
+
+  /// The size of a slice, be it constant or not.
+  Expr length_of(const ir::Axis* slice) const;
+
+  /// Makes the size of a run-time slice, or a tuned block size, a constant by compiling again.
+  /// Returns only if it is one already.
+  void pin(const ir::Axis* axis) const;
+
   /// The axis of a constant size; see `Shape`.
   ir::Axis* slice(int64_t length);
   ir::Axis* product(const Shape& factors);
@@ -62,8 +92,11 @@ class Device {
  private:
   ir::Axis* axis(const std::string& key, ir::Axis fresh);
 
+  void settle_slices();
+
   plan::Launch launch_;
-  std::vector<HostTensor> tensors_;
+  std::vector<HostTensor> tensors_;  // An address space has no base.
+  std::vector<std::pair<ir::Axis*, Expr>> run_time_slices_;
   std::map<std::string, ir::Axis*> axes_;
 };
 

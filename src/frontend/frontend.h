@@ -1,8 +1,10 @@
 // The front end: from a kernel's source and a description of one call, to a launch plan.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,7 +15,8 @@ namespace deuteron::frontend {
 /// What the front end may assume about an argument, a global or an attribute.
 ///
 /// Whoever describes an object must check, on each later call, that the description still holds.
-/// Only a run-time scalar's `number` and a tensor's address may change.
+/// Only what has an input's number may change: a run-time scalar, a tensor's address, and its
+/// run-time sizes and strides.
 struct Object {
   enum class Kind {
     None,
@@ -26,7 +29,7 @@ struct Object {
     Tensor,
     Tuple,  // Named tuples too, with `keys`.
     List,
-    Dict,      // With text keys.
+    Dict,
     Known,     // One of `known_names()`.
     Function,  // Any other Python function whose source is at hand.
     Opaque,    // Anything else, such as a module or a dataclass: it has only attributes.
@@ -49,8 +52,16 @@ struct Object {
   int alignment_bytes = 1;  // Of the first element, at most 16.
   int storage = 0;          // Not negative, and equal for tensors that may overlap.
 
+  /// With `static_shapes=False`: the numbers of the int inputs that hold a tensor's sizes, strides
+  /// and address. -1 marks a size or a stride that is constant, as a size of 0 or 1 always is. The
+  /// plan guards what it assumes of the address: `alignment_bytes` tells only of this call.
+  std::vector<int> size_inputs;
+  std::vector<int> stride_inputs;
+  int address_input = -1;
+
   std::vector<Object> items;
   std::vector<std::string> keys;
+  std::vector<Object> key_objects;  // Constants, in place of `keys` if not all of those are text.
 
   /// Of a Function: its lines, as they stand in the file. A `def` may come with its decorators. A
   /// lambda starts at `lambda_column` (counted from 1) of the first line, and ends the text.
@@ -63,6 +74,10 @@ struct Object {
   /// answer.
   bool defines_truth = false;
   bool defines_equality = false;
+
+  /// Of an Opaque result of a call back: the environment's own object that stood in for it when it
+  /// was traced. `input` is then the slot that holds the real one.
+  std::shared_ptr<void> sample;
 };
 
 /// The world round a kernel. Each method gives nothing if there is no such object.
@@ -79,11 +94,14 @@ class Environment {
   /// The default value of a parameter of a function that a kernel calls.
   virtual std::optional<Object> default_of(const Object& function, const std::string& name) = 0;
 
-  /// The kind, dtype and sizes of what a `plan::Callback` would give, found without touching any
-  /// data. Tensors among `values` have no `input`.
+  /// Imports a module.
+  virtual std::optional<Object> module(const std::string& /*path*/) { return std::nullopt; }
+
+  /// What a `plan::Callback` would give, found without touching the caller's data. In the result, a
+  /// size of -1 depends on data, and a tensor's `storage` is the number of the operand that it is a
+  /// view of, or -1. Throws an `Error` at `loc` if the expression raises.
   virtual std::optional<Object> trace(const std::string& /*expression*/,
-                                      const std::vector<std::string>& /*names*/,
-                                      const std::vector<Object>& /*values*/) {
+                                      const std::vector<Object>& /*operands*/, const Loc& /*loc*/) {
     return std::nullopt;
   }
 };
@@ -94,12 +112,32 @@ class Environment {
 /// that leads nowhere is to be skipped.
 const std::vector<std::string>& known_names();
 
+/// What one attempt at a plan takes for granted. `compile` corrects it until it holds.
+struct Assumptions {
+  std::set<int> pinned_inputs;    // Sizes and strides that are needed as constants.
+  std::set<int> pinned_tunables;  // Block sizes likewise.
+  bool pins_slices = false;
+  bool pins_all = false;
+
+  // The class of the call, by its run-time sizes; see frontend/size_classes.h.
+  bool has_matrices = true;
+  bool has_slices = false;
+  bool is_aligned = true;
+  bool is_large = false;
+
+  bool operator==(const Assumptions&) const = default;
+};
+
 struct Options {
   std::string device = "cpu";  // As PyTorch prints it.
   int processor_count = 1;     // What `get_num_sm` gives.
   std::optional<ir::DType> index_dtype;
   std::string dot_precision = "tf32";  // Or "tf32x3", or "ieee".
   bool fast_math = false;
+  ir::DType default_dtype = ir::DType::F32;  // `torch.get_default_dtype()`.
+  std::vector<int64_t> block_sizes;          // The config's; 0 where it has none.
+  std::map<std::string, Object> tunables;    // The config's constants for `dl.register_tunable`.
+  Assumptions assumptions;                   // The front end's own.
 };
 
 /// Compiles the Function `kernel` for `arguments`, one for each of its parameters in order.

@@ -64,7 +64,7 @@ plan::Plan Evaluator::compile(const Object& kernel, const std::vector<Object>& a
         .help("put its work in a loop over dl.tile or dl.grid");
   }
   host_.emit(plan::Return{});
-  return std::move(host_.plan);
+  return host_.finish();
 }
 
 Value Evaluator::import(const Object& object, const std::string& name) {

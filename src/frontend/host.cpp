@@ -1,8 +1,10 @@
 #include "frontend/host.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
+#include "frontend/size_classes.h"
 #include "support/math.h"
 
 namespace deuteron::frontend {
@@ -11,7 +13,14 @@ namespace {
 /// Leaves room for the masked lanes past the last index.
 constexpr int64_t kNarrowLimit = (int64_t{1} << 31) - (int64_t{1} << 24);
 constexpr int64_t kLargestMultiple = 1024;
-constexpr int kAllocationAlignmentBytes = 16;
+constexpr int64_t kUsualBlock = 32;
+
+bool is_apply(const Expr& expr, OpKind op) { return expr.kind == ExprKind::Apply && expr.op == op; }
+
+bool contains(const Expr& expr, const Expr& part) {
+  return expr == part || std::any_of(expr.operands.begin(), expr.operands.end(),
+                                     [&](const Expr& operand) { return contains(operand, part); });
+}
 
 }  // namespace
 
@@ -22,6 +31,29 @@ void Host::warn(const std::string& name, std::string_view message) {
   if (std::none_of(plan.warnings.begin(), plan.warnings.end(), repeats)) {
     plan.warnings.push_back({name, text});
   }
+}
+
+plan::Plan Host::finish() {
+  if (dynamic_inputs_.empty()) return std::move(plan);
+  Assumptions found = options.assumptions;
+  std::vector<HostTensor> tensors;
+  Expr aligned = boolean(true);
+  for (const auto& [tensor, address] : dynamic_inputs_) tensors.push_back(tensor);
+  found.has_matrices = std::any_of(tensors.begin(), tensors.end(), is_matrix);
+  for (const auto& [tensor, address] : dynamic_inputs_) {
+    aligned = both(aligned, is_aligned(tensor, address, found.has_matrices));
+  }
+  std::erase_if(slice_lengths_, [&](const Expr& it) { return !depends_on_inputs_alone(it); });
+  const Expr large = is_large(tensors, slice_lengths_);
+  found.has_slices = !slice_lengths_.empty();
+  found.is_aligned = example(aligned) != 0;
+  found.is_large = example(large) != 0;
+  if (found != options.assumptions) throw Recompile{found};
+  for (const Expr& guard :
+       {found.is_aligned ? aligned : negation(aligned), found.is_large ? large : negation(large)}) {
+    if (!is_constant(guard)) plan.guards.push_back(guard);
+  }
+  return std::move(plan);
 }
 
 void Host::emit(decltype(plan::Statement::action) action) {
@@ -35,7 +67,33 @@ void Host::check(const Expr& condition, Code code, Message message) {
       plan::evaluate_int(condition, examples_, loc) == 0) {
     throw error(code, plan::message_of(check, examples_));
   }
+  if (region == 0) learn(check.condition);
   emit(std::move(check));
+}
+
+/// Makes one symbol of two sizes that are equal from here on.
+void Host::learn(const Expr& condition) {
+  if (is_apply(condition, OpKind::And) ||
+      (is_apply(condition, OpKind::Select) && as_int(condition.operands[2]) == 0)) {
+    if (condition.type != DType::Bool) return;
+    learn(condition.operands[0]);
+    learn(condition.operands[1]);
+  }
+  if (!is_apply(condition, OpKind::Eq) || condition.operands[0].type != DType::I64) return;
+  Expr kept = resolve(condition.operands[0]);
+  Expr dropped = resolve(condition.operands[1]);
+  // The less that is known about a size, the sooner it gives way.
+  const auto worth = [&](const Expr& size) {
+    const bool is_symbol = size.kind == ExprKind::Slot && slots_[size.slot].is_dimension;
+    return std::tuple(!is_symbol, depends_on_inputs_alone(size), multiple_of(size), -size.slot);
+  };
+  if (worth(kept) < worth(dropped)) std::swap(kept, dropped);
+  if (std::get<0>(worth(dropped)) || contains(kept, dropped)) return;
+  bool is_stable = true;  // A variable that a host loop carries could change afterwards.
+  for_each_slot(kept, [&](const Slot& slot) { is_stable = is_stable && slot.is_dimension; });
+  const bool loses_inputs = depends_on_inputs_alone(dropped) && !depends_on_inputs_alone(kept);
+  if (!is_stable || loses_inputs || multiple_of(kept) < multiple_of(dropped)) return;
+  specialized_.emplace_back(dropped, kept);
 }
 
 Expr Host::new_slot(DType type, ir::Number example, Slot slot) {
@@ -56,6 +114,30 @@ Expr Host::scalar_input(const Object& object, const std::string& name) {
   return new_slot(type, object.number, {name, true});
 }
 
+Expr Host::dimension_input(int input, int64_t value, Slot slot) {
+  if (input < 0) return integer(value);
+  slot.is_input = slot.is_dimension = true;
+  slot.input = input;
+  plan.scalar_inputs.push_back({input, plan.scalar_slots});
+  const Expr expr = new_slot(DType::I64, value, std::move(slot));
+  const Assumptions& assumed = options.assumptions;
+  if (!assumed.pins_all && !assumed.pinned_inputs.contains(input)) return expr;
+  plan.guards.push_back(equal(expr, integer(value)));
+  return integer(value);
+}
+
+Expr Host::learned_size(int64_t example, const std::string& name) {
+  return new_slot(DType::I64, example, {.name = name, .is_dimension = true, .least = 0});
+}
+
+const Object* Host::user_tunable(const std::string& name) {
+  if (std::count(plan.user_tunables.begin(), plan.user_tunables.end(), name) == 0) {
+    plan.user_tunables.push_back(name);
+  }
+  const auto found = options.tunables.find(name);
+  return found == options.tunables.end() ? nullptr : &found->second;
+}
+
 Expr Host::variable(const Expr& example, const std::string& name, int64_t multiple) {
   const ir::Number number = example.type == DType::F64 ? ir::Number{1.0} : this->example(example);
   return new_slot(example.type, number, {name, false, multiple});
@@ -69,36 +151,129 @@ int64_t Host::example(const Expr& expr) const {
   }
 }
 
+int64_t Host::hint(const Expr& expr) const {
+  std::vector<ir::Number> typical = examples_;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    if (slots_[i].hint) typical[i] = *slots_[i].hint;
+  }
+  try {
+    return plan::evaluate_int(resolve(expr), typical);
+  } catch (const Error&) {
+    return example(expr);
+  }
+}
+
+void Host::for_each_slot(const Expr& expr, const std::function<void(const Slot&)>& visit) const {
+  if (expr.kind == ExprKind::Slot) visit(slots_[expr.slot]);
+  for (const Expr& operand : expr.operands) for_each_slot(operand, visit);
+}
+
 bool Host::depends_on_inputs_alone(const Expr& expr) const {
-  if (expr.kind == ExprKind::Slot) return slots_[expr.slot].is_input;
-  return std::all_of(expr.operands.begin(), expr.operands.end(),
-                     [&](const Expr& operand) { return depends_on_inputs_alone(operand); });
+  bool alone = true;
+  for_each_slot(expr, [&](const Slot& slot) { alone = alone && slot.is_input; });
+  return alone;
+}
+
+bool Host::has_run_time_size(const Expr& expr) const {
+  bool has_size = false;
+  bool has_block_size = false;
+  for_each_slot(resolve(expr), [&](const Slot& slot) {
+    has_size = has_size || slot.is_dimension;
+    has_block_size = has_block_size || slot.block_size;
+  });
+  return has_size && !has_block_size;
+}
+
+void Host::pin_sizes(const Expr& expr) const {
+  Assumptions pinned = options.assumptions;
+  for (const Expr& form : {expr, resolve(expr)}) {
+    for_each_slot(form, [&](const Slot& slot) {
+      if (slot.input >= 0) pinned.pinned_inputs.insert(slot.input);
+    });
+  }
+  if (pinned != options.assumptions) throw Recompile{pinned};
+}
+
+void Host::pin_tunable(int tunable) const {
+  Assumptions pinned = options.assumptions;
+  if (pinned.pinned_tunables.insert(tunable).second) throw Recompile{pinned};
+}
+
+void Host::pin_block_sizes(const Expr& expr) const {
+  for_each_slot(expr, [&](const Slot& slot) {
+    if (slot.block_size) pin_tunable(slot.block_size->tunable);
+  });
+}
+
+/// A lower bound of an integer.
+std::optional<int64_t> Host::least(const Expr& expr) const {
+  if (expr.type != DType::I64) return std::nullopt;
+  if (is_constant(expr)) return as_int(expr);
+  if (expr.kind == ExprKind::Slot) return slots_[expr.slot].least;
+  if (expr.kind != ExprKind::Apply || expr.operands.size() != 2) return std::nullopt;
+  const std::optional<int64_t> a = least(expr.operands[0]);
+  const std::optional<int64_t> b = least(expr.operands[1]);
+  if (expr.op == OpKind::Max) return std::max(a, b);
+  if (!a || !b || std::max(*a, *b) > kNarrowLimit || std::min(*a, *b) < -kNarrowLimit)
+    return std::nullopt;
+  if (expr.op == OpKind::Add) return *a + *b;
+  if (expr.op == OpKind::Min) return std::min(a, b);
+  if (expr.op == OpKind::Sub && is_constant(expr.operands[1])) return *a - *b;
+  if (*a < 0 || *b < 0) return std::nullopt;
+  if (expr.op == OpKind::Mul) return *a * *b;
+  if (expr.op == OpKind::FloorDiv) return is_constant(expr.operands[1]) && *b > 0 ? *a / *b : 0;
+  return std::nullopt;
+}
+
+/// Settles what lower bounds can: a run-time size is at least 2.
+Expr Host::fold_by_bounds(const Expr& expr) const {
+  if (expr.kind != ExprKind::Apply) return expr;
+  if (expr.op == OpKind::Abs && least(expr.operands[0]) >= 0) return expr.operands[0];
+  for (size_t i = 0; i < 2 && expr.operands.size() == 2; ++i) {
+    const std::optional<int64_t> limit = as_int(expr.operands[i]);
+    const Expr& other = expr.operands[1 - i];
+    if (!limit || least(other) < limit) continue;
+    if (expr.op == OpKind::Max) return other;
+    if (expr.op == OpKind::Min) return expr.operands[i];
+    if (expr.op == (i == 0 ? OpKind::Le : OpKind::Lt)) return boolean(i == 0);
+    if (ir::is_comparison(expr.op) && least(other) > limit) {
+      return boolean(expr.op == OpKind::Ne || (expr.op != OpKind::Eq && i == 0));
+    }
+  }
+  return expr;
 }
 
 Expr Host::resolve(const Expr& expr) const {
-  if (is_constant(expr) || specialized_.empty()) return expr;
-  for (const auto& [from, to] : specialized_) {
-    if (from == expr) return to;
-  }
-  if (expr.kind == ExprKind::Slot) return expr;
+  if (is_constant(expr)) return expr;
+  Expr simplest = expr;
   std::vector<Expr> operands;
   for (const Expr& operand : expr.operands) operands.push_back(resolve(operand));
   try {
-    if (expr.kind == ExprKind::Cast) return cast(operands[0], expr.type);
-    if (expr.kind == ExprKind::Apply) return apply(expr.op, std::move(operands));
-    return apply(expr.kind, operands[0], {});
+    if (expr.kind == ExprKind::Cast) {
+      simplest = cast(operands[0], expr.type);
+    } else if (expr.kind == ExprKind::Apply) {
+      simplest = fold_by_bounds(apply(expr.op, std::move(operands)));
+    } else if (expr.kind != ExprKind::Slot) {
+      simplest = apply(expr.kind, operands[0], {});
+    }
   } catch (const Error&) {
     return expr;  // It may stand in an arm of a choice that is never taken.
   }
+  for (const auto& [from, to] : specialized_) {
+    if (from == simplest || from == expr) return resolve(to);
+  }
+  return simplest;
 }
 
 std::optional<Expr> Host::specialize(const Expr& expr) {
   const Expr simplest = resolve(expr);
   if (is_constant(simplest)) return simplest;
   if (!depends_on_inputs_alone(simplest)) return std::nullopt;
+  if (simplest.kind == ExprKind::Slot) pin_sizes(expr);
   const Expr value = constant(expr.type, plan::evaluate(simplest, examples_, loc));
   plan.guards.push_back(equal(simplest, value));
-  specialized_.emplace_back(expr, value);
+  if (value == boolean(true)) learn(simplest);
+  specialized_.emplace_back(simplest, value);
   return value;
 }
 
@@ -118,6 +293,10 @@ int64_t Host::multiple_of(const Expr& expr) const {
   switch (expr.op) {
     case OpKind::Mul:
       return std::min(multiple_of(expr.operands[0]) * last, kLargestMultiple);
+    case OpKind::FloorDiv:
+      return as_int(expr.operands[1]) == last
+                 ? std::max<int64_t>(multiple_of(expr.operands[0]) / last, 1)
+                 : 1;
     case OpKind::Select:
       return std::min(multiple_of(expr.operands[1]), last);
     case OpKind::Add:
@@ -144,18 +323,28 @@ int Host::tunable(int part, const std::string& name) {
 }
 
 Expr Host::register_block_size(int64_t least, int64_t most) {
-  constexpr int64_t kUsualBlock = 32;
   const BlockSize size{tunable(0, "block"), next_power_of_two(least), std::max(most, least)};
   plan::Tunable& entry = plan.tunables[size.tunable];
   if (entry.slot < 0) {
     entry.fallback = std::clamp(kUsualBlock, size.least, next_power_of_two(size.most));
     entry.slot = new_slot(DType::I64, entry.fallback, {entry.name, false, 1, size}).slot;
+    if (const int64_t block = pinned_block(size.tunable)) {
+      specialized_.emplace_back(slot_expr(entry.slot, DType::I64), integer(block));
+    }
   }
   return slot_expr(entry.slot, DType::I64);
 }
 
 std::optional<Host::BlockSize> Host::block_size_of(const Expr& expr) const {
   return expr.kind == ExprKind::Slot ? slots_[expr.slot].block_size : std::nullopt;
+}
+
+int64_t Host::pinned_block(int tunable) const {
+  if (!options.assumptions.pinned_tunables.contains(tunable)) return 0;
+  const auto at = static_cast<size_t>(tunable);
+  if (at < options.block_sizes.size() && options.block_sizes[at] > 0)
+    return options.block_sizes[at];
+  return plan.tunables[at].fallback > 0 ? plan.tunables[at].fallback : kUsualBlock;
 }
 
 void Host::name_block_size(const Expr& expr, const std::string& name) {
@@ -187,20 +376,46 @@ void Host::admit_index(const Expr& expr) {
   needs_wide_indices_ = true;
 }
 
+void Host::require_wide_indices(std::string_view what) {
+  if (options.index_dtype == DType::I32) {
+    throw error(Code::Index, fmt("{} needs 64-bit indices", what))
+        .help("leave index_dtype unset, or set it to torch.int64");
+  }
+  needs_wide_indices_ = true;
+}
+
 HostTensor Host::tensor_input(const Object& object, const std::string& name) {
   for (const plan::Input& input : plan.tensor_inputs) {
     if (input.input == object.input) return bases_.at(input.slot).whole;
   }
   HostTensor tensor{.base = plan.tensor_slots++, .dtype = object.dtype, .name = name};
+  const bool is_dynamic = object.address_input >= 0;
+  const std::vector<DimensionFacts> facts = facts_of(object, options.assumptions);
   Expr reach = integer(0);
   for (size_t i = 0; i < object.sizes.size(); ++i) {
-    tensor.sizes.push_back(integer(object.sizes[i]));
-    tensor.strides.push_back(integer(object.strides[i]));
-    reach = reach + tensor.sizes[i] * apply(OpKind::Abs, {tensor.strides[i]});
+    const Slot size{.name = fmt("{}_size{}", name, i),
+                    .multiple = facts[i].size_multiple,
+                    .least = 2,
+                    .hint = facts[i].size_hint};
+    Slot stride{.name = fmt("{}_stride{}", name, i), .multiple = facts[i].stride_multiple};
+    if (facts[i].has_stride) stride.least = 0;
+    tensor.sizes.push_back(
+        dimension_input(is_dynamic ? object.size_inputs[i] : -1, object.sizes[i], size));
+    tensor.strides.push_back(
+        dimension_input(is_dynamic ? object.stride_inputs[i] : -1, object.strides[i], stride));
+    if (facts[i].has_stride) reach = reach + tensor.sizes[i] * tensor.strides[i];
   }
   admit_index(reach);
   plan.tensor_inputs.push_back({object.input, tensor.base});
   bases_[tensor.base] = {tensor, object.alignment_bytes, object.storage};
+  if (!is_dynamic) return tensor;
+  plan.scalar_inputs.push_back({object.address_input, plan.scalar_slots});
+  // The address need only be as aligned as the real one.
+  const Expr address =
+      new_slot(DType::I64, int64_t{object.alignment_bytes}, {name + "_address", true});
+  dynamic_inputs_.emplace_back(tensor, address);
+  const bool is_aligned = options.assumptions.is_aligned && tensor.rank() > 0;
+  bases_[tensor.base].alignment_bytes = is_aligned ? kVectorBytes : ir::size_bytes(tensor.dtype);
   return tensor;
 }
 
@@ -216,46 +431,54 @@ HostTensor Host::allocate(DType dtype, const std::vector<Expr>& sizes, std::vect
 HostTensor Host::adopt(DType dtype, const std::vector<Expr>& sizes, std::vector<Expr> strides) {
   admit_index(product(sizes));
   HostTensor tensor{plan.tensor_slots++, dtype, sizes, std::move(strides)};
-  bases_[tensor.base] = {tensor, kAllocationAlignmentBytes, -1 - tensor.base};
+  bases_[tensor.base] = {tensor, kVectorBytes, -1 - tensor.base};
+  return tensor;
+}
+
+HostTensor Host::adopt_view(const HostTensor& viewed, DType dtype, std::vector<Expr> sizes,
+                            std::vector<Expr> strides) {
+  HostTensor tensor{plan.tensor_slots++, dtype, std::move(sizes), std::move(strides)};
+  bases_[tensor.base] = {tensor, ir::size_bytes(dtype), storage_of(viewed), true};
   return tensor;
 }
 
 plan::TensorSlot Host::slot_of(const HostTensor& tensor) {
-  if (same_view(tensor, bases_.at(tensor.base).whole)) return tensor.base;
-  emit(plan::View{plan.tensor_slots, tensor.base, tensor.sizes, tensor.strides, tensor.offset});
+  const HostTensor& whole = bases_.at(tensor.base).whole;
+  const bool keeps_dtype = tensor.dtype == whole.dtype;
+  if (keeps_dtype && same_view(tensor, whole)) return tensor.base;
+  emit(plan::View{plan.tensor_slots, tensor.base, tensor.sizes, tensor.strides, tensor.offset,
+                  keeps_dtype ? std::nullopt : std::optional(tensor.dtype)});
   return plan.tensor_slots++;
 }
 
 int Host::alignment_bytes(const HostTensor& tensor) const {
   const int64_t step_bytes = multiple_of(resolve(tensor.offset)) * ir::size_bytes(tensor.dtype);
-  return static_cast<int>(std::min<int64_t>(bases_.at(tensor.base).alignment_bytes, step_bytes));
+  const int base_bytes =
+      std::max(bases_.at(tensor.base).alignment_bytes, ir::size_bytes(tensor.dtype));
+  return static_cast<int>(std::min<int64_t>(base_bytes, step_bytes));
+}
+
+void Host::require_alignment(const HostTensor& tensor, const std::string& message) {
+  const Base& base = bases_.at(tensor.base);
+  const int bytes = ir::size_bytes(tensor.dtype);
+  if (base.alignment_bytes >= bytes) return;
+  const Expr rest = apply(OpKind::Mod, {address_of(base.whole), integer(bytes)});
+  check(equal(rest, integer(0)), Code::Shape, {{message}});
+}
+
+Expr Host::address_of(const HostTensor& tensor) {
+  // Far too large for 32 bits, as real ones are.
+  const Expr address = variable(integer(int64_t{1} << 40), tensor.name + "_address");
+  emit(plan::Address{address.slot, slot_of(tensor)});
+  return address;
 }
 
 void Host::mark_written(const HostTensor& tensor) {
-  for (plan::Input& input : plan.tensor_inputs) input.written |= input.slot == tensor.base;
-}
-
-plan::Result Host::result_of(const Value& value) {
-  using Kind = plan::Result::Kind;
-  if (value.is<None>()) return {};
-  if (const auto* scalar = value.as<Expr>()) return {.kind = Kind::Scalar, .scalar = *scalar};
-  if (const auto* x = value.as<HostTensor>()) return {.kind = Kind::Tensor, .tensor = slot_of(*x)};
-  if (const auto* text = value.as<std::string>()) return {.kind = Kind::Text, .text = *text};
-  if (const auto* device = value.as<DeviceName>()) return result_of(device->text);
-  if (const auto* dtype = value.as<DType>()) return {.kind = Kind::DType, .dtype = *dtype};
-  const auto* sequence = value.as<Sequence>();
-  if (sequence == nullptr) {
-    throw error(Code::HostCode, fmt("a kernel cannot return {}", describe(value)))
-        .help("return tensors, numbers, strings, dtypes, or tuples, lists and dicts of them");
+  const Base& base = bases_.at(tensor.base);
+  for (plan::Input& input : plan.tensor_inputs) {
+    input.written |= input.slot == tensor.base ||
+                     (base.is_view && bases_.at(input.slot).storage == base.storage);
   }
-  plan::Result result{sequence->kind == Sequence::Kind::List   ? Kind::List
-                      : sequence->kind == Sequence::Kind::Dict ? Kind::Dict
-                                                               : Kind::Tuple};
-  for (size_t i = 0; i < sequence->items->size(); ++i) {
-    if (result.kind == Kind::Dict) result.items.push_back(result_of((*sequence->keys)[i]));
-    result.items.push_back(result_of((*sequence->items)[i]));
-  }
-  return result;
 }
 
 }  // namespace deuteron::frontend

@@ -1,6 +1,7 @@
 // Builds a launch plan, and knows what can be said about its scalars at compile time.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -9,6 +10,11 @@
 #include "frontend/value.h"
 
 namespace deuteron::frontend {
+
+/// Abandons an attempt at a plan whose assumptions have turned out wrong. It is no `Error`.
+struct Recompile {
+  Assumptions assumptions;
+};
 
 class Host {
  public:
@@ -22,6 +28,9 @@ class Host {
 
   Error error(Code code, std::string_view message) const { return {code, loc, message}; }
   void warn(const std::string& name, std::string_view message);
+
+  /// Adds the guards that depend on all of the code, and hands the plan over.
+  plan::Plan finish();
 
   void emit(decltype(plan::Statement::action) action);
 
@@ -39,13 +48,33 @@ class Host {
   /// The value in the call that is being compiled, or a guess at it.
   int64_t example(const Expr& expr) const;
 
+  /// A typical value among the calls that the plan accepts, for a cost model.
+  int64_t hint(const Expr& expr) const;
+
   /// `expr` as a constant, under a guard if it needs one. Gives nothing if `expr` depends on more
-  /// than the inputs.
+  /// than the inputs. Each value of a run-time size that gets here costs a plan of its own.
   std::optional<Expr> specialize(const Expr& expr);
   std::optional<bool> decide(const Expr& condition);
 
+  /// Compiles again, with constants for the run-time sizes in `expr`, unless it has none.
+  void pin_sizes(const Expr& expr) const;
+
+  /// The same for its registered block sizes.
+  void pin_block_sizes(const Expr& expr) const;
+  void pin_tunable(int tunable) const;
+
+  /// Whether `expr` varies with a size that a tensor has only at run time.
+  bool has_run_time_size(const Expr& expr) const;
+  bool depends_on_inputs_alone(const Expr& expr) const;
+
   /// `expr` with the constants that `specialize` has made of it or of its parts.
   Expr resolve(const Expr& expr) const;
+
+  /// A slot for a size or a stride that only a call back can tell.
+  Expr learned_size(int64_t example, const std::string& name);
+
+  /// The constant that the config holds for `dl.register_tunable(name, ...)`, or null.
+  const Object* user_tunable(const std::string& name);
 
   /// A power of two that divides every value of an integer.
   int64_t multiple_of(const Expr& expr) const;
@@ -65,6 +94,9 @@ class Host {
   int tunable(int part, const std::string& name);
   Expr register_block_size(int64_t least, int64_t most);
   std::optional<BlockSize> block_size_of(const Expr& expr) const;
+
+  /// The block size of a tunable that is pinned, or else 0.
+  int64_t pinned_block(int tunable) const;
   void name_block_size(const Expr& expr, const std::string& name);
 
   // Index arithmetic.
@@ -77,7 +109,13 @@ class Host {
   /// Widens the index dtype of the kernels to come, if it must hold `expr` and cannot.
   void admit_index(const Expr& expr);
 
+  /// Makes the kernels to come use 64-bit indices, because of `what`.
+  void require_wide_indices(std::string_view what);
+
   // Tensors.
+
+  /// Records the length of a run-time slice, which decides the class of a call.
+  void note_slice(const Expr& length) { slice_lengths_.push_back(length); }
 
   HostTensor tensor_input(const Object& object, const std::string& name);
   HostTensor allocate(DType dtype, const std::vector<Expr>& sizes, std::vector<Expr> strides);
@@ -85,16 +123,24 @@ class Host {
   /// A tensor like those of `allocate`, whose slot the caller arranges to fill.
   HostTensor adopt(DType dtype, const std::vector<Expr>& sizes, std::vector<Expr> strides);
 
+  /// The same for one that lies anywhere in the memory of `viewed`.
+  HostTensor adopt_view(const HostTensor& viewed, DType dtype, std::vector<Expr> sizes,
+                        std::vector<Expr> strides);
+
   /// A slot that holds `tensor` from here to the end of the current block.
   plan::TensorSlot slot_of(const HostTensor& tensor);
 
   int alignment_bytes(const HostTensor& tensor) const;
 
+  /// Makes sure that `tensor` starts at a multiple of the size of its elements.
+  void require_alignment(const HostTensor& tensor, const std::string& message);
+  Expr address_of(const HostTensor& tensor);
+
   /// Equal for tensors that may overlap.
   int storage_of(const HostTensor& tensor) const { return bases_.at(tensor.base).storage; }
   void mark_written(const HostTensor& tensor);
 
-  plan::Result result_of(const Value& value);
+  plan::Result result_of(const Value& value);  // In results.cpp.
 
  private:
   struct Slot {
@@ -102,21 +148,32 @@ class Host {
     bool is_input = false;
     int64_t multiple = 1;
     std::optional<BlockSize> block_size;
+    bool is_dimension = false;  // A size or a stride of a tensor.
+    int input = -1;
+    std::optional<int64_t> least;
+    std::optional<int64_t> hint;
   };
   struct Base {
     HostTensor whole;
     int alignment_bytes = 1;
     int storage = 0;
+    bool is_view = false;  // Of any tensor with that storage.
   };
 
   Expr new_slot(DType type, ir::Number example, Slot slot);
-  bool depends_on_inputs_alone(const Expr& expr) const;
+  Expr dimension_input(int input, int64_t value, Slot slot);
+  void for_each_slot(const Expr& expr, const std::function<void(const Slot&)>& visit) const;
+  std::optional<int64_t> least(const Expr& expr) const;
+  Expr fold_by_bounds(const Expr& expr) const;
+  void learn(const Expr& condition);
 
   std::vector<Slot> slots_;
   std::vector<ir::Number> examples_;
   std::vector<std::pair<Expr, Expr>> specialized_;
   std::map<plan::TensorSlot, Base> bases_;
   std::map<std::string, int> tunables_;  // By place, since code may be compiled more than once.
+  std::vector<std::pair<HostTensor, Expr>> dynamic_inputs_;  // Each with its address.
+  std::vector<Expr> slice_lengths_;
   bool needs_wide_indices_ = false;
 };
 

@@ -172,6 +172,34 @@ std::optional<HostTensor> view(Host& host, const HostTensor& x, const Sizes& siz
   return result;
 }
 
+HostTensor view_as_dtype(Host& host, HostTensor x, DType dtype) {
+  const int from_bytes = ir::size_bytes(x.dtype);
+  const int to_bytes = ir::size_bytes(dtype);
+  const std::string refusal =
+      fmt("this {} tensor cannot be viewed as {}: ", torch_name(x.dtype), torch_name(dtype));
+  x.dtype = dtype;
+  if (from_bytes == to_bytes) return x;
+  if (x.rank() == 0 || !surely(host, equal(x.strides.back(), integer(1)))) {
+    throw host.error(Code::Shape, refusal + "it needs a last dimension of stride 1")
+        .help("call .contiguous() first");
+  }
+  const auto rescale = [&](Expr& count, const char* what) {
+    if (from_bytes > to_bytes) {
+      count = count * integer(from_bytes / to_bytes);
+      return;
+    }
+    const Expr ratio = integer(to_bytes / from_bytes);
+    host.check(equal(apply(OpKind::Mod, {count, ratio}), integer(0)), Code::Shape,
+               {{refusal + what, count, " is no multiple of ", ratio}});
+    count = apply(OpKind::FloorDiv, {count, ratio});
+  };
+  rescale(x.sizes.back(), "its last size ");
+  for (int i = 0; i + 1 < x.rank(); ++i) rescale(x.strides[i], "its stride ");
+  rescale(x.offset, "its offset ");
+  host.require_alignment(x, refusal + "its address is not aligned for that");
+  return x;
+}
+
 HostTensor expand(Host& host, const HostTensor& x, const Sizes& sizes) {
   const Message message = with_sizes(
       fmt("a tensor of shape {} cannot expand to ", describe_sizes(host, x.sizes)), sizes);

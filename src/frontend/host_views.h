@@ -39,6 +39,9 @@ Sizes infer_sizes(Host& host, const HostTensor& x, Sizes sizes);
 /// Gives nothing if the strides do not allow it.
 std::optional<HostTensor> view(Host& host, const HostTensor& x, const Sizes& sizes);
 
+/// The same bytes as elements of `dtype`. If their size differs, so does the last dimension.
+HostTensor view_as_dtype(Host& host, HostTensor x, DType dtype);
+
 /// A size of -1 keeps that of `x`.
 HostTensor expand(Host& host, const HostTensor& x, const Sizes& sizes);
 

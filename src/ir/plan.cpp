@@ -232,6 +232,8 @@ int64_t evaluate_int(const Expr& expr, const std::vector<Number>& slots, const L
   return std::get<int64_t>(evaluate(expr, slots, loc));
 }
 
+std::string operand_name(size_t index) { return fmt("__operand{}", index); }
+
 std::string message_of(const Check& check, const std::vector<Number>& slots) {
   std::string text;
   for (const auto& piece : check.message) {

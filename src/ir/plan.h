@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
@@ -45,7 +46,19 @@ int64_t evaluate_int(const Expr& expr, const std::vector<Number>& slots, const L
 
 /// A value that the plan hands to its caller.
 struct Result {
-  enum class Kind { None, Scalar, Tensor, Text, DType, Tuple, List, Dict };
+  enum class Kind {
+    None,
+    Scalar,
+    Tensor,
+    Text,
+    DType,
+    Tuple,
+    List,
+    Dict,
+    Handle,  // What the caller described with this `frontend::Object::handle`.
+    Object,  // What a call back left in the slot `tensor`.
+    Python,  // The expression `text`, in which `operand_name(i)` stands for `items[i]`.
+  };
 
   Kind kind = Kind::None;
   Expr scalar;
@@ -53,7 +66,10 @@ struct Result {
   std::string text;
   ir::DType dtype = ir::DType::F32;
   std::vector<Result> items;  // A dict's keys and values alternate.
+  int64_t handle = 0;
 };
+
+std::string operand_name(size_t index);
 
 struct Statement;
 using Block = std::vector<Statement>;
@@ -90,19 +106,32 @@ struct Allocate {
   std::vector<Expr> strides;
 };
 
-/// Another look at `base`, which is an input or an allocation, never a view, and has the same
-/// dtype. `offset` counts elements from `base`'s first one.
+/// Another look at `base`, which is an input or an allocation, never a view. `offset` counts
+/// elements of the view from `base`'s first one.
 struct View {
   TensorSlot slot = -1;
   TensorSlot base = -1;
   std::vector<Expr> sizes;
   std::vector<Expr> strides;
   Expr offset;
+  std::optional<ir::DType> dtype;  // If it is not that of `base`.
+};
+
+/// Waits for the launches so far, and reads the first element of a bool, I64 or F64 tensor.
+struct Read {
+  ScalarSlot slot = -1;
+  TensorSlot tensor = -1;
+};
+
+/// The address of a tensor's first element.
+struct Address {
+  ScalarSlot slot = -1;
+  TensorSlot tensor = -1;
 };
 
 /// Runs `Plan::kernels[kernel]`, with one entry for each of its tensors and scalars. A scalar's
 /// value is a double if the parameter is a float, and otherwise an integer that fits it. The root's
-/// ranges may be empty.
+/// ranges may be empty. The tensor slot -1 passes a null pointer.
 struct Launch {
   int kernel = -1;
   std::vector<TensorSlot> tensors;
@@ -118,24 +147,45 @@ struct For {
   Block body;
 };
 
+/// `condition` is evaluated before each round.
+struct While {
+  Expr condition;
+  Block body;
+};
+
 struct If {
   Expr condition;
   Block then_body;
   Block else_body;
 };
 
-/// Host code that only Python can run: evaluates `expression` in the kernel's globals, with the
-/// given local names. If `tensor` is a slot, it receives the value, which must be a tensor of
-/// `dtype` and `sizes` on the plan's device; the host makes it contiguous and 16-byte aligned,
-/// copying if it must. If `scalar` is a slot, it receives the value converted to `dtype`.
-struct Callback {
-  std::string expression;
-  std::vector<std::string> names;
-  std::vector<Result> values;
-  TensorSlot tensor = -1;
-  ScalarSlot scalar = -1;
+/// What a call back must give, and where that goes. Anything else is an error.
+struct Yield {
+  enum class Kind {
+    Ignored,
+    None,
+    Scalar,    // A bool, an int or a float, as `dtype` says.
+    Tensor,    // On the plan's device. It is copied unless contiguous, 16-byte aligned and new.
+    View,      // The same, but taken as it is: it may share memory with an operand.
+    Sequence,  // A tuple or a list.
+    Object,    // Anything at all, which a tensor slot keeps for later Python code.
+  };
+
+  Kind kind = Kind::Ignored;
+  int slot = -1;
   ir::DType dtype = ir::DType::F32;
   std::vector<Expr> sizes;
+  std::vector<Expr> strides;        // Of a View.
+  std::vector<ScalarSlot> learned;  // Sizes and strides that are these slots are set, not checked.
+  std::vector<Yield> items;
+};
+
+/// Host code that only Python can run: evaluates `expression` in the kernel's globals, where
+/// `operand_name(i)` stands for `operands[i]`.
+struct Callback {
+  std::string expression;
+  std::vector<Result> operands;
+  Yield result;
 };
 
 /// Ends the plan. Every path reaches one.
@@ -144,7 +194,9 @@ struct Return {
 };
 
 struct Statement {
-  std::variant<Assign, Check, Allocate, View, Launch, For, If, Callback, Return> action;
+  std::variant<Assign, Check, Allocate, View, Read, Address, Launch, For, While, If, Callback,
+               Return>
+      action;
   Loc loc;
 };
 
@@ -181,7 +233,8 @@ struct Plan {
   /// the plan does not apply to the call, which needs a plan of its own.
   std::vector<Expr> guards;
   std::vector<Tunable> tunables;
-  std::vector<ir::Kernel> kernels;  // Not yet optimised. Fills and copies are kernels too.
+  std::vector<std::string> user_tunables;  // The names given to `dl.register_tunable`.
+  std::vector<ir::Kernel> kernels;         // Not yet optimised. Fills and copies are kernels too.
   Block body;
   std::vector<Warning> warnings;
 };

@@ -52,6 +52,7 @@ class Executor {
   const plan::Result* run(const plan::View& view, const Loc& loc) {
     HostTensor tensor = frame_.tensors[view.base];
     tensor.is_view = true;
+    tensor.dtype = view.dtype.value_or(tensor.dtype);
     tensor.sizes = integers(view.sizes, loc);
     tensor.strides = integers(view.strides, loc);
     tensor.offset = integer(view.offset, loc);
@@ -63,12 +64,45 @@ class Executor {
     return nullptr;
   }
 
+  template <typename T>
+  T element_of(const HostTensor& tensor) const {
+    T element{};
+    host_.read_element(tensor.data, &element, sizeof element);
+    return element;
+  }
+
+  const plan::Result* run(const plan::Read& read, const Loc& /*loc*/) {
+    const HostTensor& tensor = frame_.tensors[read.tensor];
+    ir::Number& number = frame_.scalars[read.slot];
+    if (tensor.dtype == ir::DType::F64) {
+      number = element_of<double>(tensor);
+    } else if (tensor.dtype == ir::DType::Bool) {
+      number = int64_t{element_of<uint8_t>(tensor) != 0};
+    } else {
+      number = element_of<int64_t>(tensor);
+    }
+    return nullptr;
+  }
+
+  const plan::Result* run(const plan::Address& address, const Loc& /*loc*/) {
+    frame_.scalars[address.slot] =
+        int64_t{reinterpret_cast<intptr_t>(frame_.tensors[address.tensor].data)};
+    return nullptr;
+  }
+
+  const plan::Result* run(const plan::While& loop, const Loc& loc) {
+    while (integer(loop.condition, loc) != 0) {
+      if (const plan::Result* result = run(loop.body)) return result;
+    }
+    return nullptr;
+  }
+
   const plan::Result* run(const plan::Launch& launch, const Loc& loc) {
     ir::Arguments arguments;
     arguments.tensors.reserve(launch.tensors.size());
     arguments.scalars.reserve(launch.scalars.size());
     for (const plan::TensorSlot slot : launch.tensors) {
-      arguments.tensors.push_back(frame_.tensors[slot].data);
+      arguments.tensors.push_back(slot < 0 ? nullptr : frame_.tensors[slot].data);
     }
     for (const plan::Expr& scalar : launch.scalars) {
       arguments.scalars.push_back(evaluate(scalar, frame_.scalars, loc));

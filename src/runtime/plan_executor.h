@@ -1,6 +1,7 @@
 // Runs a launch plan for one call.
 #pragma once
 
+#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -41,6 +42,11 @@ class Host {
 
   /// Launches on the caller's current stream.
   virtual void launch(Executable& executable, const ir::Arguments& arguments) = 0;
+
+  /// Waits for the launches so far, and copies `bytes` bytes from the plan's device.
+  virtual void read_element(const void* from, void* to, size_t bytes) {
+    std::memcpy(to, from, bytes);
+  }
 
   /// Runs `callback` on the frame's values, and sets the slot that it names.
   virtual void call_back(const plan::Callback& callback, const Loc& loc, Frame& frame) = 0;
