@@ -4,8 +4,10 @@
 #include <array>
 #include <utility>
 
+#include "frontend/size_classes.h"
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
+#include "passes/tile_slice.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -16,6 +18,18 @@ void mark_observable(ir::Axis* axis) {
   if (is_slice(axis)) return;
   axis->observable = true;
   for (ir::Axis* factor : axis->factors) mark_observable(factor);
+}
+
+bool is_dimension_of_dot(const ir::Kernel& kernel, const ir::Axis* axis) {
+  bool found = false;
+  ir::walk(kernel.root, [&](const ir::Op* op) {
+    if (op->kind != OpKind::Dot) return;
+    for (const ir::Value* operand : op->operands) {
+      const Shape& axes = operand->type.axes;
+      found = found || std::count(axes.begin(), axes.end(), axis) > 0;
+    }
+  });
+  return found;
 }
 
 /// Such a product is left to the device, where it can be seen to be the length of an axis.
@@ -232,7 +246,11 @@ void Device::pin(const ir::Axis* axis) const {
 }
 
 void Device::settle_slices() {
-  for (const auto& [slice, size] : run_time_slices_) pin(slice);
+  for (const auto& [slice, size] : run_time_slices_) {
+    if (is_dimension_of_dot(kernel, slice) || !can_tile_slice(kernel, slice)) pin(slice);
+    slice->length->hint = slice_hint(host.options.assumptions);
+    host.note_slice(size);
+  }
 }
 
 ir::Axis* Device::product(const Shape& factors) {
