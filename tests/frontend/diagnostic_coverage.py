@@ -1,8 +1,8 @@
 """A pytest plugin that fails a run unless it provokes every diagnostic of the front end.
 
 Each must also quote the user's line and suggest a fix. `make test` loads this when it runs all
-the tests. A diagnostic is a call in src/frontend that has a `Code` and a string among its
-arguments; an error stems from it if it has that code and the string's words.
+the tests. A diagnostic is a call in src/frontend that is thrown or given a `Code`, with a string
+among its arguments; an error stems from it if it has that code and the string's words.
 """
 
 import re
@@ -14,18 +14,21 @@ import pytest
 import deuteron
 
 SOURCES = Path(__file__).parents[2] / "src" / "frontend"
-TOKEN = re.compile(r"""//.*|(?:"(?:\\.|[^"\\])*"\s*)+|'(?:\\.|[^'\\])'|Code::\w+|[(){};]""")
+TOKEN = re.compile(
+    r"""//.*|(?:"(?:\\.|[^"\\])*"\s*)+|'(?:\\.|[^'\\])'|[(){};]"""
+    r"|(?P<site>Code::(?P<code>\w+),|throw \w+\((?!\s*(?:Code::|[\w.]*error\()))"
+)
 
 
 @dataclass(frozen=True)
 class Site:
     place: str
-    code: str
+    code: str  # Empty if the site leaves it to a helper.
     patterns: tuple[str, ...]
 
     def explains(self, code, message):
         headline = message.partition("\n")[0]
-        return code == self.code and any(re.search(p, headline) for p in self.patterns)
+        return self.code in ("", code) and any(re.search(p, headline) for p in self.patterns)
 
 
 def text_of(literals):
@@ -46,6 +49,7 @@ def strings_of_call(tokens):
 
 def patterns_of(strings):
     """Several strings are either parts of one message or alternatives. Short ones tell little."""
+    strings = [text for text in strings if re.search("[a-z]{2}", text)]
     wordy = [text for text in strings if 2 * len(text) > max(map(len, strings))]
     return tuple(".*".join(map(re.escape, text.split("{}"))) for text in wordy)
 
@@ -53,10 +57,8 @@ def patterns_of(strings):
 def sites_in(name, text):
     tokens = list(TOKEN.finditer(text))
     for i, token in enumerate(tokens):
-        if not token[0].startswith("Code::") or text[token.end()] != ",":
-            continue
-        code = re.sub(r"\B([A-Z])", r"-\1", token[0].removeprefix("Code::")).lower()
-        if patterns := patterns_of(list(strings_of_call(tokens[i + 1 :]))):
+        if token["site"] and (patterns := patterns_of(list(strings_of_call(tokens[i + 1 :])))):
+            code = re.sub(r"\B([A-Z])", r"-\1", token["code"] or "").lower()
             line = text.count("\n", 0, token.start()) + 1
             yield Site(f"{name}:{line}", code, patterns)
 
