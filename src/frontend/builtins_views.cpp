@@ -5,6 +5,7 @@
 #include "frontend/arithmetic.h"
 #include "frontend/builtins.h"
 #include "frontend/host_views.h"
+#include "frontend/reductions.h"
 #include "frontend/transfers.h"
 
 namespace deuteron::frontend {
@@ -83,7 +84,32 @@ Value permute_dims(Call& call) {
   std::iota(each.begin(), each.end(), 0);
   if (!std::is_permutation(order.begin(), order.end(), each.begin(), each.end())) {
     throw call.context.error(Code::Shape,
-                             fmt("permute must name each of the {} dimensions once", rank));
+                             fmt("permute must name each of the {} dimensions once", rank)).help("to swap just two, use transpose");
+  }
+  return permuted(a[0], order);
+}
+
+Value moved(Call& call) {
+  Context& context = call.context;
+  const Values a = call.bind("input source destination");
+  const int rank = rank_of(context, a[0]);
+  const Values sources = context.one_or_more(a[1]);
+  const Values places = context.one_or_more(a[2]);
+  std::vector<int> order(rank, -1);
+  const auto is_placed = [&](int dim) { return std::find(order.begin(), order.end(), dim) != order.end(); };
+  bool is_valid = sources.size() == places.size();
+  for (size_t i = 0; is_valid && i < sources.size(); ++i) {
+    const int source = context.dim(sources[i], rank);
+    int& place = order[context.dim(places[i], rank)];
+    is_valid = place < 0 && !is_placed(source);
+    place = source;
+  }
+  if (!is_valid) {
+    throw context.error(Code::Shape, "movedim needs one destination for each source")
+        .help("name no dimension twice");
+  }
+  for (int dim = 0; dim < rank; ++dim) {
+    if (!is_placed(dim)) *std::find(order.begin(), order.end(), -1) = dim;
   }
   return permuted(a[0], order);
 }
@@ -129,6 +155,58 @@ Value reshaped(Call& call, const Value& x, const Values& sizes) {
   return reshape(*context.device, tensor, extents);
 }
 
+/// The extents of `shape`, with `last` in the place of its last dimension.
+std::vector<Extent> with_last(const Shape& shape, const std::vector<Extent>& last) {
+  std::vector<Extent> extents;
+  for (size_t i = 0; i + 1 < shape.size(); ++i) extents.push_back(extent_of({shape[i]}));
+  extents.insert(extents.end(), last.begin(), last.end());
+  return extents;
+}
+
+/// Unsigned integers as narrower or wider ones, the low bits first.
+Tensor regroup_bits(Device& device, Tensor x, DType dtype) {
+  const DType wide = std::max(x.dtype(), dtype);
+  const int narrow_bytes = ir::size_bytes(std::min(x.dtype(), dtype));
+  const int64_t ratio = ir::size_bytes(wide) / narrow_bytes;
+  const int rank = x.rank();
+  const Shape shape = x.shape;
+  const bool widens = dtype == wide;
+  if (rank > 0) device.pin(shape.back());
+  if (rank == 0 || (widens && fixed_lanes(shape.back()) % ratio != 0)) {
+    throw device.host
+        .error(Code::Shape, fmt("a tensor of shape {} cannot be viewed as a dtype of {} bytes", describe(shape),
+                                ir::size_bytes(dtype)))
+        .help("the last dimension changes by the ratio of the sizes; it must exist, and divide by it");
+  }
+  Tensor shifts = map(device, OpKind::Mul,
+                      {iota(device, device.slice(ratio), wide),
+                       splat(device.kernel.constant(wide, int64_t{8} * narrow_bytes), {})});
+  while (shifts.rank() <= rank) shifts = unsqueeze(shifts, 0);
+  if (!widens) {
+    x = cast(device, map(device, OpKind::Shr, {unsqueeze(x, rank), shifts}), dtype);
+    return reshape(device, x, with_last(shape, {{-1}}));
+  }
+  x = cast(device, reshape(device, x, with_last(shape, {{-1}, {ratio}})), dtype);
+  return squeeze(device, reduce(device, OpKind::Add, map(device, OpKind::Shl, {x, shifts}), {rank}), rank);
+}
+
+Value reinterpreted(Context& context, const Value& input, DType dtype) {
+  if (const auto* x = input.as<HostTensor>()) return view_as_dtype(context.host, *x, dtype);
+  Tensor x = context.tensor(input);
+  Device& device = *context.device;
+  const auto convert = [&](DType to) {
+    const bool has_bool = to == DType::Bool || x.dtype() == DType::Bool;
+    x.value = has_bool ? device.cast(x.value, to) : device.builder().bitcast(x.value, to);
+  };
+  x.weak = false;
+  if (x.dtype() == dtype) return x;
+  const bool resizes = ir::size_bytes(x.dtype()) != ir::size_bytes(dtype);
+  if (resizes || dtype == DType::Bool || x.dtype() == DType::Bool) convert(ir::bits_type(x.dtype()));
+  if (resizes) x = regroup_bits(device, x, ir::bits_type(dtype));
+  convert(dtype);
+  return x;
+}
+
 Value flattened(Call& call) {
   Context& context = call.context;
   const Values a = call.bind("input start_dim? end_dim?");
@@ -137,7 +215,7 @@ Value flattened(Call& call) {
   const auto rank = static_cast<int>(sizes.size());
   const auto first = sizes.begin() + (a[1].is<None>() ? 0 : context.dim(a[1], rank));
   const auto last = sizes.begin() + (a[2].is<None>() ? rank - 1 : context.dim(a[2], rank));
-  if (last < first) throw context.error(Code::Shape, "start_dim comes after end_dim");
+  if (last < first) throw context.error(Code::Shape, "start_dim comes after end_dim").help("swap them");
   *first = product_of(context, {first, last + 1});
   sizes.erase(first + 1, last + 1);
   return reshaped(call, a[0], sizes);
@@ -188,8 +266,8 @@ Value broadcast_all(Call& call) {
 void add_view_builtins(BuiltinTable& table) {
   add_metadata(table);
   table.add("permute", permute_dims);
-  table.add("transpose swapaxes", [](Call& call) {
-    const Values a = call.bind("input dim0 dim1");
+  table.add("transpose swapaxes swapdims", [](Call& call) {
+    const Values a = call.bind("input dim0|axis0 dim1|axis1");
     return transposed(call.context, a[0], a[1], a[2]);
   });
   table.add("t", [](Call& call) {
@@ -207,7 +285,14 @@ void add_view_builtins(BuiltinTable& table) {
     if (a[0].is<HostTensor>()) return unsqueeze(a[0].get<HostTensor>(), dim);
     return unsqueeze(a[0].get<Tensor>(), dim);
   });
+  table.add("movedim moveaxis", moved);
   table.add("reshape Tensor.view", [](Call& call) {
+    const bool takes_dtype = call.arguments.size() == 2 ? call.arguments[1].is<DType>()
+                                                        : !call.keywords.empty() && call.keywords[0].first == "dtype";
+    if (takes_dtype && call.name == "Tensor.view") {
+      const Values a = call.bind("self dtype");
+      return reinterpreted(call.context, a[0], call.context.dtype(a[1], DType::F32));
+    }
     const Values a = call.pack(1).bind("input shape|size");
     return reshaped(call, a[0], call.context.items(a[1]));
   });

@@ -1,7 +1,6 @@
 #include "frontend/tensors.h"
 
 #include <algorithm>
-#include <deque>
 #include <utility>
 
 namespace deuteron::frontend {
@@ -50,105 +49,6 @@ void drop_inner(Tensor& x, int inner) {
   for (int& other : x.dims) other = other == inner ? -1 : other - (other > inner ? 1 : 0);
 }
 
-/// Gives dimension `dim` an axis that its own unifies to.
-void retag(Device& device, Tensor& x, int dim, ir::Axis* axis) {
-  const int inner = x.dims[dim];
-  if (inner >= 0 && x.shape[dim] != axis) {
-    Shape axes = x.value->type.axes;
-    axes[inner] = axis;
-    if (has_one_lane(x.shape[dim])) {
-      axes.erase(axes.begin() + inner);
-      drop_inner(x, inner);
-    }
-    x.value = device.builder().reshape(x.value, axes);
-  }
-  x.shape[dim] = axis;
-}
-
-/// The valid lanes of `axis`, or nothing if all are.
-std::optional<Tensor> lane_mask(Device& device, ir::Axis* axis) {
-  const ir::Range* range = device.loop_over(axis);
-  if ((range == nullptr && axis->length == nullptr) || axis->block == 1) return std::nullopt;
-  ir::Value* count =
-      range == nullptr ? axis->length : device.emit(OpKind::Sub, {range->stop, range->position});
-  return map(device, OpKind::Lt, {iota(device, axis, count->dtype()), splat(count, {})});
-}
-
-[[noreturn]] void refuse_reshape(Device& device, const Tensor& x, std::string_view why) {
-  throw device.host
-      .error(Code::Shape,
-             fmt("a tensor of shape {} cannot take this shape: {}", describe(x.shape), why))
-      .help("a reshape may merge tile axes and split them again, and regroup constant sizes");
-}
-
-/// Works out the extent whose factor is -1, if there is one.
-void infer_extent(Device& device, const Tensor& x, std::vector<Extent>& extents) {
-  Extent rest = extent_of(x.shape);
-  Extent* open = nullptr;
-  for (Extent& extent : extents) {
-    if (extent.factor == -1 && open == nullptr) {
-      open = &extent;
-      continue;
-    }
-    if (extent.factor <= 0 || rest.factor % extent.factor != 0) {
-      refuse_reshape(device, x, "the sizes do not match");
-    }
-    rest.factor /= extent.factor;
-    for (const ir::Axis* tile : extent.tiles) {
-      const auto found = std::find(rest.tiles.begin(), rest.tiles.end(), tile);
-      if (found == rest.tiles.end())
-        refuse_reshape(device, x, fmt("it has no axis {}", tile->name));
-      rest.tiles.erase(found);
-    }
-  }
-  if (open != nullptr) {
-    *open = rest;
-  } else if (rest.factor != 1 || !std::all_of(rest.tiles.begin(), rest.tiles.end(), has_one_lane)) {
-    refuse_reshape(device, x, "the sizes do not match");
-  }
-}
-
-/// The tile axes of a shape in order, with the product of the constant sizes between them.
-void collect_runs(const Shape& shape, std::deque<Extent>& runs) {
-  for (ir::Axis* axis : real_axes(shape)) {
-    if (!axis->factors.empty()) {
-      collect_runs(axis->factors, runs);
-    } else if (!is_slice(axis)) {
-      runs.push_back({1, {axis}});
-    } else if (!runs.empty() && runs.back().tiles.empty()) {
-      runs.back().factor *= axis->block;
-    } else {
-      runs.push_back({axis->block});
-    }
-  }
-}
-
-/// Takes from the front of `runs` the axis that spans `extent`.
-ir::Axis* take_axis(Device& device, const Tensor& x, std::deque<Extent>& runs, Extent extent) {
-  Shape factors;
-  while (extent.factor > 1 || !extent.tiles.empty()) {
-    if (runs.empty()) refuse_reshape(device, x, "its axes are in another order");
-    Extent& run = runs.front();
-    if (run.tiles.empty()) {
-      const int64_t length = std::min(run.factor, extent.factor);
-      if (length == 1 || run.factor % length != 0 || extent.factor % length != 0) {
-        refuse_reshape(device, x, "its axes are in another order");
-      }
-      factors.push_back(device.slice(length));
-      extent.factor /= length;
-      if ((run.factor /= length) > 1) continue;
-    } else if (const auto found = std::find(extent.tiles.begin(), extent.tiles.end(), run.tiles[0]);
-               found != extent.tiles.end()) {
-      factors.push_back(*found);
-      extent.tiles.erase(found);
-    } else if (!has_one_lane(run.tiles[0])) {
-      refuse_reshape(device, x, "its axes are in another order");
-    }
-    runs.pop_front();
-  }
-  return device.product(factors);
-}
-
 }  // namespace
 
 Tensor splat(ir::Value* scalar, const Shape& shape) {
@@ -191,13 +91,36 @@ ir::Value* materialize(Device& device, const Tensor& x) {
   return materialize(device, x, std::vector<bool>(x.shape.size(), true));
 }
 
+int64_t fixed_lanes(const ir::Axis* axis) {
+  if (axis == nullptr) return 1;
+  if (axis->factors.empty()) return axis->length == nullptr ? axis->block : 0;
+  int64_t lanes = 1;
+  for (const ir::Axis* factor : axis->factors) lanes *= fixed_lanes(factor);
+  return lanes;
+}
+
+void retag(Device& device, Tensor& x, int dim, ir::Axis* axis) {
+  const int inner = x.dims[dim];
+  if (inner >= 0 && x.shape[dim] != axis) {
+    Shape axes = x.value->type.axes;
+    axes[inner] = axis;
+    if (has_one_lane(x.shape[dim])) {
+      axes.erase(axes.begin() + inner);
+      drop_inner(x, inner);
+    }
+    x.value = device.builder().reshape(x.value, axes);
+  }
+  x.shape[dim] = axis;
+}
+
 std::optional<ir::Axis*> unify(ir::Axis* a, ir::Axis* b) {
   if (a == b || b == nullptr) return a;
   if (has_one_lane(a)) return a != nullptr && has_one_lane(b) ? a : b;
   if (has_one_lane(b)) return a;
   // A constant size matches a tile whose block size is fixed at it.
-  if (a->block == b->block && a->block > 0 && is_slice(a) != is_slice(b))
+  if (fixed_lanes(a) == fixed_lanes(b) && fixed_lanes(a) > 0 && is_slice(a) != is_slice(b)) {
     return is_slice(a) ? b : a;
+  }
   return std::nullopt;
 }
 
@@ -314,45 +237,6 @@ std::optional<Tensor> as_scalar(Device& device, Tensor x) {
   return x;
 }
 
-Extent extent_of(const Shape& shape) {
-  std::deque<Extent> runs;
-  collect_runs(shape, runs);
-  Extent extent{is_empty(shape) ? 0 : 1};
-  for (const Extent& run : runs) {
-    extent.factor *= run.factor;
-    extent.tiles.insert(extent.tiles.end(), run.tiles.begin(), run.tiles.end());
-  }
-  return extent;
-}
-
-ir::Axis* axis_of(Device& device, const Extent& extent) {
-  ir::Axis* constant = device.slice(extent.factor);
-  if (extent.tiles.empty() || constant == empty_axis()) return constant;
-  Shape factors = extent.tiles;
-  if (constant != nullptr) factors.push_back(constant);
-  return device.product(factors);
-}
-
-Tensor reshape(Device& device, const Tensor& x, std::vector<Extent> extents) {
-  if (is_empty(x.shape)) refuse_reshape(device, x, "it is empty");
-  infer_extent(device, x, extents);
-  std::deque<Extent> runs;
-  collect_runs(x.shape, runs);
-  Shape shape;
-  for (const Extent& extent : extents) shape.push_back(take_axis(device, x, runs, extent));
-  if (x.value->is_scalar()) return splat(x.value, shape);
-  if (real_axes(shape) != real_axes(x.shape)) {
-    return dense(device.builder().reshape(materialize(device, x), real_axes(shape)), shape);
-  }
-  Tensor result = splat(x.value, shape);
-  for (int from = 0, to = 0; from < x.rank(); ++from) {
-    if (x.shape[from] == nullptr) continue;
-    while (shape[to] == nullptr) ++to;
-    result.dims[to++] = x.dims[from];
-  }
-  return result;
-}
-
 Tensor extract(Device& device, const Tensor& x, int dim, int64_t begin, ir::Axis* axis,
                int64_t step) {
   if (axis == x.shape[dim] && begin == 0 && step == 1) return x;
@@ -392,6 +276,10 @@ Tensor gather(Device& device, Tensor x, int dim, Tensor index) {
   }
   if (is_empty(index.shape))
     return splat(device.kernel.constant(x.dtype(), int64_t{0}), index.shape);
+  if (x.shape[dim] == empty_axis()) {
+    throw device.host.error(Code::Index, "a dimension of size 0 has nothing to gather")
+        .help("test the size first");
+  }
   if (x.dims[dim] < 0) return {x.value, index.shape, x.dims};
   Tensor result = splat(nullptr, index.shape);
   std::vector<bool> varies(x.rank());
@@ -409,45 +297,6 @@ Tensor gather(Device& device, Tensor x, int dim, Tensor index) {
                                                    : materialize(device, index, varies)};
   result.value = device.builder().extract(x.value, indices, axes);
   return result;
-}
-
-std::optional<Tensor> valid_lanes(Device& device, const Shape& shape, int dim) {
-  const std::optional<Tensor> others = product_mask(device, shape, dim);
-  const std::optional<Tensor> own =
-      is_real(shape[dim]) ? lane_mask(device, shape[dim]) : std::nullopt;
-  if (!own) return others;
-  Tensor placed = splat(own->value, shape);
-  placed.dims[dim] = 0;
-  return others ? map(device, OpKind::And, {*others, placed}) : placed;
-}
-
-void zero_inner_lanes(Device& device, Tensor& a, Tensor& b) {
-  a = fill_masked(device, a, a.rank() - 1, int64_t{0});
-  b = fill_masked(device, b, b.rank() - 2, int64_t{0});
-}
-
-std::optional<Tensor> product_mask(Device& device, const Shape& shape, int dim) {
-  if (!is_real(shape[dim])) return std::nullopt;
-  const Shape& factors = shape[dim]->factors;
-  std::optional<Tensor> valid;
-  for (size_t i = 0; i < factors.size(); ++i) {
-    const std::optional<Tensor> lanes = lane_mask(device, factors[i]);
-    if (!lanes) continue;
-    Tensor placed = splat(lanes->value, factors);
-    placed.dims[i] = 0;
-    valid = valid ? map(device, OpKind::And, {*valid, placed}) : placed;
-  }
-  if (!valid) return std::nullopt;
-  Tensor mask = splat(device.builder().reshape(materialize(device, *valid), {shape[dim]}), shape);
-  mask.dims[dim] = 0;
-  return mask;
-}
-
-Tensor fill_masked(Device& device, const Tensor& x, int dim, ir::Number filler) {
-  const std::optional<Tensor> valid = product_mask(device, x.shape, dim);
-  if (!valid) return x;
-  return map(device, OpKind::Select,
-             {*valid, x, splat(device.kernel.constant(x.dtype(), filler), {})});
 }
 
 }  // namespace deuteron::frontend
