@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/expressions.h"
+#include "cpu/line_emitter.h"
 #include "cpu/nest.h"
 #include "cpu/nest_emitter.h"
 #include "cpu/storage.h"
@@ -23,8 +24,10 @@ bool is_zeros(const Value* value) {
 
 class Emitter {
  public:
-  Emitter(const Kernel& kernel, const Target& target)
-      : kernel_(kernel), plan_(kernel), scope_{target}, out_(scope_.out) {}
+  Emitter(const Kernel& kernel, const Target& target, const std::set<const Axis*>& whole_axes)
+      : kernel_(kernel), uses_(kernel), plan_(kernel), scope_{target}, out_(scope_.out) {
+    scope_.whole_axes = whole_axes;
+  }
 
   Program run(const Schedule& schedule) {
     const std::string body = out_.fresh_name("iterations");
@@ -35,6 +38,7 @@ class Emitter {
         fmt("DL_NOINLINE void {}({}, char* scratch, i64 first, i64 last)", body, kParameters), [&] {
           define_tensors();
           define_scalars();
+          define_lengths();
           iterate_root();
         });
     out_.line("");
@@ -49,7 +53,7 @@ class Emitter {
                 uneven ? "true" : "false", scope_.scratch_bytes);
     });
     out_.line("\n}  // namespace dl");
-    return {entry, out_.text()};
+    return {entry, out_.text(), scope_.scratch_bytes};
   }
 
  private:
@@ -67,6 +71,13 @@ class Emitter {
       const Value* scalar = kernel_.scalars[i];
       define(scalar,
              fmt(is_float(scalar->dtype()) ? "bit_cast<f64>(scalars[{}])" : "scalars[{}]", i));
+    }
+  }
+
+  void define_lengths() {
+    for (const Axis* axis : kernel_.axes) {
+      if (axis->length != nullptr)
+        scope_.extents[axis] = {fmt("i64({})", scope_.text(axis->length))};
     }
   }
 
@@ -120,6 +131,11 @@ class Emitter {
     switch (op->kind) {
       case OpKind::Reshape: scope_.values[op->result()] = scope_.text(op->operands[0]); return;
       case OpKind::Store: return emit_store(scope_, op);
+      case OpKind::Atomic: return atomic(op);
+      case OpKind::Scan: case OpKind::Fold: return combination({op});
+      case OpKind::Sort: return emit_sort(scope_, op, define_results(op));
+      case OpKind::Print: return emit_print(scope_, op);
+      case OpKind::Break: return out_.line("if ({}) break;", scope_.text(op->operands[0]));
       case OpKind::Reduce: return reduce(op);
       case OpKind::Dot: return dot(op);
       case OpKind::For: return loop({op});
@@ -134,6 +150,21 @@ class Emitter {
     const std::string home = value->is_scalar() ? emit_scalar(scope_, value) : home_of(value);
     if (!value->is_scalar()) assign(home, value);
     scope_.values[value] = home;
+  }
+
+  Texts define_results(const Op* op) {
+    Texts homes;
+    for (const Value* result : op->results)
+      homes.push_back(scope_.values[result] = home_of(result));
+    return homes;
+  }
+
+  void atomic(Op* op) {
+    emit_atomic(scope_, op, uses_.of(op->result()).empty() ? "" : define_results(op)[0]);
+  }
+
+  void combination(Combination view) {
+    emit_combination(scope_, view, define_results(view.op), [&] { emit(view.body(), {}); });
   }
 
   void reduce(const Op* op) {
@@ -188,6 +219,7 @@ class Emitter {
     define(range.position, position);
     define(range.stop, fmt("min<i64>(i64({}) + {}, {})", scope_.text(range.position),
                            range.stride(), scope_.text(range.end)));
+    scope_.extents.erase(range.axis);
     if (range.axis == nullptr || is_always_full(range)) return;
     if (const Bounds length = known_length(range);
         length.low == length.high && length.low > 0 && length.low < range.stride()) {
@@ -230,17 +262,23 @@ class Emitter {
     const Range range = loop.range();
     const std::string at = out_.fresh_name("at");
     out_.quote(loop.op->loc);
-    out_.block(fmt("for (i64 {} = {}; {} < {}; {} += {})", at, scope_.text(range.begin), at,
-                   scope_.text(range.end), at, range.stride()),
-               [&] {
-                 enter(range, at);
-                 emit(loop.body(), next_homes);
-                 for (size_t i = 0; i < homes.size(); ++i) {
-                   if (homes[i] != next_homes[i])
-                     out_.line("swap({}, {});", homes[i], next_homes[i]);
-                 }
-               });
-    scope_.extents.erase(range.axis);
+    const auto outer_extents = scope_.extents;
+    const std::string head = loop.is_endless() ? fmt("for (u64 {} = 0;; ++{})", at, at)
+                                               : fmt("for (i64 {} = {}; {} < {}; {} += {})", at,
+                                                     scope_.text(range.begin), at,
+                                                     scope_.text(range.end), at, range.stride());
+    out_.block(head, [&] {
+      if (!loop.is_endless()) {
+        enter(range, at);
+      } else if (!ops_of_kind(loop.op, OpKind::Atomic).empty()) {
+        out_.line("take_turns({});", at);
+      }
+      emit(loop.body(), next_homes);
+      for (size_t i = 0; i < homes.size(); ++i) {
+        if (homes[i] != next_homes[i]) out_.line("swap({}, {});", homes[i], next_homes[i]);
+      }
+    });
+    scope_.extents = outer_extents;
   }
 
   void branch(const Op* op) {
@@ -254,6 +292,7 @@ class Emitter {
   }
 
   const Kernel& kernel_;
+  Uses uses_;
   StoragePlan plan_;
   Scope scope_;
   CodeWriter& out_;
@@ -262,8 +301,9 @@ class Emitter {
 
 }  // namespace
 
-Program emit(const Kernel& kernel, const Target& target, const Schedule& schedule) {
-  return Emitter(kernel, target).run(schedule);
+Program emit(const Kernel& kernel, const Target& target, const Schedule& schedule,
+             const std::set<const Axis*>& whole_axes) {
+  return Emitter(kernel, target, whole_axes).run(schedule);
 }
 
 }  // namespace deuteron::cpu

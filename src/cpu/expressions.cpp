@@ -74,6 +74,8 @@ std::string literal(DType dtype, Number number) {
 std::string pointwise_expression(const Op* op, const std::vector<std::string>& operands) {
   const DType dtype = op->operands.back()->dtype();
   if (op->kind == OpKind::Cast) return cast(operands[0], dtype, op->result()->dtype());
+  if (op->kind == OpKind::Bitcast)
+    return fmt("bitcast<{}>({})", op->result()->dtype(), operands[0]);
   if (op->kind == OpKind::Neg) return "-" + operands[0];
   if (op->kind == OpKind::Not) {
     return dtype == DType::Bool ? fmt("{} == 0", operands[0]) : "~" + operands[0];
@@ -82,6 +84,23 @@ std::string pointwise_expression(const Op* op, const std::vector<std::string>& o
   if (symbol == nullptr) return fmt("{}({})", op->kind, join(operands));
   const std::string text = fmt("{} {} {}", operands[0], symbol, operands[1]);
   return is_comparison(op->kind) ? fmt("mask({})", text) : text;
+}
+
+std::string atomic_expression(const Op* op, const std::string& address,
+                              const std::vector<std::string>& values) {
+  const auto& update = op->get<std::string>("update");
+  const DType dtype = op->result()->dtype();
+  if (update == "xchg" || update == "cas") {
+    return fmt("atomic_{}<{}>({}, {})", update, dtype, address, join(values));
+  }
+  if (is_int(dtype) && update != "max" && update != "min") {
+    return fmt("__atomic_fetch_{}({}, {}, kOrder)", update, address, values[0]);
+  }
+  const DType wide = is_narrow_float(dtype) ? DType::F32 : dtype;
+  const std::string next =
+      fmt("{}<{}>({}, {})", update, wide, cast("old", dtype, wide), cast(values[0], dtype, wide));
+  return fmt("atomic_update({}, [&]({} old) { return {}; })", address, dtype,
+             cast(next, wide, dtype));
 }
 
 }  // namespace deuteron::cpu

@@ -23,4 +23,8 @@ std::string literal(ir::DType dtype, ir::Number number);
 /// The operands are all scalars or all vectors, and bind as tightly as a name does.
 std::string pointwise_expression(const ir::Op* op, const std::vector<std::string>& operands);
 
+/// One lane of an atomic, which gives the old value. `values` are (value) or (expected, value).
+std::string atomic_expression(const ir::Op* op, const std::string& address,
+                              const std::vector<std::string>& values);
+
 }  // namespace deuteron::cpu

@@ -1,27 +1,58 @@
+#include <algorithm>
+#include <memory>
+
 #include "cpu/emitter.h"
 #include "cpu/lower.h"
 #include "cpu/program.h"
 #include "cpu/schedule.h"
 #include "ir/rewrite.h"
 #include "passes/bind_block_sizes.h"
+#include "passes/expand_fp8_casts.h"
 #include "passes/pass_runner.h"
 #include "passes/simplify.h"
 
 namespace deuteron::cpu {
 namespace {
 
-/// Keeps the sizes of buffers far from overflow.
-void check_tile_sizes(const ir::Kernel& kernel) {
-  constexpr double kMostLanes = 0x1p40;
-  ir::walk(kernel.root, [](const ir::Op* op) {
-    for (const ir::Value* result : op->results) {
-      double lanes = 1;
-      for (const ir::Axis* axis : result->type.axes) lanes *= static_cast<double>(axis->block);
-      if (lanes <= kMostLanes) continue;
-      throw Error(Code::Config, op->loc, fmt("this tile has {} elements", lanes))
-          .help("use smaller block sizes, or loop over the long dimension with dl.tile");
+constexpr double kMostLanes = 0x1p40;  // Keeps the sizes of buffers far from overflow.
+constexpr int64_t kMostScratchBytes = int64_t{1} << 31;
+
+struct LargestTile {
+  Loc loc;
+  double lanes = 0;
+
+  explicit LargestTile(const ir::Kernel& kernel) {
+    ir::walk(kernel.root, [&](const ir::Op* op) {
+      for (const ir::Value* result : op->results) {
+        double count = 1;
+        for (const ir::Axis* axis : result->type.axes) count *= static_cast<double>(axis->block);
+        if (count > lanes) loc = op->loc;
+        lanes = std::max(lanes, count);
+      }
+    });
+  }
+
+  Error refusal() const {
+    return Error(Code::Config, loc,
+                 fmt("this tile is too large: it has {} elements, and a thread's tiles may take {} "
+                     "GiB",
+                     lanes, kMostScratchBytes >> 30))
+        .help("use smaller block sizes, or loop over the long dimension with dl.tile");
+  }
+};
+
+/// Generates the kernel again, with a launch's lengths for hints.
+auto enlarger(const ir::Kernel& kernel, const Target& target, const Config& config) {
+  const auto original = std::make_shared<const ir::Kernel>(kernel.clone());
+  return [original, target, config](const ir::Arguments& arguments) {
+    const ir::Kernel larger = original->clone();
+    for (size_t i = 0; i < larger.scalars.size(); ++i) {
+      if (const auto* given = std::get_if<int64_t>(&arguments.scalars[i])) {
+        larger.scalars[i]->hint = std::max(larger.scalars[i]->hint, *given);
+      }
     }
-  });
+    return generate(larger, target, config);
+  };
 }
 
 std::vector<std::string> flags_for(Isa isa) {
@@ -48,12 +79,17 @@ Program generate(const ir::Kernel& kernel, const Target& target, const Config& c
   const Schedule chosen = schedule(lowered, target, config);
   const PassRunner run{lowered};
   run("bind_block_sizes", bind_block_sizes);
-  check_tile_sizes(lowered);
+  const LargestTile largest(lowered);
+  if (largest.lanes > kMostLanes) throw largest.refusal();
   run("expand_ops", expand_ops);
-  run("spell_out_visible_masks", spell_out_visible_masks);
+  run("expand_fp8_casts", expand_fp8_casts);
+  const auto whole_axes = run("spell_out_visible_masks", spell_out_visible_masks);
   run("simplify", simplify);
 
-  Program program = emit(lowered, target, chosen);
+  Program program = emit(lowered, target, chosen, whole_axes);
+  if (program.scratch_bytes > kMostScratchBytes) throw largest.refusal();
+  program.capacities = chosen.capacities;
+  if (!chosen.capacities.empty()) program.enlarge = enlarger(kernel, target, config);
   program.flags = flags_for(target.isa);
   program.block_sizes = chosen.block_sizes;
   return program;

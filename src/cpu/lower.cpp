@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "interpreter/interpreter.h"
 #include "ir/rewrite.h"
 #include "passes/effects.h"
 #include "passes/integer_facts.h"
@@ -62,8 +63,6 @@ Value* compute_in_integers(const Op* op, Builder& b) {
   return b.cast(b.reduce(any ? OpKind::Max : OpKind::Min, operands[0], dim), DType::Bool);
 }
 
-bool is_loop(const Op* op) { return op->kind == OpKind::For || op->kind == OpKind::Parallel; }
-
 /// A reshape keeps the lanes of the axes that stay at either end to themselves.
 void add_mixed_axes(const Op* reshape, std::set<const Axis*>& mixed) {
   Axes from = reshape->operands[0]->type.axes;
@@ -96,14 +95,12 @@ class MaskSpeller {
   explicit MaskSpeller(Kernel& kernel)
       : kernel_(kernel), uses_(kernel), visible_(axes_with_visible_masks(kernel, uses_)) {}
 
-  void run() {
+  std::set<const Axis*> run() {
     rewrite(kernel_, [&](Op* op, Builder& b, ValueMap&) {
       mask_operands(op, b);
       return false;
     });
-    walk(kernel_.root, [&](Op* op) {
-      if (is_loop(op)) drop_axes(op);
-    });
+    return visible_;
   }
 
  private:
@@ -131,7 +128,7 @@ class MaskSpeller {
 
   void mask_operands(Op* op, Builder& b) const {
     const auto all_dims = [](const Value* x) { return dims_without(x->type.rank(), -1); };
-    if (op->kind == OpKind::Load || op->kind == OpKind::Store) {
+    if (is_access(op->kind)) {
       const Access access{op};
       const Value* tile = access.value();
       if (Value* valid = valid_lanes(op, tile->type.axes, all_dims(tile), b)) {
@@ -145,18 +142,6 @@ class MaskSpeller {
     }
   }
 
-  void drop_axes(Op* loop) const {
-    Axes axes = loop->get<Axes>("axes");
-    Ints steps = loop->get<Ints>("steps");
-    for (size_t i = 0; i < axes.size(); ++i) {
-      if (!visible_.contains(axes[i])) continue;
-      steps[i] = axes[i]->block;
-      axes[i] = nullptr;
-    }
-    loop->attrs["axes"] = axes;
-    loop->attrs["steps"] = steps;
-  }
-
   Kernel& kernel_;
   Uses uses_;
   std::set<const Axis*> visible_;
@@ -166,6 +151,7 @@ class MaskSpeller {
 
 void expand_ops(Kernel& kernel) {
   rewrite(kernel, [](Op* op, Builder& b, ValueMap& map) {
+    if (op->kind == OpKind::Assembly) throw needs_gpu(op);
     if (op->kind == OpKind::LogSumExp) {
       expand_log_sum_exp({op}, b, map);
       return true;
@@ -181,6 +167,6 @@ void expand_ops(Kernel& kernel) {
   });
 }
 
-void spell_out_visible_masks(Kernel& kernel) { MaskSpeller(kernel).run(); }
+std::set<const Axis*> spell_out_visible_masks(Kernel& kernel) { return MaskSpeller(kernel).run(); }
 
 }  // namespace deuteron::cpu

@@ -5,6 +5,7 @@
 
 #include "cpu/storage.h"
 #include "ir/views.h"
+#include "passes/integer_facts.h"
 #include "support/math.h"
 
 namespace deuteron::cpu {
@@ -48,6 +49,9 @@ int Nest::add(const Value* value, const Ints& dims) {
   } else if (value->is(OpKind::Load)) {
     node.op = value->def;
     node.place = place_of(value->def, dims);
+  } else if (value->is(OpKind::Extract)) {
+    node.op = value->def;
+    node.place = place_in_source(value->def, dims);
   } else {
     node.op = value->def;
     for (const Value* operand : node.op->operands) node.operands.push_back(add(operand, dims));
@@ -64,10 +68,28 @@ Place Nest::place_of(Op* op, const Ints& dims) {
     const auto& [base, dim, step] = indices[i];
     const Value* stride = access.tensor()->strides[i];
     if (stride->as_int() == 0) continue;
-    if (base->as_int() != 0) place.bases.push_back({add(base, dims), stride});
+    if (base->as_int() != 0) place.bases.push_back({add(base, dims), 1, stride});
     if (dim >= 0) place.steps.push_back({static_cast<int>(dims[dim]), step, stride});
   }
   if (access.has_mask()) place.mask = add(access.mask(), dims);
+  return place;
+}
+
+Place Nest::place_in_source(Op* extract, const Ints& dims) {
+  const Type& source = Extract{extract}.source()->type;
+  const Ints strides = row_major_strides(source.axes);
+  const std::vector<Index> indices = indices_of(extract);
+  Place place;
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const auto& [base, dim, step] = indices[i];
+    if (base->as_int() != 0) place.bases.push_back({add(base, dims), strides[i]});
+    if (dim >= 0) place.steps.push_back({static_cast<int>(dims[dim]), step * strides[i]});
+    const int64_t span = dim < 0 ? 0 : step * (axes_[dims[dim]]->block - 1);
+    const auto [low, high] = known_bounds(base);
+    const bool stays_inside = low >= -std::min<int64_t>(span, 0) &&
+                              high < source.axes[i]->block - std::max<int64_t>(span, 0);
+    if (!stays_inside) place.limit = element_count(source);
+  }
   return place;
 }
 
@@ -119,7 +141,9 @@ int Nest::lanes(const Target& target, int dim, DType output) const {
 }
 
 int Nest::crosswise_dim(const Node& node, int dim, int lanes) const {
-  if (!node.place || node.place->mask >= 0 || !is_scattered(*node.place, dim)) return -1;
+  if (!node.place || node.place->mask >= 0 || node.place->limit > 0 ||
+      !is_scattered(*node.place, dim))
+    return -1;
   for (const Place::Base& base : node.place->bases) {
     if (!nodes_[base.node].value->is_scalar()) return -1;
   }

@@ -19,15 +19,17 @@ struct Place {
     int64_t factor;
     const ir::Value* stride = nullptr;
   };
-  /// A node's value times `stride`.
+  /// A node's value times `factor`, times `stride` if there is one.
   struct Base {
     int node;
-    const ir::Value* stride;
+    int64_t factor;
+    const ir::Value* stride = nullptr;
   };
 
   std::vector<Step> steps;
   std::vector<Base> bases;
-  int mask = -1;  // A node, or -1.
+  int mask = -1;      // A node, or -1.
+  int64_t limit = 0;  // If not 0, an offset that is not below it stands for 0.
 
   /// In a buffer whose dimension i has `strides[i]`, and runs along `dims[i]` of the nest.
   static Place in_buffer(const ir::Ints& strides, const ir::Ints& dims);
@@ -41,7 +43,7 @@ struct Node {
   const ir::Op* op = nullptr;  // Null if the value is at hand, as a scalar or in a buffer.
   ir::Ints dims;               // For each of the value's dimensions, the nest's.
   std::vector<int> operands;
-  std::optional<Place> place;  // Of a load or a buffer.
+  std::optional<Place> place;  // Of a load, an extract or a buffer.
 
   bool varies_along(int dim) const;
 };
@@ -56,7 +58,7 @@ class Nest {
 
   /// For a scalar, or a value with the nest's axes.
   int add(const ir::Value* value);
-  /// Adds the indices and mask of a store with the nest's axes.
+  /// Adds the indices and mask of a store or an atomic with the nest's axes.
   Place add_store(ir::Op* store);
 
   const std::vector<ir::Axis*>& axes() const { return axes_; }
@@ -78,6 +80,7 @@ class Nest {
  private:
   int add(const ir::Value* value, const ir::Ints& dims);
   Place place_of(ir::Op* access, const ir::Ints& dims);
+  Place place_in_source(ir::Op* extract, const ir::Ints& dims);
   bool is_scattered(const Place& place, int dim) const;
 
   std::vector<ir::Axis*> axes_;

@@ -158,18 +158,39 @@ class NestEmitter {
     write(pointer, place, nest_.nodes()[node].value->dtype(), text(node, dim_ >= 0), dim_ >= 0);
   }
 
+  /// Applies an atomic with the nodes `values`, and gives a variable that has the old values.
+  std::string update(const Op* atomic, const Place& place, const std::vector<int>& values) {
+    const bool as_vector = dim_ >= 0;
+    Texts operands;
+    for (const int node : values)
+      operands.push_back(names_[node] + (is_vector(node) ? "[lane]" : ""));
+    const std::string& pointer = scope_.tensors.at(atomic->get<Tensor*>("tensor"));
+    const std::string call =
+        atomic_expression(atomic, fmt("{} + ({})", pointer, offset(place, as_vector)), operands);
+    const std::string mask = mask_of(place, as_vector);
+    const std::string old = out_.fresh_name("old");
+    out_.quote(atomic->loc);
+    out_.line("{} {} = {0};", register_type(atomic->result()->dtype(), lanes_), old);
+    if (as_vector) {
+      each_lane(mask, fmt("{}[lane] = {};", old, call));
+    } else {
+      out_.line("{}{} = {};", mask.empty() ? "" : fmt("if ({}) ", mask), old, call);
+    }
+    return old;
+  }
+
   /// The element's offset: that of a vector's first lane, or of the lane `lane`.
   std::string offset(const Place& place, bool of_lane) const {
     Texts terms;
-    for (const auto& [node, stride] : place.bases) {
+    for (const auto& [node, factor, stride] : place.bases) {
       terms.push_back(
-          scaled(fmt("i64({}{})", names_[node], is_vector(node) ? "[lane]" : ""), 1, stride));
+          scaled(fmt("i64({}{})", names_[node], is_vector(node) ? "[lane]" : ""), factor, stride));
     }
     for (const auto& [dim, factor, stride] : place.steps) {
       const std::string& i = coordinates_[dim];
       terms.push_back(scaled(of_lane && dim == dim_ ? fmt("({} + lane)", i) : i, factor, stride));
     }
-    return sum_of(terms);
+    return place.limit > 0 ? fmt("within({}, {})", sum_of(terms), place.limit) : sum_of(terms);
   }
 
  private:
@@ -177,8 +198,9 @@ class NestEmitter {
   bool is_vector(int node) const { return nest_.nodes()[node].varies_along(dim_); }
 
   const std::string& pointer_of(const Node& node) const {
-    return node.op != nullptr ? scope_.tensors.at(node.op->get<Tensor*>("tensor"))
-                              : scope_.values.at(node.value);
+    if (node.op == nullptr) return scope_.values.at(node.value);
+    if (node.op->kind == OpKind::Extract) return scope_.values.at(node.op->operands.back());
+    return scope_.tensors.at(node.op->get<Tensor*>("tensor"));
   }
 
   void row(const Action& body) {
@@ -218,7 +240,7 @@ class NestEmitter {
     for (const Place::Base& base : place.bases) {
       if (is_vector(base.node)) return true;
     }
-    return false;
+    return place.limit > 0;
   }
 
   /// `x` is an i64, or empty for 1.
@@ -401,6 +423,10 @@ std::string Scope::text(const Value* value) const {
 }
 
 Extent Scope::extent(const Axis* axis) const {
+  return whole_axes.contains(axis) ? Extent::of(axis->block) : valid_lanes(axis);
+}
+
+Extent Scope::valid_lanes(const Axis* axis) const {
   const auto found = extents.find(axis);
   return found != extents.end() ? found->second : Extent::of(axis->block);
 }
@@ -452,6 +478,25 @@ void emit_store(Scope& scope, Op* store) {
   const int node = nest.add(access.value());
   const Place place = nest.add_store(store);
   emit_write(scope, nest, node, scope.tensors.at(access.tensor()), place);
+}
+
+void emit_atomic(Scope& scope, Op* atomic, const std::string& result) {
+  const Access access{atomic};
+  const Type& type = access.value()->type;
+  Nest nest = nest_over(scope, access.value());
+  std::vector<int> values;
+  for (size_t i = access.tensor()->rank() + 1; i < atomic->operands.size(); ++i) {
+    values.push_back(nest.add(atomic->operands[i]));
+  }
+  const Place place = nest.add_store(atomic);
+  NestEmitter emitter(scope, nest, type.is_scalar() ? -1 : nest.best_dim(scope.target, {place}),
+                      type.dtype);
+  emitter.sweep([&] {
+    const std::string old = emitter.update(atomic, place, values);
+    if (result.empty()) return;
+    if (type.is_scalar()) return scope.out.line("{} = {};", result, old);
+    emitter.write(result, whole_buffer(type), type.dtype, old, true);
+  });
 }
 
 void emit_reduce(Scope& scope, const Op* reduce, const std::string& result,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 
@@ -11,7 +12,7 @@
 
 namespace deuteron::cpu {
 
-/// How many lanes of an axis are valid.
+/// A number of lanes.
 struct Extent {
   std::string text;
   std::optional<int64_t> constant;
@@ -27,11 +28,14 @@ struct Scope {
   /// that are not here.
   std::unordered_map<const ir::Value*, std::string> values;
   std::unordered_map<const ir::Tensor*, std::string> tensors;
-  std::unordered_map<const ir::Axis*, Extent> extents;
+  std::unordered_map<const ir::Axis*, Extent> extents;  // Of the axes that have masked lanes.
+  std::set<const ir::Axis*> whole_axes;                 // Their masked lanes are computed too.
   int64_t scratch_bytes = 0;
 
   bool has(const ir::Value* value) const { return value->constant || values.contains(value); }
   std::string text(const ir::Value* value) const;
+  Extent valid_lanes(const ir::Axis* axis) const;
+  /// The lanes that loop nests compute.
   Extent extent(const ir::Axis* axis) const;
 
   /// Defines a pointer to a new piece of the thread's scratch memory.
@@ -49,6 +53,9 @@ void emit_pack(Scope& scope, const ir::Value* value, const std::string& pointer,
 std::string emit_scalar(Scope& scope, const ir::Value* value);
 
 void emit_store(Scope& scope, ir::Op* store);
+
+/// The old values go to `result`, a variable or a pointer, unless it is empty.
+void emit_atomic(Scope& scope, ir::Op* atomic, const std::string& result);
 
 /// `result` is a variable or a pointer. The operand also goes to `operand_pointer`, if there is
 /// one.

@@ -1,4 +1,4 @@
-// What generated CPU code builds on, part 1 of 3: vectors, conversions and memory.
+// What generated CPU code builds on, part 1 of 4: vectors, conversions and memory.
 //
 // It is C++17 with GCC's vector extension, which Clang shares. It includes nothing, since parsing
 // <immintrin.h> alone takes longer than building most kernels; the few x86 instructions that the
@@ -21,6 +21,9 @@ using u32 = __UINT32_TYPE__;
 using u64 = __UINT64_TYPE__;
 using f16 = u16;  // Narrow floats are held as their bits.
 using bf16 = u16;
+using e4m3 = u8;
+using e5m2 = u8;
+using f4x2 = u8;
 using f32 = float;
 using f64 = double;
 
@@ -99,6 +102,11 @@ DL_INLINE To bit_cast(From from) {
   To to;
   __builtin_memcpy(&to, &from, sizeof to);
   return to;
+}
+
+template <typename T, typename V>
+DL_INLINE Like<T, V> bitcast(V x) {
+  return bit_cast<Like<T, V>>(x);
 }
 
 template <int W, typename T>

@@ -1,4 +1,4 @@
-// What generated CPU code builds on, part 2 of 3: the pointwise ops that are not C++ operators.
+// What generated CPU code builds on, part 2 of 4: the pointwise ops that are not C++ operators.
 // ir/op_kind.h defines them. Signed integers wrap, since kernels are built with -fwrapv.
 
 namespace dl {
@@ -31,20 +31,22 @@ DL_INLINE V each_lane(Function function, V x, More... more) {
   }
 // clang-format off
 DL_LIBM(exp) DL_LIBM(exp2) DL_LIBM(expm1) DL_LIBM(log) DL_LIBM(log2) DL_LIBM(log1p) DL_LIBM(sqrt)
-DL_LIBM(tanh) DL_LIBM(erf) DL_LIBM(sin) DL_LIBM(cos) DL_LIBM(pow) DL_LIBM(fmod) DL_LIBM(floor)
-DL_LIBM(ceil) DL_LIBM(rint) DL_LIBM(trunc)
+DL_LIBM(tanh) DL_LIBM(erf) DL_LIBM(floor) DL_LIBM(ceil) DL_LIBM(rint) DL_LIBM(trunc)
 
 template <typename V> DL_INLINE V add(V a, V b) { return a + b; }
 template <typename V> DL_INLINE V mul(V a, V b) { return a * b; }
 template <typename V> DL_INLINE V max(V a, V b) { return (a > b) | (a != a) ? a : b; }
 template <typename V> DL_INLINE V min(V a, V b) { return (a < b) | (a != a) ? a : b; }
-template <typename V> DL_INLINE V sin(V x) { return libm_sin(x); }
-template <typename V> DL_INLINE V cos(V x) { return libm_cos(x); }
-template <typename V> DL_INLINE V pow(V a, V b) { return libm_pow(a, b); }
-// clang-format on
 
-template <typename V>
-constexpr bool kIsX86Floats = DL_AVX2&& kIsFloat<V>&& kLanes<V> != 1;
+#define DL_LIBRARY(name) DL_LIBM(name) \
+  template <typename V, typename... More> DL_INLINE V name(V x, More... y) { return libm_##name(x, y...); }
+DL_LIBRARY(sin) DL_LIBRARY(cos) DL_LIBRARY(tan) DL_LIBRARY(asin) DL_LIBRARY(acos) DL_LIBRARY(atan)
+DL_LIBRARY(sinh) DL_LIBRARY(cosh) DL_LIBRARY(asinh) DL_LIBRARY(acosh) DL_LIBRARY(atanh)
+DL_LIBRARY(erfc) DL_LIBRARY(lgamma) DL_LIBRARY(pow) DL_LIBRARY(atan2) DL_LIBRARY(fmod)
+    // clang-format on
+
+    template <typename V>
+    constexpr bool kIsX86Floats = DL_AVX2 && kIsFloat<V> && kLanes<V> != 1;
 
 #define DL_PACKED(instruction, operands, ...)                                        \
   if constexpr (sizeof(Lane<V>) == 4) asm(instruction "ps " operands : __VA_ARGS__); \

@@ -1,4 +1,4 @@
-// What generated CPU code builds on, part 3 of 3: reductions, dots and threads.
+// What generated CPU code builds on, part 3 of 4: reductions, dots and threads.
 
 #ifdef _OPENMP
 extern "C" int omp_get_max_threads() noexcept;
@@ -220,18 +220,22 @@ class Scratch {
   char* data_;
 };
 
+/// Of all threads together.
+constexpr i64 kMostScratchBytes = i64(1) << 31;
+
 /// Each thread gets at least `grain` iterations. If they are `uneven` in cost, threads take a few
 /// at a time; otherwise each has one run of them, whose data may still be in its cache next time.
 DL_INLINE i64 launch(Body* body, void* const* tensors, const i64* scalars, i64 count,
                      [[maybe_unused]] i64 grain, [[maybe_unused]] bool uneven, i64 scratch_bytes) {
   if (count == 0) return 0;
 #ifdef _OPENMP
-  if (count / grain > 1 && omp_get_max_threads() > 1) {
+  const i64 most_threads = min(count / grain, kMostScratchBytes / (scratch_bytes + 1));
+  if (most_threads > 1 && omp_get_max_threads() > 1) {
     i64 taken = 0;
     i64 failed = 0;
     // The team keeps its full size, since OpenMP ends the threads that a smaller one leaves out.
 #pragma omp parallel
-    if (const i64 threads = min<i64>(omp_get_num_threads(), count / grain),
+    if (const i64 threads = min<i64>(omp_get_num_threads(), most_threads),
         thread = omp_get_thread_num();
         thread < threads) {
       const Scratch scratch(scratch_bytes);

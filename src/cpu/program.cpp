@@ -49,6 +49,8 @@ std::string Program::full_source() const {
 #include "cpu/prelude.h.inc"
 #include "cpu/prelude_math.h.inc"
 #include "cpu/prelude_tiles.h.inc"
+// After the rest, which it uses.
+#include "cpu/prelude_lanes.h.inc"
       ;
   return fmt("{}\n{}", kPrelude, source);
 }

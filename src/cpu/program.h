@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -27,12 +29,19 @@ struct Target {
 /// `cpu::LoadedKernel` builds and runs one.
 struct Program {
   std::string entry;
-  std::string source;  // The kernel. It builds after the prelude.
+  std::string source;         // The kernel. It builds after the prelude.
+  int64_t scratch_bytes = 0;  // For the tiles of one thread.
   /// For GCC or Clang. They name the instruction set, so a cache key that has them has that too.
   std::vector<std::string> flags;
 
   /// As `Config::block_sizes`, with 0 for the axes that this kernel does not have.
   std::vector<int64_t> block_sizes;
+
+  /// A run-time slice that can be neither bounded nor turned into loops gets buffers that suit its
+  /// hint. These are the largest values that they allow, by place in `Kernel::scalars`,
+  std::map<size_t, int64_t> capacities;
+  /// and this makes a program for a launch that exceeds them.
+  std::function<Program(const ir::Arguments&)> enlarge;
 
   /// What the system compiler builds: the prelude and `source`.
   std::string full_source() const;

@@ -6,6 +6,7 @@
 
 #include "cpu/storage.h"
 #include "ir/rewrite.h"
+#include "passes/effects.h"
 #include "passes/integer_facts.h"
 #include "passes/pass_runner.h"
 #include "passes/tile_slice.h"
@@ -28,6 +29,10 @@ constexpr int64_t kLargestBlock = 16384;  // Also bounds the length of a sequent
 constexpr int64_t kLongestSlice = 32768;
 constexpr int64_t kLongestDotSlice = 1024;
 constexpr int64_t kUnknownExtent = 64;
+constexpr double kEndlessTrips = 8;
+constexpr double kAtomicCycles = 20;  // These three are for each lane.
+constexpr double kScanCycles = 4;
+constexpr double kSortCycles = 60;
 
 int64_t block_of(const Axis* axis) {
   int64_t block = axis->factors.empty() ? axis->block : 1;
@@ -85,6 +90,10 @@ class CostModel {
   }
 
   double width(const Axis* axis) const {
+    if (axis->length != nullptr) {
+      return static_cast<double>(
+          std::min(std::max(axis->length->hint, kUnknownExtent), axis->block));
+    }
     const auto found = widths_.find(axis);
     return found != widths_.end() ? found->second : static_cast<double>(block_of(axis));
   }
@@ -146,7 +155,8 @@ class CostModel {
     const Range range = ranges(op)[0];
     const auto outer_widths = widths_;
     enter(range);
-    const double cycles = trips_of(range) * (kNestCycles + region_cycles(op->regions[0]));
+    const double trips = op->has("endless") ? kEndlessTrips : trips_of(range);
+    const double cycles = trips * (kNestCycles + region_cycles(op->regions[0]));
     widths_ = outer_widths;
     return cycles;
   }
@@ -165,6 +175,10 @@ class CostModel {
       case OpKind::Dot: return dot_cycles(op);
       case OpKind::Load: return memory_cycles({op});
       case OpKind::Store: return memory_cycles({op}) + nest_cycles(Access{op}.value()->type);
+      case OpKind::Atomic: return memory_cycles({op}) + lanes(op->result()->type) * kAtomicCycles;
+      case OpKind::Scan: case OpKind::Fold: return lanes(op->operands[0]->type) * kScanCycles;
+      case OpKind::Sort: return lanes(op->operands[0]->type) * kSortCycles;
+      case OpKind::Print: case OpKind::Break: case OpKind::Assembly: return 1;
       case OpKind::Reduce: return fold_cycles(op);
       case OpKind::LogSumExp: return 2 * fold_cycles(op) + sweep_cycles(op->operands[0]->type, 14);
       default: return sweep_cycles(op->result()->type, cycles_of(op));
@@ -228,6 +242,20 @@ std::vector<Axis*> tile_long_slices(Kernel& kernel) {
     if (Axis* tile = PassRunner{kernel}("tile_slice", tile_slice, axis)) tiled.push_back(tile);
   }
   return tiled;
+}
+
+/// Gives a block to each unbounded slice that is still in use, and the result is what they allow.
+std::map<size_t, int64_t> bound_remaining_slices(Kernel& kernel) {
+  std::map<size_t, int64_t> capacities;
+  walk(kernel.root, [&](const Op* op) {
+    for (Axis* axis : axes_of(op)) {
+      if (axis->length == nullptr || axis->block != Axis::kUnbounded) continue;
+      axis->block = next_power_of_two(std::max(axis->length->hint, kUnknownExtent));
+      const auto place = std::find(kernel.scalars.begin(), kernel.scalars.end(), axis->length);
+      capacities[place - kernel.scalars.begin()] = axis->block;
+    }
+  });
+  return capacities;
 }
 
 struct Choice {
@@ -310,13 +338,17 @@ RegisterBlock pick_register_block(const Target& target, DType dtype, int64_t m, 
 Schedule schedule(Kernel& kernel, const Target& target, const Config& config) {
   std::vector<Axis*> open = apply_block_sizes(kernel, config);
   for (Axis* axis : tile_long_slices(kernel)) open.push_back(axis);
+  const std::map<size_t, int64_t> capacities = bound_remaining_slices(kernel);
   std::vector<Choice> choices;
   choices.reserve(open.size());
   for (Axis* axis : open) choices.push_back(choice_for(kernel, axis));
   CostModel model(kernel, target);
   descend(choices, model);
   const double grain = std::ceil(kThreadCycles / std::max(model.iteration_cycles(), 1.0));
-  return {block_sizes_of(kernel), std::max<int64_t>(static_cast<int64_t>(grain), 1)};
+  // One thread prints its lines in the order of the iterations.
+  const bool prints = !ops_of_kind(kernel.root, OpKind::Print).empty();
+  return {block_sizes_of(kernel),
+          prints ? INT32_MAX : std::max<int64_t>(static_cast<int64_t>(grain), 1), capacities};
 }
 
 }  // namespace deuteron::cpu

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "passes/effects.h"
+
 namespace deuteron::cpu {
 
 using namespace ir;
@@ -15,11 +17,18 @@ bool adds_dimensions(const Op* op) {
   return op->kind == OpKind::Broadcast && op->result()->type.rank() > op->operands[0]->type.rank();
 }
 
+bool needs_buffer(const Op* user, const Value* operand) {
+  if (user->kind == OpKind::Dot) return user->operands[0] == operand;
+  if (user->kind == OpKind::Extract) return user->operands.back() == operand;
+  return user->kind == OpKind::Reshape || is_combination(user->kind) ||
+         user->kind == OpKind::Sort || user->kind == OpKind::Print;
+}
+
 }  // namespace
 
 bool is_lanewise(const Op* op) {
   return is_pointwise(op->kind) || op->kind == OpKind::Iota || op->kind == OpKind::Broadcast ||
-         op->kind == OpKind::Load;
+         op->kind == OpKind::Load || op->kind == OpKind::Extract;
 }
 
 int cycles_of(const Op* op) {
@@ -30,18 +39,17 @@ int cycles_of(const Op* op) {
     case OpKind::Exp: case OpKind::Exp2: case OpKind::Expm1: return 12;
     case OpKind::Log: case OpKind::Log2: case OpKind::Log1p: return 20;
     case OpKind::Tanh: case OpKind::Erf: case OpKind::FloorDiv: case OpKind::Mod: return 24;
-    case OpKind::Sin: case OpKind::Cos: case OpKind::Pow: return 200;
-    default: return 1;
+    case OpKind::Extract: return 4;
+    default: return is_library_function(op->kind) ? 200 : 1;
   }
   // clang-format on
 }
 
 StoragePlan::StoragePlan(const Kernel& kernel) : uses_(kernel) {
-  std::set<int> written;
+  const std::set<int> written = storages_written(kernel.root);
   std::vector<Op*> lanewise;
   std::unordered_map<const Value*, int> cycles;  // If all that can be fused into the value is.
   walk(kernel.root, [&](Op* op) {
-    if (op->kind == OpKind::Store) written.insert(Access{op}.tensor()->storage);
     if (!is_lanewise(op) || op->result()->is_scalar()) return;
     lanewise.push_back(op);
     int total = cycles_of(op);
@@ -64,8 +72,7 @@ StoragePlan::Demand StoragePlan::demand_for(const Op* op) const {
   Demand demand;
   for (const Op* user : uses_.of(op->result())) {
     demand.repeated |= loop_separates(op, user) || adds_dimensions(user);
-    demand.needs_buffer |= user->kind == OpKind::Reshape ||
-                           (user->kind == OpKind::Dot && user->operands[0] == op->result());
+    demand.needs_buffer |= needs_buffer(user, op->result());
     if (is_lanewise(user) && is_fused(user->result())) {
       const Demand& further = fused_.at(user->result());
       demand.nests.insert(further.nests.begin(), further.nests.end());
@@ -89,6 +96,7 @@ size_t StoragePlan::evaluations(const Value* value) const {
 }
 
 bool StoragePlan::updates_in_place(Loop loop, size_t carry) const {
+  if (loop.is_endless()) return false;  // It may leave after the next value is computed.
   // The carried value must reach the next one lane for lane, and be read on no other path.
   const Value* next = loop.next(carry);
   if (std::count(loop.body().yields.begin(), loop.body().yields.end(), next) > 1) return false;

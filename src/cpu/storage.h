@@ -17,8 +17,8 @@ int cycles_of(const ir::Op* op);
 
 /// A lanewise op is fused by default: each loop nest that needs its lanes computes them, in
 /// registers. Its result is stored in scratch memory instead if that would repeat costly work, or
-/// move a load past a store, or if it is reshaped or is a dot's left operand. The results of other
-/// ops are always stored.
+/// move a load past a store, or if an op reads it by position, as a reshape or a scan does. The
+/// results of other ops are always stored.
 ///
 /// The plan does not depend on block sizes, so the cost model can use it too.
 class StoragePlan {
