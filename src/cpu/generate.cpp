@@ -7,7 +7,6 @@
 #include "cpu/schedule.h"
 #include "ir/rewrite.h"
 #include "passes/bind_block_sizes.h"
-#include "passes/expand_fp8_casts.h"
 #include "passes/pass_runner.h"
 #include "passes/simplify.h"
 
@@ -82,7 +81,6 @@ Program generate(const ir::Kernel& kernel, const Target& target, const Config& c
   const LargestTile largest(lowered);
   if (largest.lanes > kMostLanes) throw largest.refusal();
   run("expand_ops", expand_ops);
-  run("expand_fp8_casts", expand_fp8_casts);
   const auto whole_axes = run("spell_out_visible_masks", spell_out_visible_masks);
   run("simplify", simplify);
 
