@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <memory>
 
 #include "cpu/emitter.h"
 #include "cpu/lower.h"
@@ -7,6 +6,7 @@
 #include "cpu/schedule.h"
 #include "ir/rewrite.h"
 #include "passes/bind_block_sizes.h"
+#include "passes/expand_fp8_casts.h"
 #include "passes/pass_runner.h"
 #include "passes/simplify.h"
 
@@ -40,20 +40,6 @@ struct LargestTile {
   }
 };
 
-/// Generates the kernel again, with a launch's lengths for hints.
-auto enlarger(const ir::Kernel& kernel, const Target& target, const Config& config) {
-  const auto original = std::make_shared<const ir::Kernel>(kernel.clone());
-  return [original, target, config](const ir::Arguments& arguments) {
-    const ir::Kernel larger = original->clone();
-    for (size_t i = 0; i < larger.scalars.size(); ++i) {
-      if (const auto* given = std::get_if<int64_t>(&arguments.scalars[i])) {
-        larger.scalars[i]->hint = std::max(larger.scalars[i]->hint, *given);
-      }
-    }
-    return generate(larger, target, config);
-  };
-}
-
 std::vector<std::string> flags_for(Isa isa) {
   // Without contraction, `x * scale - max(x * scale)` is exactly 0 at the maximum. The prelude asks
   // for each fused multiplication by name.
@@ -81,13 +67,12 @@ Program generate(const ir::Kernel& kernel, const Target& target, const Config& c
   const LargestTile largest(lowered);
   if (largest.lanes > kMostLanes) throw largest.refusal();
   run("expand_ops", expand_ops);
+  run("expand_fp8_casts", expand_fp8_casts);
   const auto whole_axes = run("spell_out_visible_masks", spell_out_visible_masks);
   run("simplify", simplify);
 
   Program program = emit(lowered, target, chosen, whole_axes);
   if (program.scratch_bytes > kMostScratchBytes) throw largest.refusal();
-  program.capacities = chosen.capacities;
-  if (!chosen.capacities.empty()) program.enlarge = enlarger(kernel, target, config);
   program.flags = flags_for(target.isa);
   program.block_sizes = chosen.block_sizes;
   return program;

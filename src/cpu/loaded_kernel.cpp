@@ -29,22 +29,9 @@ SharedLibrary build(const Program& program) {
 }  // namespace
 
 LoadedKernel::LoadedKernel(const Program& program)
-    : entry_(build(program).function<Entry>(program.entry)),
-      capacities_(program.capacities),
-      enlarge_(program.enlarge) {}
-
-const LoadedKernel& LoadedKernel::larger(const ir::Arguments& arguments) const {
-  const std::lock_guard lock(mutex_);
-  if (!larger_) larger_ = std::make_unique<LoadedKernel>(enlarge_(arguments));
-  return *larger_;
-}
+    : entry_(build(program).function<Entry>(program.entry)) {}
 
 void LoadedKernel::launch(const ir::Arguments& arguments) const {
-  for (const auto& [scalar, most] : capacities_) {
-    if (std::get<int64_t>(arguments.scalars[scalar]) > most) {
-      return larger(arguments).launch(arguments);
-    }
-  }
   thread_local std::vector<int64_t> scalars;  // Kept, to spare each launch an allocation.
   scalars.clear();
   for (const ir::Number& number : arguments.scalars) {

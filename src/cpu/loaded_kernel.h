@@ -2,8 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
-#include <mutex>
 
 #include "cpu/program.h"
 #include "ir/ir.h"
@@ -23,13 +21,7 @@ class LoadedKernel {
   /// memory that could not be had.
   using Entry = int64_t(void* const* tensors, const int64_t* scalars);
 
-  const LoadedKernel& larger(const ir::Arguments& arguments) const;
-
   Entry* entry_;
-  decltype(Program::capacities) capacities_;
-  decltype(Program::enlarge) enlarge_;
-  mutable std::mutex mutex_;
-  mutable std::unique_ptr<LoadedKernel> larger_;
 };
 
 }  // namespace deuteron::cpu

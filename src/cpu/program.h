@@ -2,8 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -36,12 +34,6 @@ struct Program {
 
   /// As `Config::block_sizes`, with 0 for the axes that this kernel does not have.
   std::vector<int64_t> block_sizes;
-
-  /// A run-time slice that can be neither bounded nor turned into loops gets buffers that suit its
-  /// hint. These are the largest values that they allow, by place in `Kernel::scalars`,
-  std::map<size_t, int64_t> capacities;
-  /// and this makes a program for a launch that exceeds them.
-  std::function<Program(const ir::Arguments&)> enlarge;
 
   /// What the system compiler builds: the prelude and `source`.
   std::string full_source() const;

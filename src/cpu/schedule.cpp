@@ -6,7 +6,6 @@
 
 #include "cpu/storage.h"
 #include "ir/rewrite.h"
-#include "passes/effects.h"
 #include "passes/integer_facts.h"
 #include "passes/pass_runner.h"
 #include "passes/tile_slice.h"
@@ -244,20 +243,6 @@ std::vector<Axis*> tile_long_slices(Kernel& kernel) {
   return tiled;
 }
 
-/// Gives a block to each unbounded slice that is still in use, and the result is what they allow.
-std::map<size_t, int64_t> bound_remaining_slices(Kernel& kernel) {
-  std::map<size_t, int64_t> capacities;
-  walk(kernel.root, [&](const Op* op) {
-    for (Axis* axis : axes_of(op)) {
-      if (axis->length == nullptr || axis->block != Axis::kUnbounded) continue;
-      axis->block = next_power_of_two(std::max(axis->length->hint, kUnknownExtent));
-      const auto place = std::find(kernel.scalars.begin(), kernel.scalars.end(), axis->length);
-      capacities[place - kernel.scalars.begin()] = axis->block;
-    }
-  });
-  return capacities;
-}
-
 struct Choice {
   Axis* axis;
   int64_t least;
@@ -338,7 +323,6 @@ RegisterBlock pick_register_block(const Target& target, DType dtype, int64_t m, 
 Schedule schedule(Kernel& kernel, const Target& target, const Config& config) {
   std::vector<Axis*> open = apply_block_sizes(kernel, config);
   for (Axis* axis : tile_long_slices(kernel)) open.push_back(axis);
-  const std::map<size_t, int64_t> capacities = bound_remaining_slices(kernel);
   std::vector<Choice> choices;
   choices.reserve(open.size());
   for (Axis* axis : open) choices.push_back(choice_for(kernel, axis));
@@ -348,7 +332,7 @@ Schedule schedule(Kernel& kernel, const Target& target, const Config& config) {
   // One thread prints its lines in the order of the iterations.
   const bool prints = !ops_of_kind(kernel.root, OpKind::Print).empty();
   return {block_sizes_of(kernel),
-          prints ? INT32_MAX : std::max<int64_t>(static_cast<int64_t>(grain), 1), capacities};
+          prints ? INT32_MAX : std::max<int64_t>(static_cast<int64_t>(grain), 1)};
 }
 
 }  // namespace deuteron::cpu

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <vector>
 
 #include "cpu/program.h"
@@ -13,7 +12,6 @@ namespace deuteron::cpu {
 struct Schedule {
   std::vector<int64_t> block_sizes;  // As `Program::block_sizes`.
   int64_t grain = 1;                 // The fewest iterations of the root that are worth a thread.
-  std::map<size_t, int64_t> capacities;  // As `Program::capacities`.
 };
 
 /// Turns very long slices into loops, and gives every axis without factors a block: the config's,

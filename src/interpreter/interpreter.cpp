@@ -97,9 +97,28 @@ bool same_bits(const Tile& a, const Tile& b, DType dtype) {
   });
 }
 
+/// Whether every valid lane of the op's result is sure to show in memory. Elsewhere an extract may
+/// read outside its source on purpose, as each half of a concatenation does.
+bool reaches_memory(const Op* op, const Uses& uses) {
+  std::vector<const Value*> reached{op->result()};
+  for (size_t i = 0; i < reached.size(); ++i) {
+    for (Op* user : uses.of(reached[i])) {
+      if (uses.parent(user) != uses.parent(op)) continue;
+      const Access access{user};
+      if (access.is_store() && access.value() == reached[i] && !access.has_mask()) return true;
+      const bool shows = user->kind <= OpKind::Sub || user->kind == OpKind::Broadcast;
+      if (shows && std::count(reached.begin(), reached.end(), user->result()) == 0) {
+        reached.push_back(user->result());
+      }
+    }
+  }
+  return false;
+}
+
 class Interpreter {
  public:
-  Interpreter(const Kernel& kernel, const Arguments& arguments, StoreLog* log) : log_(log) {
+  Interpreter(const Kernel& kernel, const Arguments& arguments, StoreLog* log)
+      : kernel_(kernel), log_(log) {
     expect(arguments.tensors.size() == kernel.tensors.size() &&
                arguments.scalars.size() == kernel.scalars.size(),
            "a launch's arguments do not match the kernel's parameters");
@@ -337,9 +356,22 @@ class Interpreter {
       const bool is_inside =
           shape.is_valid(element) &&
           std::all_of(element.begin(), element.end(), [](int64_t i) { return i >= 0; });
-      if (is_inside) result[lane] = source[shape.project(element, dims)];
+      if (is_inside) {
+        result[lane] = source[shape.project(element, dims)];
+      } else if (is_shown(view)) {
+        throw Error(Code::OutOfBounds, view.op->loc,
+                    fmt("this reads element [{}] of a tile whose valid lanes have shape [{}]",
+                        join(element), join(shape.valid)))
+            .help("correct the index, or replace such lanes with torch.where");
+      }
     });
     return result;
+  }
+
+  bool is_shown(Extract view) {
+    const auto [found, is_new] = shown_.try_emplace(view.op);
+    if (is_new) found->second = reaches_memory(view.op, Uses(kernel_));
+    return found->second;
   }
 
   /// Gives the combination of `earlier` and one lane of `tiles`.
@@ -584,6 +616,8 @@ class Interpreter {
     for (size_t i = 0; i < tiles.size(); ++i) set(op->results[i], std::move(tiles[i]));
   }
 
+  const Kernel& kernel_;
+  std::unordered_map<const Op*, bool> shown_;
   std::unordered_map<const Value*, Tile> values_;
   std::unordered_map<const Tensor*, char*> addresses_;
   std::unordered_map<const Axis*, int64_t> valid_lanes_;

@@ -29,13 +29,13 @@ bool applies(OpKind kind, DType dtype) {
   if (ir::is_narrow_float(dtype)) return kind == OpKind::Select;
   const bool bitwise = kind == OpKind::Not || (kind >= OpKind::And && kind <= OpKind::Shr);
   const bool real = (kind >= OpKind::Exp && kind <= OpKind::Trunc) || kind == OpKind::Div ||
-                    kind == OpKind::Pow || kind == OpKind::Fma;
+                    ir::is_library_function(kind) || kind == OpKind::Fma;
   return ir::is_float(dtype) ? !bitwise : !real;
 }
 
 std::vector<DType> every_dtype() {
   std::vector<DType> dtypes;
-  for (int i = 0; i <= static_cast<int>(DType::F64); ++i) dtypes.push_back(static_cast<DType>(i));
+  for (int i = 0; i <= static_cast<int>(DType::E5M2); ++i) dtypes.push_back(static_cast<DType>(i));
   return dtypes;
 }
 
@@ -58,6 +58,9 @@ std::string kernel_of_every_op(DType dtype) {
     // A float that an integer type cannot hold has no defined conversion.
     const bool any_value = !ir::is_float(dtype) || !ir::is_int(to);
     add("to_" + to_text(to), to, any_value ? "cast %x" : "cast %z");
+    if (ir::size_bytes(to) == ir::size_bytes(dtype) && to != DType::Bool && dtype != DType::Bool) {
+      add("as_" + to_text(to), to, "bitcast %x");
+    }
   }
   const std::string inputs = join(std::vector{"x", "y", "z"}, "", [&](const char* name) {
     return fmt("tensor {}: {}[{}]\n", name, dtype, kLength);

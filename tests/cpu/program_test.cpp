@@ -65,6 +65,24 @@ TEST(CpuSchedule, RefusesATileBeyondAnyMemory) {
   }
 }
 
+TEST(CpuSchedule, PicksBlocksByTheHintOfARunTimeSize) {
+  const auto block = [](int64_t hint) {
+    return generate(fmt(R"(kernel k
+      scalar %n: i32 hint={}
+      axis m tunable=0 size_hint=4096
+      axis row block=32768 length=%n
+      tensor x: f32[4096, %n] strides=[%n, 1]
+      parallel %i = 0 to 4096 by m {
+        %x = load x[%i + m, row]
+        %y = exp %x
+        store x[%i + m, row] = %y
+      })",
+                        hint))
+        .block_sizes[0];
+  };
+  EXPECT_GT(block(64), block(32768));
+}
+
 TEST(CpuProgram, FusesAChainAndKeepsNamesAndLines) {
   const std::string source = generate(kChain).source;
   EXPECT_EQ(source.find("(scratch +"), std::string::npos);

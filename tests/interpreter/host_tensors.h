@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "interpreter/lanes.h"
 #include "ir/ir.h"
 #include "support/math.h"
 
@@ -45,7 +46,9 @@ class HostTensors {
     for (int64_t i = 0; i < entries_[index].count; ++i) {
       int64_t bits = 0;
       std::memcpy(&bits, element(index, i), ir::size_bytes(dtype));
-      numbers.push_back(from_bits(dtype, bits));
+      // A bool keeps its whole byte, so that one other than 0 or 1 is noticed.
+      numbers.push_back(
+          interpreter::from_bits(dtype == ir::DType::Bool ? ir::DType::U8 : dtype, bits));
     }
     return numbers;
   }
@@ -79,13 +82,6 @@ class HostTensors {
     ir::DType dtype;
     int64_t count;
   };
-
-  static ir::Number from_bits(ir::DType dtype, int64_t bits) {
-    if (dtype == ir::DType::F64) return std::bit_cast<double>(bits);
-    if (dtype == ir::DType::F32) return double{std::bit_cast<float>(static_cast<int32_t>(bits))};
-    if (ir::is_float(dtype)) return double{ir::narrow_value(dtype, static_cast<uint16_t>(bits))};
-    return dtype == ir::DType::Bool ? bits : ir::wrap_to(dtype, bits);
-  }
 
   static int64_t to_bits(ir::DType dtype, ir::Number number) {
     if (!ir::is_float(dtype)) {
