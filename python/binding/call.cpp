@@ -1,8 +1,10 @@
 #include "call.h"
 
 #include <algorithm>
+#include <array>
 
 #include "known_objects.h"
+#include "numpy_arrays.h"
 #include "tensor_reader.h"
 
 namespace deuteron::python {
@@ -11,6 +13,7 @@ namespace {
 using frontend::Object;
 
 constexpr int64_t kAbsent = -1;
+constexpr int64_t kKeys = -2;
 constexpr int kMaxDepth = 32;
 
 int64_t to_int(nb::handle object, std::string_view name) {
@@ -28,9 +31,28 @@ bool is_constexpr_wrapper(nb::handle object) {
   return object.type().is(type);
 }
 
-bool has_text_keys(nb::handle keys) {
-  for (const nb::handle key : keys) {
-    if (!PyUnicode_Check(key.ptr())) return false;
+bool is_allocator(const std::string& path, std::string_view module) {
+  constexpr std::array kVerbs{"empty", "zeros", "ones", "full"};
+  return std::any_of(kVerbs.begin(), kVerbs.end(), [&](const char* verb) {
+    return path.starts_with(fmt("{}.{}", module, verb));
+  });
+}
+
+bool are_texts(nb::handle items) {
+  for (const nb::handle item : items) {
+    if (!PyUnicode_Check(item.ptr())) return false;
+  }
+  return true;
+}
+
+/// Whether the front end can compare them all by value.
+bool are_constants(nb::handle items, const PyTorch* torch, int depth = 0) {
+  for (const nb::handle item : items) {
+    PyObject* raw = item.ptr();
+    if (item.is_none() || PyUnicode_Check(raw) || PyLong_Check(raw) || PyFloat_Check(raw)) continue;
+    if ((torch != nullptr && torch->to_dtype(item)) || numpy::to_dtype(item)) continue;
+    if (!PyTuple_Check(raw) || depth > kMaxDepth) return false;
+    if (!are_constants(item, torch, depth + 1)) return false;
   }
   return true;
 }
@@ -43,7 +65,7 @@ std::shared_ptr<const Source> to_source(nb::handle record) {
                                                nb::cast<int>(record.attr("first_line"))});
 }
 
-Call::Call(nb::handle function) {
+Call::Call(nb::handle function, bool static_shapes) : signature_(static_shapes) {
   handles_.reserve(12);
   tensors_.reserve(8);
   handles_.push_back({nb::borrow(function), true});
@@ -71,9 +93,7 @@ void Call::read(nb::handle object, Origin origin, Object* description) {
   }
   if (read_plain(object, origin, description)) return;
   if (const int known = find_known(object); known >= 0) {
-    read_handle(Kind::Known, object, origin, description);
-    if (description != nullptr) description->text = frontend::known_names()[known];
-    return signature_.add_word(known);
+    return read_known(known, object, origin, description);
   }
   if (read_torch(object, origin, description) || read_container(object, origin, description))
     return;
@@ -83,6 +103,9 @@ void Call::read(nb::handle object, Origin origin, Object* description) {
   }
   if (nb::hasattr(object.type(), "__dlpack__")) {
     return read_tensor(object, nullptr, origin, description);
+  }
+  if (const std::optional<ir::DType> dtype = numpy::to_dtype(object)) {
+    return read_dtype(*dtype, description);
   }
   const std::string_view type = Py_TYPE(object.ptr())->tp_name;
   if (type.starts_with("numpy.bool")) {
@@ -136,9 +159,7 @@ bool Call::read_plain(nb::handle object, Origin origin, Object* description) {
 bool Call::read_torch(nb::handle object, Origin origin, Object* description) {
   if (torch_ == nullptr) return false;
   if (const std::optional<ir::DType> dtype = torch_->to_dtype(object)) {
-    add_kind(Kind::DType, description);
-    signature_.add_word(static_cast<int64_t>(*dtype));
-    if (description != nullptr) description->dtype = *dtype;
+    read_dtype(*dtype, description);
   } else if (torch_->is_device(object)) {
     const std::optional<Device> device = torch_->to_device(object);
     if (!named_device_) named_device_ = device;
@@ -154,14 +175,21 @@ bool Call::read_torch(nb::handle object, Origin origin, Object* description) {
 bool Call::read_container(nb::handle object, Origin origin, Object* description) {
   PyObject* raw = object.ptr();
   if (PyTuple_Check(raw)) {
+    read_items(Kind::Tuple, object, origin, description);
     const nb::object fields =
         PyTuple_CheckExact(raw) ? nb::object() : nb::getattr(object, "_fields", nb::handle());
-    read_items(Kind::Tuple, object, fields, origin, description);
+    if (!fields) return true;
+    read_keys(fields, origin, description);
+    add_handle(object.type(), {origin.name, true}, description);
   } else if (PyList_Check(raw)) {
-    read_items(Kind::List, checked(PyList_AsTuple(raw)), {}, origin, description);
-  } else if (PyDict_Check(raw) && has_text_keys(object)) {
+    read_items(Kind::List, checked(PyList_AsTuple(raw)), origin, description);
+  } else if (PyAnySet_Check(raw) && are_constants(object, torch_)) {
+    read_items(Kind::Tuple, checked(PySequence_Tuple(raw)), origin, description);
+  } else if (PyDict_Check(raw) && are_constants(object, torch_)) {
+    const nb::object keys = checked(PyMapping_Keys(raw));
     const nb::object values = checked(PySequence_Tuple(checked(PyMapping_Values(raw)).ptr()));
-    read_items(Kind::Dict, values, checked(PyMapping_Keys(raw)), origin, description);
+    read_items(Kind::Dict, values, origin, description);
+    read_keys(keys, origin, description);
   } else {
     return false;
   }
@@ -170,11 +198,28 @@ bool Call::read_container(nb::handle object, Origin origin, Object* description)
 
 void Call::read_scalar(Kind kind, ir::Number value, Origin origin, Object* description) {
   add_kind(kind, description);
-  const bool constant = origin.constant && !(kind == Kind::Float && origin.floats_vary);
+  const bool varies = (kind == Kind::Float && origin.varying >= Varying::Floats) ||
+                      (kind == Kind::Int && origin.varying == Varying::Numbers);
+  const bool constant = origin.constant && !varies;
   const int input = signature_.add_scalar(value, constant);
   if (description == nullptr) return;
   description->input = input;
   description->number = value;
+}
+
+void Call::read_known(int known, nb::handle object, Origin origin, Object* description) {
+  read_handle(Kind::Known, object, origin, description);
+  signature_.add_word(known);
+  if (description == nullptr) return;
+  description->text = frontend::known_names()[known];
+  names_numpy_allocator_ |= is_allocator(description->text, "numpy");
+  names_torch_allocator_ |= is_allocator(description->text, "torch");
+}
+
+void Call::read_dtype(ir::DType dtype, Object* description) {
+  add_kind(Kind::DType, description);
+  signature_.add_word(static_cast<int64_t>(dtype));
+  if (description != nullptr) description->dtype = dtype;
 }
 
 void Call::read_text(Kind kind, std::string_view text, Object* description) {
@@ -186,22 +231,19 @@ void Call::read_text(Kind kind, std::string_view text, Object* description) {
 void Call::read_tensor(nb::handle object, const PyTorch* torch, Origin origin,
                        Object* description) {
   const TensorReader reader(object, torch, origin.name);
-  const TensorRef& tensor = reader.tensor();
+  TensorRef tensor = reader.tensor();
+  if (torch != nullptr && !signature_.has_static_shapes()) {
+    tensor.static_dimensions = torch->static_dimensions(object, tensor.sizes.size());
+  }
   tensors_.push_back(nb::borrow(object));
   if (reader.capsule()) tensors_.push_back(reader.capsule());
   add_kind(Kind::Tensor, description);
   const int input = signature_.add_tensor(tensor, origin.name);
-  if (description == nullptr) return;
-  description->input = input;
-  description->dtype = tensor.dtype;
-  description->sizes.assign(tensor.sizes.begin(), tensor.sizes.end());
-  description->strides.assign(tensor.strides.begin(), tensor.strides.end());
-  description->alignment_bytes = signature_.inputs()[input].alignment_bytes;
+  if (description != nullptr) *description = signature_.describe(tensor, input);
 }
 
-/// `items` is a tuple, which cannot change under us. `keys` may be null.
-void Call::read_items(Kind kind, nb::handle items, nb::handle keys, Origin origin,
-                      Object* description) {
+/// `items` is a tuple, which cannot change under us.
+void Call::read_items(Kind kind, nb::handle items, Origin origin, Object* description) {
   if (++depth_ > kMaxDepth) {
     throw Error(Code::Argument, fmt("{} contains itself, or is nested too deeply", origin.name))
         .help("pass only the items that the kernel needs");
@@ -214,28 +256,35 @@ void Call::read_items(Kind kind, nb::handle items, nb::handle keys, Origin origi
     read(PyTuple_GET_ITEM(items.ptr(), i), origin,
          description != nullptr ? &description->items[i] : nullptr);
   }
-  if (keys) {
-    for (const nb::handle key : keys) {
-      signature_.add_text(view_of(key));
-      if (description != nullptr) description->keys.emplace_back(view_of(key));
-    }
-  }
-  signature_.add_word(kAbsent);
   --depth_;
+}
+
+void Call::read_keys(nb::handle keys, Origin origin, Object* description) {
+  signature_.add_word(kKeys);
+  const bool is_named = description != nullptr && are_texts(keys);
+  for (const nb::handle key : keys) {
+    if (is_named) description->keys.emplace_back(view_of(key));
+    const bool needs_object = description != nullptr && !is_named;
+    read(key, {origin.name, true},
+         needs_object ? &description->key_objects.emplace_back() : nullptr);
+  }
 }
 
 /// The front end can tell two such objects apart only by their handles and their attributes, and
 /// each attribute that it asks for is guarded in its turn. So the object itself is not in the key.
-void Call::read_handle(Kind kind, nb::handle object, Origin origin, Object* description) {
+void Call::add_handle(nb::handle object, Origin origin, Object* description) {
   const auto found = std::find_if(handles_.begin(), handles_.end(),
                                   [&](const Handle& it) { return it.object.is(object); });
   const int64_t number = found - handles_.begin();
   if (found == handles_.end()) handles_.push_back({nb::borrow(object), origin.constant});
-  add_kind(kind, description);
   signature_.add_word(number);
-  if (description == nullptr) return;
-  description->handle = number;
-  if (kind != Kind::Known) {
+  if (description != nullptr) description->handle = number;
+}
+
+void Call::read_handle(Kind kind, nb::handle object, Origin origin, Object* description) {
+  add_kind(kind, description);
+  add_handle(object, origin, description);
+  if (description != nullptr && kind != Kind::Known) {
     description->text = str_of(import_from("deuteron._source", "name_of")(object));
   }
 }

@@ -15,15 +15,18 @@ namespace deuteron::python {
 /// The record `deuteron._source.Source`.
 std::shared_ptr<const Source> to_source(nb::handle record);
 
+/// The numbers that become inputs, though they come from where constants do.
+enum class Varying { None, Floats, Numbers };
+
 /// One walk both builds the key and, when a kernel is to be compiled, describes the object to the
 /// front end. So nothing can be described without being guarded.
 class Call {
  public:
   /// Where an object came from.
   struct Origin {
-    std::string_view name;     // For errors. It must outlive the call.
-    bool constant = false;     // Whether its scalars go into the key, or become inputs.
-    bool floats_vary = false;  // Whether its floats become inputs even so.
+    std::string_view name;  // For errors. It must outlive the call.
+    bool constant = false;  // Whether its scalars go into the key, or become inputs.
+    Varying varying = Varying::None;
   };
 
   /// An object that has attributes; see `frontend::Object::handle`.
@@ -38,7 +41,7 @@ class Call {
   };
 
   /// The kernel's own function has the handle 0.
-  explicit Call(nb::handle function);
+  Call(nb::handle function, bool static_shapes);
 
   /// `object` is null for one that does not exist. `description` may be null too.
   void read(nb::handle object, Origin origin, frontend::Object* description);
@@ -56,6 +59,9 @@ class Call {
   /// The code objects that were described. The key has their addresses, so they must outlive it.
   const std::vector<nb::object>& described_code() const { return described_code_; }
 
+  /// Whether the functions that were described allocate with NumPy, and never with PyTorch.
+  bool allocates_with_numpy() const { return names_numpy_allocator_ && !names_torch_allocator_; }
+
  private:
   using Kind = frontend::Object::Kind;
 
@@ -64,11 +70,14 @@ class Call {
   bool read_torch(nb::handle object, Origin origin, frontend::Object* description);
   bool read_container(nb::handle object, Origin origin, frontend::Object* description);
   void read_scalar(Kind kind, ir::Number value, Origin origin, frontend::Object* description);
+  void read_known(int known, nb::handle object, Origin origin, frontend::Object* description);
+  void read_dtype(ir::DType dtype, frontend::Object* description);
   void read_text(Kind kind, std::string_view text, frontend::Object* description);
   void read_tensor(nb::handle object, const PyTorch* torch, Origin origin,
                    frontend::Object* description);
-  void read_items(Kind kind, nb::handle items, nb::handle keys, Origin origin,
-                  frontend::Object* description);
+  void read_items(Kind kind, nb::handle items, Origin origin, frontend::Object* description);
+  void read_keys(nb::handle keys, Origin origin, frontend::Object* description);
+  void add_handle(nb::handle object, Origin origin, frontend::Object* description);
   void read_handle(Kind kind, nb::handle object, Origin origin, frontend::Object* description);
   void read_opaque(nb::handle object, Origin origin, frontend::Object* description);
   void read_function(nb::handle function, Origin origin, frontend::Object* description);
@@ -80,6 +89,8 @@ class Call {
   std::vector<nb::object> described_code_;
   std::optional<Device> named_device_;
   int depth_ = 0;
+  bool names_numpy_allocator_ = false;
+  bool names_torch_allocator_ = false;
 };
 
 }  // namespace deuteron::python

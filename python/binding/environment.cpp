@@ -36,6 +36,17 @@ nb::object fetch_attribute(PyObject* object, nb::handle name) {
   return nb::steal(value);
 }
 
+nb::object fetch_module(nb::handle path) {
+  PyObject* module = PyDict_GetItem(PyImport_GetModuleDict(), path.ptr());
+  if (module != nullptr && module != Py_None) return nb::borrow(module);
+  module = PyImport_Import(path.ptr());
+  if (module == nullptr) {
+    if (PyErr_ExceptionMatches(PyExc_ImportError) == 0) throw nb::python_error();
+    PyErr_Clear();
+  }
+  return nb::steal(module);
+}
+
 /// Null if there is no such object.
 nb::object fetch(const Lookup& lookup, PyObject* owner) {
   switch (lookup.kind) {
@@ -47,6 +58,8 @@ nb::object fetch(const Lookup& lookup, PyObject* owner) {
       return fetch_attribute(owner, lookup.name);
     case Lookup::Kind::Default:
       return lookup.parameter.default_in(owner);
+    case Lookup::Kind::Module:
+      return fetch_module(lookup.name);
   }
   return {};
 }
@@ -56,7 +69,7 @@ bool read(const Lookup& lookup, Call& call, Object* description) {
   const Call::Handle& owner = call.handle(lookup.handle);
   const bool constant = owner.constant || lookup.kind == Lookup::Kind::Global;
   const nb::object value = fetch(lookup, owner.object.ptr());
-  call.read(value, {view_of(lookup.name), constant, lookup.floats_vary}, description);
+  call.read(value, {view_of(lookup.name), constant, lookup.varying}, description);
   return value.is_valid();
 }
 
@@ -86,7 +99,7 @@ std::optional<Object> RecordingEnvironment::ask(Lookup lookup) {
     return answers_[asked - lookups_.begin()];
   }
   const auto old = find_same(history_, lookup);
-  lookup.floats_vary = old != history_.end() && old->changes >= kChangesOfAVariable;
+  if (old != history_.end() && old->changes >= kChangesOfAVariable) lookup.varying = varying_;
   const Key& key = call_.signature().key();
   const auto begin = static_cast<ptrdiff_t>(key.size());
   std::vector<Object> answer(1);
@@ -124,6 +137,10 @@ std::optional<Object> RecordingEnvironment::default_of(const Object& function,
     return ask({Lookup::Kind::Default, function.handle, parameter.name, 0, parameter});
   }
   return std::nullopt;
+}
+
+std::optional<Object> RecordingEnvironment::module(const std::string& path) {
+  return ask({Lookup::Kind::Module, 0, interned(path.c_str())});
 }
 
 std::optional<Object> RecordingEnvironment::trace(const std::string& expression,

@@ -12,7 +12,7 @@ namespace deuteron::python {
 
 /// One question that the front end asked, and the part of the key that the answer made.
 struct Lookup {
-  enum class Kind { Global, Closure, Attribute, Default };
+  enum class Kind { Global, Closure, Attribute, Default, Module };
 
   Kind kind = Kind::Global;
   int64_t handle = 0;  // Of the function or object that was asked.
@@ -20,8 +20,8 @@ struct Lookup {
   int cell = 0;         // Of Closure.
   Parameter parameter;  // Of Default.
   Key answer;
-  int changes = 0;           // How many compilations have found another answer than the one before.
-  bool floats_vary = false;  // See `Call::Origin`.
+  int changes = 0;  // How many compilations have found another answer than the one before.
+  Varying varying = Varying::None;
 };
 
 /// Asks each question again, and says whether all the answers are the same. The tensors and
@@ -31,10 +31,12 @@ bool replay(const std::vector<Lookup>& lookups, Call& call);
 class RecordingEnvironment : public frontend::Environment {
  public:
   /// `storages` is what `misstated_storages` gave after an earlier attempt, or empty. `history`
-  /// holds the lookups of the latest compilation for such arguments: a float that keeps changing
-  /// becomes an input, since code for each of its values would pile up for ever.
-  RecordingEnvironment(Call& call, std::vector<int> storages, const std::vector<Lookup>& history)
-      : call_(call), storages_(std::move(storages)), history_(history) {}
+  /// holds the lookups of the latest compilation for such arguments: a number that keeps changing
+  /// becomes an input if it is of the `varying` kind, since code for each of its values would pile
+  /// up for ever.
+  RecordingEnvironment(Call& call, std::vector<int> storages, const std::vector<Lookup>& history,
+                       Varying varying)
+      : call_(call), storages_(std::move(storages)), history_(history), varying_(varying) {}
 
   std::optional<frontend::Object> lookup(const frontend::Object& function,
                                          const std::string& name) override;
@@ -42,6 +44,7 @@ class RecordingEnvironment : public frontend::Environment {
                                             const std::string& name) override;
   std::optional<frontend::Object> default_of(const frontend::Object& function,
                                              const std::string& name) override;
+  std::optional<frontend::Object> module(const std::string& path) override;
   std::optional<frontend::Object> trace(const std::string& expression,
                                         const std::vector<frontend::Object>& operands,
                                         const Loc& loc) override;
@@ -61,6 +64,7 @@ class RecordingEnvironment : public frontend::Environment {
   Call& call_;
   std::vector<int> storages_;
   const std::vector<Lookup>& history_;
+  Varying varying_;
   std::vector<Lookup> lookups_;
   std::vector<std::optional<frontend::Object>> answers_;
 };

@@ -28,8 +28,7 @@ void set_error(const Error& error, const Loc& fallback) {
 nb::object to_exception(const Error& error, const Loc& fallback) {
   const bool moves = !error.loc().source && fallback.source;
   const Loc& loc = moves ? fallback : error.loc();
-  const char* type = error.code() == Code::Assertion ? "AssertionFailed" : "Error";
-  nb::object exception = import_from("deuteron._errors", type)(
+  nb::object exception = import_from("deuteron._errors", "classified")(
       to_python(moves ? relocate(error, loc) : error.what()), to_python(to_text(error.code())));
   if (loc.source) {
     exception.attr("file") = to_python(loc.source->path);

@@ -169,7 +169,7 @@ class Receiver {
 }  // namespace
 
 HostTensor own(nb::object tensor) {
-  const TensorReader reader(tensor, &PyTorch::get(), "a new tensor");
+  const TensorReader reader(tensor, PyTorch::owner_of(tensor), "a new tensor");
   return {reader.tensor().data, reader.tensor().dtype, hold(std::move(tensor))};
 }
 

@@ -23,70 +23,13 @@ Loc find_definition(const frontend::Object& function) {
   return {function.source, source.first_line, 1, 1};
 }
 
-}  // namespace
-
-Kernel::Kernel(nb::handle function, nb::handle source, Options options)
-    : function_(nb::borrow(function)),
-      parameters_(parameters_of(function)),
-      description_{.kind = frontend::Object::Kind::Function,
-                   .text = str_of(function.attr("__name__")),
-                   .source = to_source(source),
-                   .lambda_column = nb::cast<int>(source.attr("lambda_column"))},
-      definition_(find_definition(description_)),
-      options_(std::move(options)) {
-  options_.constexprs.resize(parameters_.size());
-}
-
-nb::object Kernel::call(nb::handle self, nb::handle args, nb::handle kwargs) {
-  Call call(function_);
-  Request request = read_request(self, args, kwargs, call);
-  request.backend = backend_for(call.device(), {});
-  check_runnable(call.device(), request.backend);
-  const std::shared_ptr<Entry> entry = find_or_compile(self, request, call);
-  Specialization& specialization = *entry->specialization;
-  if (!specialization.is_loaded()) {
-    const nb::gil_scoped_release release;
-    specialization.load();
-  }
-  return run_plan(specialization, call, definition_);
-}
-
-std::shared_ptr<Specialization> Kernel::specialize(nb::handle self, nb::handle args,
-                                                   const Purpose& purpose) {
-  Call call(function_);
-  Request request = read_request(self, args, {}, call);
-  request.backend = backend_for(call.device(), purpose);
-  return find_or_compile(self, request, call)->specialization;
-}
-
-Kernel::Request Kernel::read_request(nb::handle self, nb::handle args, nb::handle kwargs,
-                                     Call& call) const {
-  Request request{bind_arguments(function_, parameters_, args, kwargs)};
-  if (options_.has_key) {
-    nb::list values;
-    for (const nb::object& value : request.values) values.append(value);
-    request.key_number = nb::cast<int64_t>(self.attr("_key_number")(*values));
-  }
-  read_arguments(request, call, nullptr);
-  return request;
-}
-
-void Kernel::read_arguments(const Request& request, Call& call,
-                            frontend::Object* descriptions) const {
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    call.read(request.values[i], {view_of(parameters_[i].name), options_.constexprs[i]},
-              descriptions != nullptr ? descriptions + i : nullptr);
-  }
-  call.signature().add_word(request.key_number);
-}
-
-Backend Kernel::backend_for(Device device, const Purpose& purpose) const {
+Backend backend_for(Device device, const Kernel::Purpose& purpose, std::optional<bool> interpret) {
   const bool needs_cuda = purpose.emit == "cuda" || purpose.emit == "ptx";
   const bool needs_cpu = purpose.emit == "cpp";
   if (!purpose.target) {
     if (needs_cuda) return cuda_backend(device);
     if (needs_cpu) return {Backend::Kind::Cpu};
-    return options_.interpret ? Backend{Backend::Kind::Interpreter} : choose_backend(device);
+    return choose_backend(device, interpret);
   }
   const Backend backend = parse_backend(*purpose.target);
   if (backend.emits_cuda() ? needs_cpu : needs_cuda) {
@@ -96,10 +39,100 @@ Backend Kernel::backend_for(Device device, const Purpose& purpose) const {
   return backend;
 }
 
-std::shared_ptr<Kernel::Entry> Kernel::find(Call& call) const {
+/// Only a back end can tell whether block sizes fit.
+void check_legal(Specialization& specialization) {
+  const nb::gil_scoped_release release;
+  specialization.block_sizes();
+}
+
+void print_to_stderr(std::string_view text) {
+  nb::print(to_python(text), {}, import_from("sys", "stderr"));
+}
+
+}  // namespace
+
+Kernel::Kernel(nb::handle function, nb::handle source, std::vector<bool> constexprs, bool has_key)
+    : function_(nb::borrow(function)),
+      parameters_(parameters_of(function)),
+      constexprs_(std::move(constexprs)),
+      has_key_(has_key),
+      description_{.kind = frontend::Object::Kind::Function,
+                   .text = str_of(function.attr("__name__")),
+                   .source = to_source(source),
+                   .lambda_column = nb::cast<int>(source.attr("lambda_column"))},
+      definition_(find_definition(description_)) {
+  constexprs_.resize(parameters_.size());
+}
+
+void Kernel::configure(Options options) {
+  expect(!options.configs.empty(), "a kernel has no config, not even an empty one");
+  options_ = std::make_shared<const Options>(std::move(options));
+  pinned_.clear();
+  variants_.clear();
+}
+
+nb::object Kernel::call(nb::handle self, nb::handle args, nb::handle kwargs) {
+  Call call = start_call();
+  const Request request = read_request(self, args, kwargs, {}, call);
+  check_runnable(call.device());
+  const std::shared_ptr<Variant> variant = find_or_compile(self, request, call);
+  Specialization& specialization = *variant->specialization;
+  if (!specialization.is_loaded()) {
+    const nb::gil_scoped_release release;
+    specialization.load();
+  }
+  return run_plan(specialization, call, {self, definition_, variant->prefers_numpy});
+}
+
+std::shared_ptr<Kernel::Variant> Kernel::specialize(nb::handle self, nb::handle args,
+                                                    const Purpose& purpose) {
+  Call call = start_call();
+  const Request request = read_request(self, args, {}, purpose, call);
+  return find_or_compile(self, request, call);
+}
+
+void Kernel::pin(nb::handle self, nb::handle args, const UserConfig& config) {
+  Call call = start_call();
+  const Request request = read_request(self, args, {}, {}, call);
+  const Key& key = call.signature().key();
+  check_legal(*compile(request, {config, {}}).variant->specialization);
+  pinned_.insert_or_assign(key, config);
+  variants_.erase(key);
+}
+
+Call Kernel::start_call() const {
+  expect(options_ != nullptr, "a kernel is used before it has settings");
+  return {function_, options_->static_shapes};
+}
+
+Kernel::Request Kernel::read_request(nb::handle self, nb::handle args, nb::handle kwargs,
+                                     const Purpose& purpose, Call& call) const {
+  Request request{options_, bind_arguments(function_, parameters_, args, kwargs)};
+  if (has_key_) {
+    nb::list values;
+    for (const nb::object& value : request.values) values.append(value);
+    request.key_number = nb::cast<int64_t>(self.attr("_key_number")(*values));
+  }
+  if (const PyTorch* torch = PyTorch::if_imported()) request.default_dtype = torch->default_dtype();
+  read_arguments(request, call, nullptr);
+  request.backend = backend_for(call.device(), purpose, request.options->interpret);
+  return request;
+}
+
+void Kernel::read_arguments(const Request& request, Call& call,
+                            frontend::Object* descriptions) const {
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    call.read(request.values[i], {view_of(parameters_[i].name), constexprs_[i]},
+              descriptions != nullptr ? descriptions + i : nullptr);
+  }
+  call.signature().add_word(request.key_number);
+  call.signature().add_word(static_cast<int64_t>(request.default_dtype));
+}
+
+std::shared_ptr<Kernel::Variant> Kernel::find(Call& call) const {
   const Call::Mark mark = call.mark();
-  return table_.find(call.signature().key(), [&](const Entry& entry) {
-    if (replay(entry.lookups, call) && entry.specialization->accepts(call.signature().inputs())) {
+  return variants_.find(call.signature().key(), [&](const Variant& it) {
+    if (replay(it.lookups, call) && it.specialization->accepts(call.signature().inputs())) {
       return true;
     }
     call.rewind(mark);
@@ -107,72 +140,102 @@ std::shared_ptr<Kernel::Entry> Kernel::find(Call& call) const {
   });
 }
 
-std::shared_ptr<Kernel::Entry> Kernel::find_or_compile(nb::handle self, const Request& request,
-                                                       Call& call) {
+std::shared_ptr<Kernel::Variant> Kernel::find_or_compile(nb::handle self, const Request& request,
+                                                         Call& call) {
+  const Key& key = call.signature().key();
+  const auto argument_words = static_cast<ptrdiff_t>(key.size());
   call.signature().add_backend(request.backend);
   // More than one round is needed only if another thread rebinds a global, or resets the kernel.
   constexpr int kMaxRounds = 4;
   for (int round = 0; round < kMaxRounds; ++round) {
-    if (std::shared_ptr<Entry> entry = find(call)) return entry;
+    if (std::shared_ptr<Variant> variant = find(call)) return variant;
     if (request.backend.emits_cuda()) register_nvrtc_folders();
-    const auto [key, made] = recompile(request, call.signature().key());
-    announce(self, *made->specialization);
-    if (std::shared_ptr<Entry> rival = find(call)) return rival;
-    table_.insert(key, made);
+    const auto pinned = pinned_.find({key.begin(), key.begin() + argument_words});
+    const Compiled made = compile_first_legal(
+        request, pinned != pinned_.end() ? std::vector{pinned->second} : request.options->configs,
+        key);
+    announce(self, request, *made.variant);
+    if (std::shared_ptr<Variant> rival = find(call)) return rival;
+    variants_.insert(made.key, made.variant);
   }
   throw Error(Code::HostCode, "a global or an attribute that the kernel reads keeps changing")
       .help("pass its value as an argument");
 }
 
-std::pair<Key, std::shared_ptr<Kernel::Entry>> Kernel::recompile(const Request& request,
-                                                                 const Key& key) const {
-  const auto latest = table_.find(key, [](const Entry&) { return true; });
-  if (latest == nullptr) return compile(request, {}, {});
-  try {
-    return compile(request, latest->lookups, {});
-  } catch (const Error&) {
-    // The kernel may need a changing float as a constant, to keep a branch from being checked.
-    return compile(request, {}, {});
+Kernel::Compiled Kernel::compile_first_legal(const Request& request,
+                                             const std::vector<UserConfig>& configs,
+                                             const Key& key) const {
+  if (configs.size() == 1) return recompile(request, configs[0], key);
+  std::vector<Error> refusals;
+  for (const UserConfig& config : configs) {
+    try {
+      Compiled made = recompile(request, config, key);
+      check_legal(*made.variant->specialization);
+      return made;
+    } catch (const Error& error) {
+      if (error.code() == Code::Internal) throw;
+      refusals.push_back(error);
+    }
   }
+  throw std::move(refusals[0])
+      .note({}, fmt("that is with the first of {} configs, and none compiles", configs.size()));
 }
 
-std::pair<Key, std::shared_ptr<Kernel::Entry>> Kernel::compile(const Request& request,
-                                                               const std::vector<Lookup>& history,
-                                                               std::vector<int> storages) const {
-  frontend::Options options = options_.frontend;
+Kernel::Compiled Kernel::recompile(const Request& request, const UserConfig& config,
+                                   const Key& key) const {
+  const auto latest = variants_.find(key, [](const Variant&) { return true; });
+  if (latest == nullptr) return compile(request, {config, {}});
+  for (const Varying varying : {Varying::Numbers, Varying::Floats}) {
+    try {
+      return compile(request, {config, latest->lookups, varying});
+    } catch (const Error&) {
+      continue;  // The kernel may need a constant, as to keep a branch from being checked.
+    }
+  }
+  return compile(request, {config, latest->lookups});
+}
+
+Kernel::Compiled Kernel::compile(const Request& request, Attempt attempt) const {
+  frontend::Options options = request.options->frontend;
   options.processor_count = processor_count(request.backend);
+  options.default_dtype = request.default_dtype;
+  options.block_sizes = attempt.config.schedule.block_sizes;
+  options.tunables = attempt.config.tunables;
 
   const Stopwatch watch;
-  Call call(function_);
+  Call call(function_, request.options->static_shapes);
   std::vector<frontend::Object> arguments(parameters_.size());
   read_arguments(request, call, arguments.data());
   call.signature().add_backend(request.backend);
   Key key = call.signature().key();
   options.device = to_text(call.device());
 
-  const bool is_retry = !storages.empty();
-  RecordingEnvironment environment(call, std::move(storages), history);
+  RecordingEnvironment environment(call, attempt.storages, attempt.history, attempt.varying);
   environment.number_storages(arguments);
   plan::Plan plan = frontend::compile(description_, arguments, environment, options);
   if (std::optional<std::vector<int>> corrected = environment.misstated_storages()) {
-    expect(!is_retry, "which tensors overlap changed between two compilations");
-    return compile(request, history, std::move(*corrected));
+    expect(attempt.storages.empty(), "which tensors overlap changed between two compilations");
+    attempt.storages = std::move(*corrected);
+    return compile(request, std::move(attempt));
   }
+  attempt.config.check_tunables(plan);
   auto specialization = std::make_shared<Specialization>(
       std::move(plan),
-      Specialization::Options{request.backend, options_.config, options_.reserved_sms},
+      Specialization::Options{request.backend, attempt.config.schedule,
+                              request.options->reserved_sms},
       watch.seconds());
-  return {std::move(key), std::make_shared<Entry>(
-                              Entry{environment.lookups(), call.described_code(), specialization})};
+  return {std::move(key), std::make_shared<Variant>(Variant{
+                              environment.lookups(), call.described_code(), attempt.config.object,
+                              call.allocates_with_numpy(), std::move(specialization)})};
 }
 
-void Kernel::announce(nb::handle self, Specialization& specialization) const {
-  for (const plan::Warning& warning : specialization.plan().warnings) {
-    self.attr("_warn")(to_python(warning.name), to_python(warning.text));
+void Kernel::announce(nb::handle self, const Request& request, const Variant& variant) const {
+  for (const plan::Warning& warning : variant.specialization->plan().warnings) warn(self, warning);
+  if (request.options->log) {
+    print_to_stderr(fmt("deuteron: compiling variant {} of {}, with {}", variant_count() + 1,
+                        description_.text, view_of(nb::repr(variant.config))));
   }
-  if (options_.print_code) {
-    nb::print(to_python(specialization.source()), {}, import_from("sys", "stderr"));
-  }
+  if (request.options->print_code) print_to_stderr(variant.specialization->source());
 }
 
 }  // namespace deuteron::python

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "call.h"
@@ -11,6 +12,7 @@
 #include "parameters.h"
 #include "runtime/specialization.h"
 #include "runtime/specialization_table.h"
+#include "user_config.h"
 
 namespace deuteron::python {
 
@@ -19,13 +21,13 @@ namespace deuteron::python {
 class Kernel {
  public:
   struct Options {
-    std::vector<bool> constexprs;  // For each parameter.
-    bool has_key = false;
-    bool interpret = false;
+    std::vector<UserConfig> configs;  // At least one. A call takes the first that is legal.
+    std::optional<bool> interpret;    // See `choose_backend`.
+    bool log = false;
     bool print_code = false;
     int reserved_sms = 0;
+    bool static_shapes = true;
     frontend::Options frontend;
-    Config config;
   };
 
   /// What a specialization is wanted for, when it is not to run.
@@ -34,50 +36,78 @@ class Kernel {
     std::string emit;                   // As in `to_code`; may be empty.
   };
 
-  /// `source` is a `deuteron._source.Source`.
-  Kernel(nb::handle function, nb::handle source, Options options);
+  /// One compilation, and what must hold for a call to use it.
+  struct Variant {
+    std::vector<Lookup> lookups;
+    std::vector<nb::object> code;  // See `Call::described_code`.
+    nb::object config;
+    bool prefers_numpy = false;
+    std::shared_ptr<Specialization> specialization;
+  };
+
+  /// `source` is a `deuteron._source.Source`. `constexprs` has an entry for each parameter.
+  Kernel(nb::handle function, nb::handle source, std::vector<bool> constexprs, bool has_key);
+
+  /// Forgets all variants and pinned configs. It must come before the first call.
+  void configure(Options options);
 
   /// `args` is a tuple, and `kwargs` a dict or null.
   nb::object call(nb::handle self, nb::handle args, nb::handle kwargs);
-  std::shared_ptr<Specialization> specialize(nb::handle self, nb::handle args,
-                                             const Purpose& purpose);
+  std::shared_ptr<Variant> specialize(nb::handle self, nb::handle args, const Purpose& purpose);
 
-  void reset() { table_.clear(); }
+  /// Makes `config` the only one for arguments that have the key of `args`, unless it is not legal
+  /// for them.
+  void pin(nb::handle self, nb::handle args, const UserConfig& config);
 
+  size_t variant_count() const { return variants_.size(); }
   nb::handle function() const { return function_; }
   const Loc& definition() const { return definition_; }
 
  private:
-  struct Entry {
-    std::vector<Lookup> lookups;
-    std::vector<nb::object> code;  // See `Call::described_code`.
-    std::shared_ptr<Specialization> specialization;
-  };
-
-  /// All that selects a specialization but the globals.
+  /// All that selects a variant but the globals.
   struct Request {
+    std::shared_ptr<const Options> options;
     std::vector<nb::object> values;
     int64_t key_number = 0;
+    ir::DType default_dtype = ir::DType::F32;
     Backend backend;
   };
 
-  Request read_request(nb::handle self, nb::handle args, nb::handle kwargs, Call& call) const;
+  /// What one run of the front end is given besides the request.
+  struct Attempt {
+    const UserConfig& config;
+    const std::vector<Lookup>& history;  // These three are as in `RecordingEnvironment`.
+    Varying varying = Varying::None;
+    std::vector<int> storages;
+  };
+
+  /// The key is the one that the compilation saw, whatever other threads did to the arguments.
+  struct Compiled {
+    Key key;
+    std::shared_ptr<Variant> variant;
+  };
+
+  Call start_call() const;
+  Request read_request(nb::handle self, nb::handle args, nb::handle kwargs, const Purpose& purpose,
+                       Call& call) const;
   void read_arguments(const Request& request, Call& call, frontend::Object* descriptions) const;
-  Backend backend_for(Device device, const Purpose& purpose) const;
-  std::shared_ptr<Entry> find(Call& call) const;
-  std::shared_ptr<Entry> find_or_compile(nb::handle self, const Request& request, Call& call);
-  std::pair<Key, std::shared_ptr<Entry>> recompile(const Request& request, const Key& key) const;
-  std::pair<Key, std::shared_ptr<Entry>> compile(const Request& request,
-                                                 const std::vector<Lookup>& history,
-                                                 std::vector<int> storages) const;
-  void announce(nb::handle self, Specialization& specialization) const;
+  std::shared_ptr<Variant> find(Call& call) const;
+  std::shared_ptr<Variant> find_or_compile(nb::handle self, const Request& request, Call& call);
+  Compiled compile_first_legal(const Request& request, const std::vector<UserConfig>& configs,
+                               const Key& key) const;
+  Compiled recompile(const Request& request, const UserConfig& config, const Key& key) const;
+  Compiled compile(const Request& request, Attempt attempt) const;
+  void announce(nb::handle self, const Request& request, const Variant& variant) const;
 
   nb::object function_;
   std::vector<Parameter> parameters_;
+  std::vector<bool> constexprs_;
+  bool has_key_;
   frontend::Object description_;
   Loc definition_;
-  Options options_;
-  SpecializationTable<Entry> table_;
+  std::shared_ptr<const Options> options_;
+  std::unordered_map<Key, UserConfig, KeyHash> pinned_;  // By the key of the arguments alone.
+  SpecializationTable<Variant> variants_;
 };
 
 }  // namespace deuteron::python

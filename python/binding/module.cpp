@@ -1,5 +1,4 @@
 // The extension `deuteron._core`. python/deuteron/_core.pyi lists what it defines.
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -50,31 +49,50 @@ int traverse_kernel(PyObject* self, visitproc visit, void* arg) {
 }
 
 void construct(Kernel* kernel, nb::handle function, nb::handle source, std::vector<bool> constexprs,
-               bool has_key, bool interpret, bool print_code, int reserved_sms,
-               const std::string& index_dtype, std::string dot_precision, bool fast_math,
-               std::vector<int64_t> block_sizes, std::map<std::string, int64_t> hints) {
+               bool has_key) {
   if (!PyFunction_Check(function.ptr())) throw nb::type_error("a kernel needs a Python function");
-  new (kernel) Kernel(function, source,
-                      {.constexprs = std::move(constexprs),
-                       .has_key = has_key,
-                       .interpret = interpret,
-                       .print_code = print_code,
-                       .reserved_sms = reserved_sms,
-                       .frontend = {.index_dtype = ir::parse_dtype(index_dtype),
-                                    .dot_precision = std::move(dot_precision),
-                                    .fast_math = fast_math},
-                       .config = {std::move(block_sizes), std::move(hints)}});
+  new (kernel) Kernel(function, source, std::move(constexprs), has_key);
 }
 
-nb::object to_code(nb::handle self, const nb::tuple& args, const std::string& emit,
+void configure(Kernel& kernel, const nb::list& configs, std::optional<bool> interpret, bool log,
+               bool print_code, int reserved_sms, bool static_shapes,
+               const std::string& index_dtype, std::string dot_precision, bool fast_math) {
+  Kernel::Options options{.interpret = interpret,
+                          .log = log,
+                          .print_code = print_code,
+                          .reserved_sms = reserved_sms,
+                          .static_shapes = static_shapes,
+                          .frontend = {.index_dtype = ir::parse_dtype(index_dtype),
+                                       .dot_precision = std::move(dot_precision),
+                                       .fast_math = fast_math}};
+  for (const nb::handle config : configs) options.configs.emplace_back(config);
+  kernel.configure(std::move(options));
+}
+
+void pin(nb::handle self, const nb::tuple& args, nb::handle config) {
+  auto& kernel = nb::cast<Kernel&>(self);
+  locating_errors(kernel, [&] { kernel.pin(self, args, UserConfig(config)); });
+}
+
+/// The config that a call would take, with the block sizes and the tunables that come of it.
+nb::tuple choices(nb::handle self, const nb::tuple& args) {
+  auto& kernel = nb::cast<Kernel&>(self);
+  return locating_errors(kernel, [&] {
+    const std::shared_ptr<Kernel::Variant> variant = kernel.specialize(self, args, {});
+    return nb::make_tuple(variant->config, variant->specialization->block_sizes(), nb::dict());
+  });
+}
+
+nb::object to_code(nb::handle self, const nb::tuple& args, const std::optional<std::string>& emit,
                    const std::optional<std::string>& target) {
   auto& kernel = nb::cast<Kernel&>(self);
   return to_python(locating_errors(kernel, [&] {
-    if (emit != "ir" && emit != "cuda" && emit != "ptx" && emit != "cpp") {
-      throw Error(Code::Argument, fmt("there is no kind of code called '{}'", emit))
+    if (emit && emit != "ir" && emit != "cuda" && emit != "ptx" && emit != "cpp") {
+      throw Error(Code::Argument, fmt("there is no kind of code called '{}'", *emit))
           .help("choose ir, cuda, ptx or cpp");
     }
-    const std::shared_ptr<Specialization> code = kernel.specialize(self, args, {target, emit});
+    const std::shared_ptr<Specialization> code =
+        kernel.specialize(self, args, {target, emit.value_or("")})->specialization;
     const nb::gil_scoped_release release;
     if (emit == "ir") return code->ir();
     return emit == "ptx" ? code->ptx() : code->source();
@@ -85,7 +103,8 @@ nb::tuple compile(nb::handle self, const nb::tuple& args,
                   const std::optional<std::string>& target) {
   auto& kernel = nb::cast<Kernel&>(self);
   const CompileTimes times = locating_errors(kernel, [&] {
-    const std::shared_ptr<Specialization> code = kernel.specialize(self, args, {target});
+    const std::shared_ptr<Specialization> code =
+        kernel.specialize(self, args, {target})->specialization;
     const nb::gil_scoped_release release;
     code->load();
     return code->times();
@@ -99,12 +118,15 @@ void define_kernel(nb::module_& module) {
        {Py_tp_traverse, reinterpret_cast<void*>(&traverse_kernel)},
        {0, nullptr}}};
   nb::class_<Kernel>(module, "Kernel", nb::type_slots(kSlots.data()))
-      .def("__init__", &construct, "function"_a, "source"_a, "constexprs"_a, "has_key"_a,
-           "interpret"_a, "print_code"_a, "reserved_sms"_a, "index_dtype"_a, "dot_precision"_a,
-           "fast_math"_a, "block_sizes"_a, "hints"_a)
-      .def("_to_code", &to_code, "args"_a, "emit"_a, "target"_a.none())
+      .def("__init__", &construct, "function"_a, "source"_a, "constexprs"_a, "has_key"_a)
+      .def("_configure", &configure, "configs"_a, "interpret"_a.none(), "log"_a, "print_code"_a,
+           "reserved_sms"_a, "static_shapes"_a, "index_dtype"_a, "dot_precision"_a, "fast_math"_a)
+      .def("_pin", &pin, "args"_a, "config"_a)
+      .def("_choices", &choices, "args"_a)
+      .def("_to_code", &to_code, "args"_a, "emit"_a.none(), "target"_a.none())
       .def("_compile", &compile, "args"_a, "target"_a.none())
-      .def("reset", &Kernel::reset, "Forgets all compiled code. The disk cache keeps its copies.");
+      .def_prop_ro("variant_count", &Kernel::variant_count,
+                   "How many compilations the kernel holds.");
 }
 
 void translate_error(const std::exception_ptr& exception, void* /*payload*/) {

@@ -2,6 +2,8 @@
 
 #include "errors.h"
 #include "host_code.h"
+#include "numpy_arrays.h"
+#include "runtime/cuda_memory.h"
 #include "runtime/plan_executor.h"
 #include "tensor_reader.h"
 
@@ -13,8 +15,7 @@ nb::handle object_of(const void* object) {
 }
 
 bool is_torch_tensor(const Input& input) {
-  const PyTorch* torch = PyTorch::if_imported();
-  return input.object != nullptr && torch != nullptr && torch->is_tensor(object_of(input.object));
+  return input.object != nullptr && PyTorch::owner_of(object_of(input.object)) != nullptr;
 }
 
 /// Kernels have no backward yet. Whatever one computes from tensors that require gradients gets a
@@ -56,7 +57,9 @@ class GradientGuard {
 
   /// The same allocation may be returned twice, or through several views.
   void mark_once(nb::handle allocation) const {
-    if (!sources_.empty() && !PyTorch::get().requires_grad(allocation)) mark(allocation);
+    if (sources_.empty()) return;
+    const PyTorch* torch = PyTorch::owner_of(allocation);
+    if (torch != nullptr && !torch->requires_grad(allocation)) mark(allocation);
   }
 
  private:
@@ -68,8 +71,12 @@ class GradientGuard {
 
 class PythonHost : public Host {
  public:
-  PythonHost(const Specialization& specialization, const Call& call, const Loc& definition)
-      : specialization_(specialization), call_(call), device_(call.device()), guard_(definition) {}
+  PythonHost(const Specialization& specialization, const Call& call, const Caller& caller)
+      : specialization_(specialization),
+        call_(call),
+        caller_(caller),
+        device_(call.device()),
+        guard_(caller.definition) {}
 
   nb::object run() {
     for (const Input& input : call_.signature().inputs()) {
@@ -85,6 +92,7 @@ class PythonHost : public Host {
   }
 
   HostTensor allocate(ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides) override {
+    if (uses_numpy()) return own(numpy::empty(dtype, sizes, strides));
     // `empty_like` has the fewest arguments to parse, so it is the cheapest way to a tensor.
     PyTorch& torch = PyTorch::get();
     const Signature& signature = call_.signature();
@@ -97,12 +105,19 @@ class PythonHost : public Host {
   }
 
   void launch(Executable& executable, const ir::Arguments& arguments) override {
-    const PyTorch* torch = PyTorch::if_imported();
-    const bool has_stream = device_.kind == Device::Kind::Cuda && torch != nullptr;
-    void* stream = has_stream ? torch->current_stream(device_.index) : nullptr;
+    void* stream = current_stream();
     if (PyErr_CheckSignals() != 0) throw nb::python_error();  // A host loop may be long.
+    const std::optional<plan::Warning> warning = [&] {
+      const nb::gil_scoped_release release;
+      return executable.launch(arguments, stream);
+    }();
+    if (warning) warn(caller_.kernel, *warning);
+  }
+
+  void read_element(const void* from, void* to, size_t bytes) override {
+    void* stream = current_stream();
     const nb::gil_scoped_release release;
-    executable.launch(arguments, stream);
+    copy_from(device_, to, from, bytes, stream);
   }
 
   void call_back(const plan::Callback& callback, const Loc& loc, Frame& frame) override {
@@ -118,6 +133,17 @@ class PythonHost : public Host {
   }
 
  private:
+  void* current_stream() const {
+    const PyTorch* torch = PyTorch::if_imported();
+    const bool has_stream = device_.kind == Device::Kind::Cuda && torch != nullptr;
+    return has_stream ? torch->current_stream(device_.index) : nullptr;
+  }
+
+  bool uses_numpy() const {
+    return device_.kind == Device::Kind::Cpu &&
+           (caller_.prefers_numpy || PyTorch::if_installed() == nullptr);
+  }
+
   template <typename Action>
   void for_each_written(Action action) const {
     for (const plan::Input& entry : specialization_.plan().tensor_inputs) {
@@ -136,7 +162,10 @@ class PythonHost : public Host {
     const nb::handle base = object_of(tensor.base.get());
     if (is_returned && !tensor.is_input) guard_.mark_once(base);
     if (!tensor.is_view) return nb::borrow(base);
-    return PyTorch::get().view(base, tensor.sizes, tensor.strides, tensor.offset);
+    if (PyTorch::owner_of(base) == nullptr && uses_numpy()) {
+      return numpy::view(base, tensor.dtype, tensor.sizes, tensor.strides, tensor.offset);
+    }
+    return PyTorch::get().view(base, tensor.dtype, tensor.sizes, tensor.strides, tensor.offset);
   }
 
   nb::object build(const plan::Result& result, const Frame& frame, bool is_returned) const {
@@ -145,6 +174,7 @@ class PythonHost : public Host {
     if (result.kind == Kind::Tensor) return build_tensor(frame.tensors[result.tensor], is_returned);
     if (result.kind == Kind::Scalar) return build_scalar(result.scalar, frame);
     if (result.kind == Kind::Text) return to_python(result.text);
+    if (result.kind == Kind::DType && uses_numpy()) return numpy::from_dtype(result.dtype);
     if (result.kind == Kind::DType) return nb::borrow(PyTorch::get().from_dtype(result.dtype));
     if (result.kind == Kind::Handle) return call_.handle(result.handle).object;
     if (result.kind == Kind::Object)
@@ -162,14 +192,19 @@ class PythonHost : public Host {
 
   const Specialization& specialization_;
   const Call& call_;
+  const Caller& caller_;
   Device device_;
   GradientGuard guard_;
 };
 
 }  // namespace
 
-nb::object run_plan(const Specialization& specialization, const Call& call, const Loc& definition) {
-  return PythonHost(specialization, call, definition).run();
+nb::object run_plan(const Specialization& specialization, const Call& call, const Caller& caller) {
+  return PythonHost(specialization, call, caller).run();
+}
+
+void warn(nb::handle kernel, const plan::Warning& warning) {
+  kernel.attr("_warn")(to_python(warning.name), to_python(warning.text));
 }
 
 }  // namespace deuteron::python

@@ -6,8 +6,19 @@
 
 namespace deuteron::python {
 
+/// The kernel that a plan is run for.
+struct Caller {
+  nb::handle kernel;  // The `deuteron.Kernel`, which is told of warnings.
+  const Loc& definition;
+  bool prefers_numpy = false;
+};
+
 /// Allocates through PyTorch, launches on its current stream, keeps autograd informed, and gives
-/// what the kernel returns. `definition` is the place of the kernel's `def`.
-nb::object run_plan(const Specialization& specialization, const Call& call, const Loc& definition);
+/// what the kernel returns. NumPy allocates instead if it is preferred, or PyTorch is not
+/// installed.
+nb::object run_plan(const Specialization& specialization, const Call& call, const Caller& caller);
+
+/// Hands `warning` to the `deuteron.Kernel`, which may ignore it.
+void warn(nb::handle kernel, const plan::Warning& warning);
 
 }  // namespace deuteron::python

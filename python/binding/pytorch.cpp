@@ -1,6 +1,7 @@
 #include "pytorch.h"
 
 #include "frontend/value.h"
+#include "runtime/signature.h"
 
 namespace deuteron::python {
 namespace {
@@ -29,16 +30,27 @@ PyTorch* PyTorch::if_imported() {
   return instance;
 }
 
-PyTorch& PyTorch::get() {
-  if (PyTorch* torch = if_imported()) return *torch;
+PyTorch* PyTorch::if_installed() {
+  static bool is_missing = false;  // A failed import is too slow to repeat on every call.
+  if (PyTorch* torch = if_imported(); torch != nullptr || is_missing) return torch;
   try {
     nb::module_::import_("torch");
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_ImportError)) throw;
-    throw Error(Code::Toolchain, "a kernel's results are PyTorch tensors, but PyTorch is missing")
-        .help("install it: pip install torch");
+    is_missing = true;
   }
-  return *if_imported();
+  return if_imported();
+}
+
+PyTorch& PyTorch::get() {
+  if (PyTorch* torch = if_installed()) return *torch;
+  throw Error(Code::Toolchain, "this kernel needs PyTorch, which is missing")
+      .help("install it: pip install torch");
+}
+
+const PyTorch* PyTorch::owner_of(nb::handle tensor) {
+  const PyTorch* torch = if_imported();
+  return torch != nullptr && torch->is_tensor(tensor) ? torch : nullptr;
 }
 
 PyTorch::PyTorch(nb::handle module)
@@ -49,12 +61,15 @@ PyTorch::PyTorch(nb::handle module)
       empty_strided_(module.attr("empty_strided")),
       empty_like_(module.attr("empty_like")),
       is_grad_enabled_(module.attr("is_grad_enabled")),
+      get_default_dtype_(module.attr("get_default_dtype")),
       forward_ad_(nb::module_::import_("torch.autograd.forward_ad")),
       is_neg_(tensor_type_.attr("is_neg")),
       increment_version_(module.attr("autograd").attr("graph").attr("increment_version")),
       exchange_table_(find_exchange_table(tensor_type_)) {
-  for (int i = 0; i <= static_cast<int>(ir::DType::F64); ++i) {
-    dtypes_.push_back(nb::getattr(module, frontend::torch_name(static_cast<ir::DType>(i)).c_str()));
+  for (int i = 0; i < dlpack::kDTypeCount; ++i) {
+    // An older PyTorch lacks some. A new object stands in, since it is no other.
+    const std::string name = frontend::torch_name(static_cast<ir::DType>(i));
+    dtypes_.push_back(nb::getattr(module, name.c_str(), nb::list()));
   }
 }
 
@@ -68,6 +83,21 @@ bool PyTorch::requires_grad(nb::handle tensor) const {
 }
 
 bool PyTorch::is_negated(nb::handle tensor) const { return is_true(is_neg_(tensor)); }
+
+uint64_t PyTorch::static_dimensions(nb::handle tensor, size_t rank) const {
+  if (PyObject_HasAttr(tensor.ptr(), static_name_.ptr()) == 0) return 0;
+  uint64_t bits = 0;
+  for (const nb::handle item : nb::getattr(tensor, static_name_)) {
+    auto dim = nb::cast<int64_t>(item);
+    if (dim < 0) dim += static_cast<int64_t>(rank);
+    if (dim >= 0 && dim < kMostDimensions) bits |= uint64_t{1} << dim;
+  }
+  return bits;
+}
+
+ir::DType PyTorch::default_dtype() const {
+  return to_dtype(get_default_dtype_()).value_or(ir::DType::F32);
+}
 
 bool PyTorch::is_grad_enabled() const { return is_true(is_grad_enabled_()); }
 
@@ -115,11 +145,17 @@ nb::object PyTorch::empty(Device device, ir::DType dtype, const ir::Ints& sizes,
       PyObject_Vectorcall(empty_strided_.ptr(), values.data(), 2, allocation_keywords_.ptr()));
 }
 
-nb::object PyTorch::view(nb::handle base, const ir::Ints& sizes, const ir::Ints& strides,
-                         int64_t offset) const {
+nb::object PyTorch::view(nb::handle base, ir::DType dtype, const ir::Ints& sizes,
+                         const ir::Ints& strides, int64_t offset) const {
   const nb::object tensor = is_tensor(base) ? nb::borrow(base) : module_.attr("from_dlpack")(base);
-  offset += nb::cast<int64_t>(tensor.attr("storage_offset")());
-  return tensor.attr("as_strided")(to_python(sizes), to_python(strides), offset);
+  const auto first = nb::cast<int64_t>(tensor.attr("storage_offset")());
+  if (from_dtype(dtype).is(nb::getattr(tensor, "dtype"))) {
+    return tensor.attr("as_strided")(to_python(sizes), to_python(strides), first + offset);
+  }
+  offset += first * nb::cast<int64_t>(tensor.attr("element_size")()) / ir::size_bytes(dtype);
+  const nb::object view = tensor.attr("new_empty")(0, nb::arg("dtype") = from_dtype(dtype));
+  return view.attr("set_")(tensor.attr("untyped_storage")(), offset, to_python(sizes),
+                           to_python(strides));
 }
 
 void* PyTorch::current_stream(int gpu) const {

@@ -16,7 +16,11 @@ class PyTorch {
  public:
   /// Null until someone has imported it: no argument can be a tensor before that.
   static PyTorch* if_imported();
+  /// Imports it if need be. Null if it is not installed.
+  static PyTorch* if_installed();
   static PyTorch& get();
+  /// Null for an array of another library.
+  static const PyTorch* owner_of(nb::handle tensor);
 
   bool is_plain_tensor(nb::handle object) const {
     return object.type().is(tensor_type_) || object.type().is(parameter_type_);
@@ -31,6 +35,9 @@ class PyTorch {
   bool requires_grad(nb::handle tensor) const;
   /// Whether a tensor's values are the negations of what its memory holds.
   bool is_negated(nb::handle tensor) const;
+  /// A bit for each dimension that `torch._dynamo.mark_static` has pinned.
+  uint64_t static_dimensions(nb::handle tensor, size_t rank) const;
+  ir::DType default_dtype() const;
   bool is_grad_enabled() const;
   /// Whether forward-mode differentiation is under way, so that tensors may carry tangents.
   bool is_in_dual_level() const;
@@ -47,8 +54,8 @@ class PyTorch {
 
   nb::object empty(Device device, ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides);
   nb::object empty_like(nb::handle tensor) const { return empty_like_(tensor); }
-  /// `base` may be any DLPack array. `offset` counts from its first element.
-  nb::object view(nb::handle base, const ir::Ints& sizes, const ir::Ints& strides,
+  /// `base` may be any DLPack array. `offset` counts elements of `dtype` from its first one.
+  nb::object view(nb::handle base, ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides,
                   int64_t offset) const;
 
   void bump_version(nb::handle tensor) const { increment_version_(tensor); }
@@ -64,10 +71,12 @@ class PyTorch {
   nb::object empty_strided_;
   nb::object empty_like_;
   nb::object is_grad_enabled_;
+  nb::object get_default_dtype_;
   nb::object forward_ad_;
   nb::object is_neg_;
   nb::object increment_version_;
   nb::object requires_grad_name_ = interned("requires_grad");
+  nb::object static_name_ = interned("_dynamo_static_indices");
   nb::object level_name_ = interned("_current_level");
   nb::object dispatch_name_ = interned("__torch_dispatch__");
   nb::object allocation_keywords_ = nb::make_tuple(interned("dtype"), interned("device"));

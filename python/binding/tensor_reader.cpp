@@ -46,7 +46,7 @@ TensorReader::TensorReader(nb::handle object, const PyTorch* torch, std::string_
     if (!error.matches(PyExc_Exception)) throw;
     throw Error(Code::Argument, fmt("the memory of {} cannot be reached", name))
         .note({}, str_of(error.value()))
-        .help("pass an ordinary dense tensor");
+        .help("pass an ordinary dense tensor of numbers, in this machine's byte order");
   }
 }
 
@@ -81,6 +81,10 @@ void TensorReader::read_attributes(const PyTorch& torch) {
 }
 
 void TensorReader::read_capsule() {
+  if (std::string_view(Py_TYPE(object_.ptr())->tp_name) == "MaskedArray") {
+    throw Error(Code::Argument, fmt("{} is a masked array, whose mask would be lost", name_))
+        .help("pass what its filled() gives");
+  }
   // The capsule is never marked as used, so it releases the array itself when it dies.
   capsule_ = export_capsule(object_);
   if (PyCapsule_IsValid(capsule_.ptr(), "dltensor") != 0) {
@@ -98,7 +102,7 @@ void TensorReader::read_capsule() {
 }
 
 void TensorReader::adopt(const dlpack::Tensor& from) {
-  const std::optional<DType> dtype = to_dtype(from.code, from.bits, from.lanes);
+  const std::optional<DType> dtype = to_dtype(from.type);
   if (!dtype) refuse_dtype();
   const std::optional<Device> device = to_device(from.device_type, from.device_id);
   if (!device) refuse_device();
@@ -114,7 +118,7 @@ void TensorReader::adopt(const dlpack::Tensor& from) {
 void TensorReader::refuse_dtype() const {
   const std::string dtype = str_of(nb::getattr(object_, "dtype", nb::none()));
   throw Error(Code::Type, fmt("{} has the dtype {}, which kernels do not take", name_, dtype))
-      .help("convert it to bool, an integer type, float16, bfloat16, float32 or float64");
+      .help("convert it to bool, an integer type, or a float type such as float32");
 }
 
 void TensorReader::refuse_device() const {

@@ -44,6 +44,7 @@ void define_toolchain(nb::module_& module) {
     const NvrtcInfo info = nvrtc_info();
     return nb::make_tuple(to_python(info.path), info.major, info.minor);
   });
+  module.def("interpreting", &interpreting);
   module.def("driver_version", &cuda_driver_version);
   module.def("gpus", &list_gpus);
   module.def("processor_count", [](int gpu) {

@@ -1,12 +1,14 @@
 """Deuteron compiles tile kernels, written in Python, for NVIDIA GPUs and CPUs."""
 
+import sys
 from types import ModuleType
 
-from . import language, runtime
+from . import _helion_modules, autotuner, compat, exc, language, runtime
+from ._bound import BoundKernel, CompileTimes
 from ._config import Config
 from ._core import __version__
 from ._errors import Error, KernelWarning
-from ._kernel import BoundKernel, CompileTimes, Kernel, jit, kernel
+from ._kernel import Kernel, aot_kernel, jit, kernel
 from ._settings import RefMode, Settings
 from .language import cdiv, next_power_of_2
 
@@ -20,13 +22,19 @@ __all__ = [
     "RefMode",
     "Settings",
     "__version__",
+    "aot_kernel",
+    "autotuner",
     "cdiv",
+    "compat",
+    "exc",
     "jit",
     "kernel",
     "language",
     "next_power_of_2",
     "runtime",
 ]
+
+_helion_modules.register(sys.modules[__name__])
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,31 +1,38 @@
 from collections.abc import Callable
 from typing import Any
 
+from ._config import Config
 from ._source import Source
 
 __version__: str
 
 class Kernel:
     def __init__(
+        self, function: Callable[..., Any], source: Source, constexprs: list[bool], has_key: bool
+    ) -> None: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    @property
+    def variant_count(self) -> int: ...
+    def _configure(
         self,
-        function: Callable[..., Any],
-        source: Source,
-        constexprs: list[bool],
-        has_key: bool,
-        interpret: bool,
+        configs: list[Config],
+        interpret: bool | None,
+        log: bool,
         print_code: bool,
         reserved_sms: int,
+        static_shapes: bool,
         index_dtype: str,
         dot_precision: str,
         fast_math: bool,
-        block_sizes: list[int],
-        hints: dict[str, int],
     ) -> None: ...
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
-    def _to_code(self, args: tuple[Any, ...], emit: str, target: str | None) -> str: ...
+    def _pin(self, args: tuple[Any, ...], config: Config) -> None: ...
+    def _choices(self, args: tuple[Any, ...]) -> tuple[Config, list[int], dict[str, Any]]: ...
+    def _to_code(self, args: tuple[Any, ...], emit: str | None, target: str | None) -> str: ...
     def _compile(self, args: tuple[Any, ...], target: str | None) -> tuple[float, float]: ...
-    def reset(self) -> None: ...
 
+def _syntax_tree(path: str, text: str, first_line: int) -> tuple[Any, ...]: ...  # For the tests.
+def count_definition_lines(text: str) -> int: ...  # Of the def that starts it; 0 if malformed.
+def interpreting() -> bool: ...  # Whether the environment asks for the interpreter.
 def cache_directory() -> str: ...
 
 # Each of these raises an Error that says what to do if the thing is missing.

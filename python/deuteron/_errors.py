@@ -1,7 +1,7 @@
-"""The errors and warnings that Deuteron raises."""
+"""The errors and warnings that Deuteron raises. `deuteron.exc` has their subclasses."""
 
 
-class Error(Exception):
+class Error(RuntimeError):
     """The base of every error that Deuteron raises.
 
     `code` is its kind, such as "dot-shape". Where it concerns a kernel, `file` and `line` give the
@@ -27,6 +27,13 @@ class KernelWarning(UserWarning):
 Error.__module__ = KernelWarning.__module__ = "deuteron"
 
 
+def classified(text: str, code: str) -> Error:
+    """An error of the class that suits its code and text."""
+    from .exc import _class_of
+
+    return _class_of(code, text)(text, code)
+
+
 def make_error(code: str, problem: str, advice: str) -> Error:
     """An error in the form of the compiler's own."""
-    return Error(f"error[{code}]: {problem}\nhelp: {advice}", code)
+    return classified(f"error[{code}]: {problem}\nhelp: {advice}", code)

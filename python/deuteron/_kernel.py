@@ -9,26 +9,19 @@ import sys
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
-from . import _core
-from ._config import Config, integer_hints
-from ._errors import Error, KernelWarning, make_error
-from ._settings import RefMode, Settings
+from . import _core, exc
+from ._bound import BoundKernel
+from ._config import Config
+from ._errors import Error, make_error
+from ._settings import RefMode, Settings, changeable_copy, log_level
 from ._source import Source, find_source
 from .language import constexpr
 
 _CO_VARARGS_OR_VARKEYWORDS = 0x04 | 0x08
 _IR_DTYPES = {None: "", "int32": "i32", "int64": "i64"}
-
-
-class CompileTimes(NamedTuple):
-    """How long one specialization took to compile."""
-
-    passes_seconds: float
-    """Deuteron's own work, from parsing to emission."""
-    native_seconds: float
-    """NVRTC or the C++ compiler, or else reading the disk cache; and loading the code."""
+_INTERPRETS = {None: None, RefMode.OFF: False, RefMode.EAGER: True}
 
 
 class Kernel(_core.Kernel):
@@ -42,9 +35,11 @@ class Kernel(_core.Kernel):
         self,
         fn: Callable[..., Any],
         *,
-        config: Config,
-        settings: Settings,
+        config: Mapping[str, Any] | None = None,
+        configs: Sequence[Mapping[str, Any]] | None = None,
+        settings: Settings | None = None,
         key: Callable[..., Hashable] | None = None,
+        _source: Source | None = None,
     ) -> None:
         if not isinstance(fn, FunctionType):
             raise make_error(
@@ -52,27 +47,46 @@ class Kernel(_core.Kernel):
                 f"a kernel must be a Python function, not a {type(fn).__name__}",
                 "put @deuteron.kernel directly above a def, and give its arguments by keyword",
             )
-        super().__init__(
-            fn,
-            _kernel_source(fn),
-            constexprs=_constexpr_parameters(fn),
-            has_key=key is not None,
-            interpret=settings.ref_mode is RefMode.EAGER,
-            print_code=settings.print_output_code,
-            reserved_sms=settings.persistent_reserved_sms,
-            index_dtype=_IR_DTYPES[settings.index_dtype],
-            dot_precision=settings.dot_precision,
-            fast_math=settings.fast_math,
-            block_sizes=[size or 0 for size in config.block_sizes],
-            hints=integer_hints(config),
-        )
+        self._source = _source or _kernel_source(fn)
+        super().__init__(fn, self._source, _constexpr_parameters(fn), has_key=key is not None)
         functools.update_wrapper(self, fn, updated=())
         self.fn = fn
-        self.config = config
-        self.settings = settings
+        self.name = fn.__name__
         self._key = key
         self._key_numbers: dict[Hashable, int] = {}
         self._unused_numbers = itertools.count()
+        self._siblings: dict[Config, Kernel] = {}
+        self._configs = _list_configs(config, configs)
+        self.settings = settings or Settings()
+
+    @property
+    def settings(self) -> Settings:
+        """Assigning to this, or to one of its attributes, forgets what was compiled."""
+        return self._settings
+
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        self._settings = changeable_copy(settings, self.reset)
+        self.reset()
+
+    @property
+    def configs(self) -> list[Config]:
+        """A call takes the first that is legal for it. Assigning forgets what was compiled."""
+        return list(self._configs)
+
+    @configs.setter
+    def configs(self, configs: Sequence[Mapping[str, Any]]) -> None:
+        self._configs = _list_configs(None, configs)
+        self.reset()
+
+    @property
+    def config(self) -> Config:
+        """The first of `configs`, or an empty one."""
+        return self._configs[0] if self._configs else Config()
+
+    @config.setter
+    def config(self, config: Mapping[str, Any]) -> None:
+        self.configs = [config]
 
     def bind(self, args: Sequence[Any]) -> BoundKernel:
         """The kernel for these arguments, to compile or to read without running it."""
@@ -84,12 +98,44 @@ class Kernel(_core.Kernel):
             )
         return BoundKernel(self, tuple(args))
 
+    def autotune(self, args: Sequence[Any], *, force: bool = True, **options: Any) -> Config:
+        """As `BoundKernel.autotune`."""
+        return self.bind(args).autotune(force=force, **options)
+
+    def reset(self) -> None:
+        """Forgets all compiled code and pinned configs. The disk cache keeps its copies."""
+        settings = self.settings
+        # Overrides are for the configs that Deuteron picks, which no effort leaves as they are.
+        overrides = settings.autotune_config_overrides if settings.autotune_effort != "none" else {}
+        logs = log_level()
+        self._siblings.clear()
+        self._configure(
+            configs=self._configs or [Config(overrides)],
+            interpret=_INTERPRETS[settings.to_dict()["ref_mode"]],
+            log=logs > 0,
+            print_code=settings.print_output_code or logs > 1,
+            reserved_sms=settings.persistent_reserved_sms,
+            static_shapes=settings.static_shapes,
+            index_dtype=_IR_DTYPES[settings.index_dtype],
+            dot_precision=settings.dot_precision,
+            fast_math=settings.fast_math,
+        )
+
     def __repr__(self) -> str:
         return f"<deuteron kernel {self.__qualname__}>"
 
     def __reduce__(self) -> str:
         """Pickles and copies by name, as a function does."""
         return self.__qualname__
+
+    def _with_config(self, config: Mapping[str, Any]) -> Kernel:
+        """The same kernel, but for its config."""
+        config = Config(config)
+        if config not in self._siblings:
+            self._siblings[config] = Kernel(
+                self.fn, config=config, settings=self.settings, key=self._key, _source=self._source
+            )
+        return self._siblings[config]
 
     def _key_number(self, *args: Any) -> int:
         assert self._key is not None
@@ -101,43 +147,18 @@ class Kernel(_core.Kernel):
             raise _error_at(self.fn, "config", problem, "make it give a tuple") from None
 
     def _warn(self, name: str, text: str) -> None:
-        if name not in self.settings.ignore_warnings:
-            warnings.warn(text, KernelWarning, stacklevel=2)
-
-
-class BoundKernel:
-    """A kernel with example arguments, which it keeps.
-
-    A `target` is "cpu", a GPU of this machine ("cuda", "cuda:1"), or an architecture ("sm_90a"),
-    which needs no GPU. Whatever the target, the tensors may be on the CPU or the meta device.
-    """
-
-    def __init__(self, kernel: Kernel, args: tuple[Any, ...]) -> None:
-        self.kernel = kernel
-        self._args = args
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.kernel(*args, **kwargs)
-
-    def to_code(self, emit: str, target: str | None = None) -> str:
-        """The text of each launch in turn, as "ir", "cuda", "ptx" or "cpp"."""
-        return self.kernel._to_code(self._args, emit, target)
-
-    def compile(self, target: str | None = None) -> CompileTimes:
-        """Compiles what a call would, or else for `target`, into the disk cache. Runs nothing.
-
-        If that has been done, as by a call, it only reports how long it took then.
-        """
-        return CompileTimes(*self.kernel._compile(self._args, target))
+        category = exc._warning_class(name)
+        names = {name, "BaseWarning", *(base.__name__ for base in category.__mro__)}
+        if names.isdisjoint(self.settings.ignore_warnings):
+            warnings.warn(text, category, stacklevel=2)
 
 
 @overload
-def kernel(fn: Callable[..., Any], /, **options: Any) -> Kernel: ...
+def kernel(fn: Callable[..., Any], **options: Any) -> Kernel: ...
 @overload
-def kernel(**options: Any) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(fn: None = None, **options: Any) -> Callable[[Callable[..., Any]], Kernel]: ...
 def kernel(
     fn: Callable[..., Any] | None = None,
-    /,
     *,
     config: Mapping[str, Any] | None = None,
     configs: Sequence[Mapping[str, Any]] | None = None,
@@ -147,8 +168,9 @@ def kernel(
 ) -> Any:
     """Makes a function a kernel, which is compiled for each new kind of arguments that it meets.
 
-    `config` fixes parts of the schedule, and of `configs` the first does; the cost model picks the
-    rest. `key(*args)` adds to what selects a compiled kernel. Other keywords are `Settings`.
+    `config` fixes parts of the schedule, and of `configs` the first legal one does; the cost model
+    picks the rest. `key(*args)` adds to what selects a compiled kernel. Other keywords are
+    `Settings`.
     """
     if settings is None:
         settings = Settings(**keywords)
@@ -157,23 +179,40 @@ def kernel(
         raise make_error("config", "settings= is misused", advice)
     if key is not None and not callable(key):
         raise make_error("config", f"key= is {key!r}", "pass a function of the kernel's arguments")
-    chosen = _choose_config(config, configs)
-    decorate = functools.partial(Kernel, config=chosen, settings=settings, key=key)
+    listed = _list_configs(config, configs)
+    decorate = functools.partial(Kernel, configs=listed, settings=settings, key=key)
     return decorate if fn is None else decorate(fn)
 
 
 jit = kernel
 
 
-def _choose_config(config: Any, configs: Any) -> Config:
-    if configs is not None:
-        if config is not None or not isinstance(configs, list | tuple):
-            advice = "pass either config=Config(...) or configs=[Config(...), ...]"
-            raise make_error("config", "configs= is misused", advice)
-        config = configs[0] if configs else None
-    if config is not None and not isinstance(config, Mapping):
-        raise make_error("config", f"{config!r} is not a config", "pass a deuteron.Config")
-    return Config.from_dict(config or {})
+def aot_kernel(
+    fn: Callable[..., Any] | None = None,
+    *,
+    batched: Any = None,
+    collect_fn: Callable[..., Any] | None = None,
+    measure_fn: Callable[..., Any] | None = None,
+    **options: Any,
+) -> Any:
+    """`kernel`, with `static_shapes` off unless it is given.
+
+    `batched`, `collect_fn` and `measure_fn` steer Helion's tuning ahead of time, as `key` does
+    here. They have no effect.
+    """
+    options.pop("key", None)
+    if "settings" not in options:
+        options.setdefault("static_shapes", False)
+    return kernel(fn, **options)
+
+
+def _list_configs(config: Any, configs: Any) -> list[Config]:
+    if configs is None:
+        return [] if config is None else [Config(config)]
+    if config is not None or not isinstance(configs, list | tuple):
+        advice = "pass either config=Config(...) or configs=[Config(...), ...]"
+        raise make_error("config", "configs= is misused", advice)
+    return [Config(each) for each in configs]
 
 
 def _error_at(fn: FunctionType, code: str, problem: str, advice: str) -> Error:
@@ -190,11 +229,14 @@ def _kernel_source(fn: FunctionType) -> Source:
     if fn.__code__.co_flags & _CO_VARARGS_OR_VARKEYWORDS:
         problem = "a kernel cannot take *args or **kwargs"
         raise _error_at(fn, "unsupported", problem, "name each parameter, or take a tuple")
-    linecache.checkcache(fn.__code__.co_filename)
     if source := find_source(fn):
         return source
     problem = f"the source of {fn.__name__} cannot be found"
-    raise _error_at(fn, "unsupported", problem, "define the kernel in a file or a notebook")
+    advice = "define the kernel in a file or a notebook"
+    if linecache.getlines(fn.__code__.co_filename):
+        problem += ": its file has changed since it was imported"
+        advice = "reload the module, or restart Python"
+    raise _error_at(fn, "unsupported", problem, advice)
 
 
 def _constexpr_parameters(fn: FunctionType) -> list[bool]:

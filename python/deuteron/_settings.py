@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from . import _core
+from ._config import Config
 from ._errors import make_error
 
 
@@ -17,10 +20,13 @@ class RefMode(enum.Enum):
     EAGER = "eager"
 
 
+# A parser raises a ValueError that says what it wants.
+
+
 def _one_of(meanings: dict[str, Any]) -> Callable[[Any], Any]:
     def parse(value: Any) -> Any:
         word = str(value.value if isinstance(value, enum.Enum) else value)
-        word = word.lower().removeprefix("torch.")
+        word = getattr(value, "__name__", word).strip().lower().removeprefix("torch.")
         if word not in meanings:
             raise ValueError(f"one of {', '.join(meanings)}")
         return meanings[word]
@@ -28,16 +34,37 @@ def _one_of(meanings: dict[str, Any]) -> Callable[[Any], Any]:
     return parse
 
 
-def _count(value: Any) -> int:
-    if type(value) is not int or not 0 <= value < 2**31:
-        raise ValueError("an int that is not negative")
+def _not_negative(kind: type[int] | type[float], limit: float) -> Callable[[Any], Any]:
+    def parse(value: Any) -> Any:
+        try:
+            number = kind(str(value))
+        except ValueError:
+            number = -1
+        if not 0 <= number <= limit:
+            raise ValueError(f"{'an int' if kind is int else 'a number'} that is not negative")
+        return number
+
+    return parse
+
+
+def _integer(value: Any) -> int:
+    if not hasattr(value, "__index__"):
+        raise ValueError("an int")
+    return int(value)
+
+
+def _function(value: Any) -> Any:
+    if not callable(value):
+        raise ValueError("a function")
     return value
 
 
 def _warning_names(value: Any) -> tuple[str, ...]:
     if isinstance(value, str):
         return tuple(value.replace(",", " ").split())
-    if not isinstance(value, list | tuple | set):
+    if isinstance(value, type):
+        value = [value]
+    if not isinstance(value, list | tuple | set | frozenset):
         raise ValueError("a list of the names of warnings")
     return tuple(str(getattr(item, "__name__", item)) for item in value)
 
@@ -50,6 +77,11 @@ _precision = _one_of(
     {"tf32": "tf32", "tf32x3": "tf32x3", "ieee": "ieee"}
     | {"default": "tf32", "high": "tf32x3", "highest": "ieee"}
 )
+_index_dtype = _one_of(
+    {"int32": "int32", "int64": "int64", "auto": None, "int": "int32", "long": "int64"}
+)
+_effort = _one_of({name: name for name in ("none", "quick", "full")})
+_amount = _not_negative(float, float("inf"))
 
 
 class _Setting(NamedTuple):
@@ -63,79 +95,128 @@ def _variables(suffix: str) -> tuple[str, ...]:
 
 
 _SETTINGS = {
+    "autotune_accuracy_check": _Setting(True, _flag),
+    "autotune_baseline_atol": _Setting(1e-2, _amount),
+    "autotune_baseline_fn": _Setting(None, _function),
+    "autotune_baseline_rtol": _Setting(1e-2, _amount),
+    "autotune_budget_seconds": _Setting(None, _amount, _variables("AUTOTUNE_BUDGET_SECONDS")),
+    "autotune_config_overrides": _Setting(Config(), Config),
+    "autotune_effort": _Setting("full", _effort, _variables("AUTOTUNE_EFFORT")),
+    "autotune_random_seed": _Setting(None, _integer),
     "dot_precision": _Setting("tf32", _precision, ("TRITON_F32_DEFAULT",)),
     "fast_math": _Setting(False, _flag, _variables("FAST_MATH")),
+    "force_autotune": _Setting(False, _flag, _variables("FORCE_AUTOTUNE")),
     "ignore_warnings": _Setting((), _warning_names, _variables("IGNORE_WARNINGS")),
-    "index_dtype": _Setting(
-        None,
-        _one_of({"int32": "int32", "int64": "int64", "auto": None}),
-        _variables("INDEX_DTYPE"),
+    "index_dtype": _Setting(None, _index_dtype, _variables("INDEX_DTYPE")),
+    "persistent_reserved_sms": _Setting(
+        0, _not_negative(int, 2**31 - 1), _variables("PERSISTENT_RESERVED_SMS")
     ),
-    "persistent_reserved_sms": _Setting(0, _count),
     "print_output_code": _Setting(False, _flag, _variables("PRINT_OUTPUT_CODE")),
-    "ref_mode": _Setting(RefMode.OFF, _one_of({mode.value: mode for mode in RefMode})),
+    "ref_mode": _Setting(None, _one_of({mode.value: mode for mode in RefMode})),
     "static_shapes": _Setting(True, _flag, _variables("STATIC_SHAPES")),
 }
 
-# Helion's settings that change no result, and mean nothing here.
+# Helion's settings that change no result, and mean nothing here, with Helion's defaults.
 _IGNORED_PREFIXES = ("autotune_", "pallas_")
 _IGNORED = {
-    "allow_warp_specialize",
-    "autotuner_fn",
-    "backend",
-    "debug_dtype_asserts",
-    "disable_autotuner_heuristics",
-    "distributed",
-    "force_autotune",
-    "output_origin_lines",
-    "print_repro",
-    "torch_compile_fusion",
-    "triton_do_not_specialize",
+    "allow_warp_specialize": True,
+    "autotuner_fn": None,
+    "backend": "triton",
+    "debug_dtype_asserts": False,
+    "disable_autotuner_heuristics": False,
+    "distributed": False,
+    "output_origin_lines": True,
+    "print_repro": False,
+    "torch_compile_fusion": False,
+    "triton_do_not_specialize": False,
 }
 
 
 class Settings:
-    """Immutable settings for `deuteron.kernel`, which docs/runtime.md lists.
+    """Settings for `deuteron.kernel`, which docs/runtime.md lists.
 
     One that is not given comes from the environment, as it stands now, or else has its default.
+    Only a kernel's own copy, `kernel.settings`, can be assigned to.
     """
 
+    autotune_config_overrides: Config
+    autotune_effort: str
     dot_precision: str
     fast_math: bool
+    force_autotune: bool
     ignore_warnings: tuple[str, ...]
     index_dtype: str | None
     persistent_reserved_sms: int
     print_output_code: bool
-    ref_mode: RefMode
     static_shapes: bool
 
     def __init__(self, **given: Any) -> None:
-        for name in given:
-            _check_name(name)
-        for name, setting in _SETTINGS.items():
-            vars(self)[name] = _resolve(name, setting, given.get(name))
+        for name in [*_SETTINGS, *given]:
+            vars(self)[name] = _resolve(name, given.get(name))
+
+    @property
+    def ref_mode(self) -> RefMode:
+        """Unless it was given, this follows DEUTERON_INTERPRET from call to call."""
+        return vars(self)["ref_mode"] or (RefMode.EAGER if _core.interpreting() else RefMode.OFF)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Keywords that give these settings again."""
+        return {name: value for name, value in vars(self).items() if name != "_on_change"}
+
+    def __getattr__(self, name: str) -> Any:
+        if not _is_ignored(name):
+            raise AttributeError(f"there is no setting {name!r}")
+        return _IGNORED.get(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        raise make_error("config", "settings cannot change", f"pass {name}= to deuteron.kernel")
+        if "_on_change" not in vars(self):
+            advice = f"pass {name}= to deuteron.kernel"
+            raise make_error("config", "settings cannot change", advice)
+        vars(self)[name] = _resolve(name, value)
+        self._on_change()
 
     def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        settings = ", ".join(f"{name}={value!r}" for name, value in self.to_dict().items())
         return f"deuteron.Settings({settings})"
 
 
-def _check_name(name: str) -> None:
-    if name in _SETTINGS or name in _IGNORED or name.startswith(_IGNORED_PREFIXES):
-        return
-    raise make_error(
-        "config",
-        f"there is no setting '{name}'",
-        f"the settings are {', '.join(_SETTINGS)}; a schedule's fields go in config=Config(...)",
-    )
+def changeable_copy(settings: Settings, on_change: Callable[[], None]) -> Settings:
+    own = copy.copy(settings)
+    vars(own)["_on_change"] = on_change
+    return own
 
 
-def _resolve(name: str, setting: _Setting, given: Any) -> Any:
-    candidates = [(name, given), *((it, os.environ.get(it) or None) for it in setting.variables)]
-    for origin, value in candidates:
+def autotuning_is_disallowed() -> bool:
+    setting = _Setting(False, _flag, _variables("DISALLOW_AUTOTUNING"))
+    return bool(_first_value("", setting, None))
+
+
+def log_level() -> int:
+    """0 is silence, 1 a line for each compilation, and 2 its code too, as in "+all"."""
+    names = _first_value("", _Setting("0", str.strip, _variables("LOGS")), None)
+    try:
+        return int(_flag(names))
+    except ValueError:
+        return 2 if "+" in names else 1
+
+
+def _is_ignored(name: str) -> bool:
+    return name in _IGNORED or name.startswith(_IGNORED_PREFIXES)
+
+
+def _resolve(name: str, given: Any) -> Any:
+    if name in _SETTINGS:
+        return _first_value(name, _SETTINGS[name], given)
+    if _is_ignored(name):
+        return given
+    names = ", ".join(it for it in _SETTINGS if not it.startswith(_IGNORED_PREFIXES))
+    advice = f"the settings are {names}; a schedule's fields go in config=Config(...)"
+    raise make_error("config", f"there is no setting '{name}'", advice)
+
+
+def _first_value(name: str, setting: _Setting, given: Any) -> Any:
+    variables = ((it, os.environ.get(it, "").strip() or None) for it in setting.variables)
+    for origin, value in [(name, given), *variables]:
         if value is None:
             continue
         try:

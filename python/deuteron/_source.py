@@ -4,6 +4,9 @@ import linecache
 from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
+from ._bytecode import compiles_to, essence, may_be_rewritten
+from ._core import count_definition_lines
+
 # Their functions are the compiler's to know or to refuse, never to inline.
 _LIBRARIES = ("torch", "numpy", "triton")
 
@@ -16,13 +19,31 @@ class Source(NamedTuple):
 
 
 def find_source(function: FunctionType) -> Source | None:
-    code = function.__code__
+    """None if there is no source, or if it is no longer the one that the function came from."""
     if str(function.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES:
         return None
+    # The cached lines are the right ones if the file was edited since, and the wrong ones if it was
+    # reloaded too. Only bytecode can tell which.
+    if not may_be_rewritten(function) and (source := _find_in_line_cache(function)):
+        return source
+    linecache.checkcache(function.__code__.co_filename)
+    return _find_in_line_cache(function)
+
+
+def _find_in_line_cache(function: FunctionType) -> Source | None:
+    code = function.__code__
     lines = linecache.getlines(code.co_filename, function.__globals__)
+    if not lines and hasattr(linecache, "_getlines_from_code"):
+        lines = linecache._getlines_from_code(code)  # The prompt of Python 3.13 and later.
     if not 0 < code.co_firstlineno <= len(lines):
         return None
-    return _find_lambda(code, lines) if code.co_name == "<lambda>" else _find_def(code, lines)
+    source = _find_lambda(code, lines) if code.co_name == "<lambda>" else _find_def(code, lines)
+    if source is None or may_be_rewritten(function):
+        return source
+    text = source.text
+    if source.lambda_column:
+        text = f" ({text.encode()[source.lambda_column - 1 :].decode()})"
+    return source if compiles_to(function, text, lines) else None
 
 
 def name_of(value: object) -> str:
@@ -38,32 +59,15 @@ def name_of(value: object) -> str:
     return f"{module}.{name}" if module.partition(".")[0] in (*_LIBRARIES, "math") else name
 
 
-def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip())
-
-
 def _find_def(code: CodeType, lines: list[str]) -> Source | None:
     first = code.co_firstlineno
-    end = max(last or first for _, last, _, _ in code.co_positions())
-    # The bytecode says nothing of statements that were optimised away, nor of a last bracket.
-    indent = _indent(lines[first - 1])
-    for number in range(end, len(lines)):
-        text = lines[number].lstrip()
-        if not text or text[0] == "#":
-            continue
-        if _indent(lines[number]) <= indent and text[0] not in ")]}":
-            break
-        end = number + 1
-    text = "".join(lines[first - 1 : end])
+    rest = lines[first - 1 :]
+    text = "".join(rest[: count_definition_lines("".join(rest))])
     # A file that was edited after its import may have anything at these lines. Python normalises
     # names that are not ASCII, so those may be spelt otherwise.
     header = f"def{code.co_name}" if code.co_name.isascii() else "def"
     is_ours = text.lstrip().startswith(("@", "def", "async")) and header in "".join(text.split())
     return Source(code.co_filename, text, first) if is_ours else None
-
-
-def _essence(code: CodeType) -> tuple[object, ...]:
-    return code.co_code, repr(code.co_consts), code.co_names, code.co_varnames
 
 
 def _find_lambda(code: CodeType, lines: list[str]) -> Source | None:
@@ -96,7 +100,7 @@ def _find_lambda(code: CodeType, lines: list[str]) -> Source | None:
             node
             for node in found
             for other in compile(ast.Expression(node), "", "eval").co_consts
-            if isinstance(other, CodeType) and _essence(other) == _essence(code)
+            if isinstance(other, CodeType) and essence(other) == essence(code)
         ]
     if not found:
         return None

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
+from ._errors import make_error
+
 if TYPE_CHECKING:
     from torch import Tensor
     from torch import dtype as DType
@@ -77,12 +79,8 @@ _T = TypeVar("_T")
 
 
 def _only_in_kernels(name: str) -> NoReturn:
-    from deuteron import Error
-
-    raise Error(
-        f"dl.{name} was called outside a kernel\n"
-        "help: call it in a function that is decorated with @deuteron.kernel"
-    )
+    advice = "call it in a function that is decorated with @deuteron.kernel"
+    raise make_error("unsupported", f"dl.{name} was called outside a kernel", advice)
 
 
 if TYPE_CHECKING:
@@ -103,6 +101,9 @@ else:
 
         def __bool__(self) -> bool:
             return bool(self.value)
+
+
+ConstExpr: TypeAlias = constexpr  # As Helion spells it in `language.constexpr`.
 
 
 class Tile:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from . import _core
+from ._config import Config
 from ._errors import make_error
+from ._kernel import Kernel, kernel
 
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["get_num_sm"]
+__all__ = ["Config", "Kernel", "get_num_sm", "kernel"]
 
 
 def get_num_sm(device: torch.device | str, *, reserved_sms: int = 0) -> int:

@@ -35,6 +35,7 @@ const BuiltinTable& table() {
     add_format_builtins(made);
     add_inline_builtins(made);
     add_collection_builtins(made);
+    add_numpy_builtins(made);
     add_host_builtins(made);
     return made;
   }();
@@ -118,7 +119,7 @@ std::vector<std::string> builtin_paths() {
   std::vector<std::string> paths;
   for (const auto& entry : table().entries) {
     for (const char* root : {"builtins.", "contextlib.", "dataclasses.", "deuteron.", "functools.",
-                             "itertools.", "math.", "operator.", "torch.", "typing."}) {
+                             "itertools.", "math.", "numpy.", "operator.", "torch.", "typing."}) {
       if (entry.first.starts_with(root)) paths.push_back(entry.first);
     }
   }

@@ -66,6 +66,7 @@ void add_inline_builtins(BuiltinTable& table);
 void add_collection_builtins(BuiltinTable& table);
 
 /// Comes last: it extends the others' builtins to host tensors.
+void add_numpy_builtins(BuiltinTable& table);
 void add_host_builtins(BuiltinTable& table);
 
 /// Of a host tensor or a device tensor.

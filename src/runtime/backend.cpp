@@ -1,7 +1,5 @@
 #include "runtime/backend.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -11,6 +9,7 @@
 
 #include "cpu/program.h"
 #include "runtime/cuda_device.h"
+#include "runtime/switches.h"
 #include "support/error.h"
 
 namespace deuteron {
@@ -50,23 +49,7 @@ std::optional<int> parse_capability(std::string_view arch) {
   return capability && find_architecture(*capability) != nullptr ? capability : std::nullopt;
 }
 
-/// Nothing if the variable is unset or empty.
-std::optional<bool> read_switch(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return std::nullopt;
-  for (const char* on : {"1", "true", "yes", "on"}) {
-    if (strcasecmp(value, on) == 0) return true;
-  }
-  for (const char* off : {"0", "false", "no", "off"}) {
-    if (strcasecmp(value, off) == 0) return false;
-  }
-  throw Error(Code::Config, fmt("{} is '{}'", name, value)).help("set it to 1 or 0");
-}
-
-bool interpreting() {
-  if (const std::optional<bool> ours = read_switch("DEUTERON_INTERPRET")) return *ours;
-  return read_switch("HELION_INTERPRET").value_or(false);
-}
+int gpu_of(Device device) { return device.kind == Device::Kind::Cuda ? device.index : -1; }
 
 int capability_from_environment() {
   const char* arch = std::getenv("DEUTERON_ARCH");
@@ -78,29 +61,29 @@ int capability_from_environment() {
 
 }  // namespace
 
-Backend choose_backend(Device device) {
-  if (interpreting()) return {Backend::Kind::Interpreter};
+bool interpreting() { return read_switch("DEUTERON_INTERPRET", "HELION_INTERPRET"); }
+
+Backend choose_backend(Device device, std::optional<bool> interpret) {
+  const bool is_debugging = interpreting();
+  if (interpret.value_or(is_debugging)) {
+    return {Backend::Kind::Interpreter, gpu_of(device), 0, is_debugging};
+  }
   if (device.kind == Device::Kind::Cuda) return cuda_backend(device);
-  if (read_switch("DEUTERON_EMULATE").value_or(false)) {
+  if (read_switch("DEUTERON_EMULATE")) {
     return {Backend::Kind::Emulator, -1, capability_from_environment()};
   }
   return {Backend::Kind::Cpu};
 }
 
-void check_runnable(Device device, const Backend& backend) {
+void check_runnable(Device device) {
   if (device.kind == Device::Kind::Meta) {
     throw Error(Code::Device, "a kernel cannot run on meta tensors, which hold no data")
         .help("pass real tensors, or use kernel.bind(args) to compile without running");
   }
-  if (device.kind == Device::Kind::Cuda && backend.kind == Backend::Kind::Interpreter) {
-    throw Error(Code::Device, fmt("the interpreter cannot reach tensors on {}", device))
-        .help("move them to the CPU, or turn off DEUTERON_INTERPRET and ref_mode");
-  }
 }
 
 Backend cuda_backend(Device device) {
-  const int gpu = device.kind == Device::Kind::Cuda ? device.index : -1;
-  return {Backend::Kind::Cuda, gpu, capability_from_environment()};
+  return {Backend::Kind::Cuda, gpu_of(device), capability_from_environment()};
 }
 
 Backend parse_backend(std::string_view target) {
@@ -133,7 +116,8 @@ cuda::Target cuda_target(const Backend& backend) {
 }
 
 int processor_count(const Backend& backend) {
-  return backend.emits_cuda() ? cuda_target(backend).sm_count : cpu::Target::host().threads;
+  const bool is_gpu = backend.emits_cuda() || backend.gpu >= 0;
+  return is_gpu ? cuda_target(backend).sm_count : cpu::Target::host().threads;
 }
 
 }  // namespace deuteron

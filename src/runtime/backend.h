@@ -1,6 +1,7 @@
 // Which back end serves a call.
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "cuda/program.h"
@@ -12,18 +13,22 @@ struct Backend {
   enum class Kind { Interpreter, Cpu, Emulator, Cuda };
 
   Kind kind = Kind::Cpu;
-  int gpu = -1;        // The device of Cuda. Without one, code is compiled but never loaded.
-  int capability = 0;  // Of Emulator and Cuda. When 0, it is the GPU's, or else an H100's.
+  int gpu = -1;               // Where the tensors are. Without one, Cuda compiles but never loads.
+  int capability = 0;         // Of Emulator and Cuda. When 0, it is the GPU's, or else an H100's.
+  bool checks_races = false;  // Of Interpreter.
 
   bool emits_cuda() const { return kind == Kind::Emulator || kind == Kind::Cuda; }
 };
 
-/// For tensors on `device`, under DEUTERON_INTERPRET, DEUTERON_EMULATE and DEUTERON_ARCH as they
-/// stand now. It is cheap enough for every call.
-Backend choose_backend(Device device);
+/// Whether DEUTERON_INTERPRET, or else HELION_INTERPRET, is on.
+bool interpreting();
 
-/// Throws unless `backend` can run a kernel on tensors that are on `device`.
-void check_runnable(Device device, const Backend& backend);
+/// For tensors on `device`, under DEUTERON_INTERPRET, DEUTERON_EMULATE and DEUTERON_ARCH as they
+/// stand now; `interpret` beats the first. It is cheap enough for every call.
+Backend choose_backend(Device device, std::optional<bool> interpret = std::nullopt);
+
+/// Throws unless a kernel can run on tensors that are on `device`.
+void check_runnable(Device device);
 
 /// `target` is "cpu", a GPU of this machine ("cuda", "cuda:1"), or an architecture ("sm_90a").
 Backend parse_backend(std::string_view target);

@@ -4,6 +4,7 @@
 
 #include "runtime/files.h"
 #include "runtime/sha256.h"
+#include "runtime/switches.h"
 #include "support/text.h"
 
 namespace deuteron {
@@ -15,6 +16,11 @@ std::string entry_folder(const std::string& root) { return fmt("{}/kernels-{}", 
 
 std::string header(const std::string& key, std::string_view bytes) {
   return fmt("deuteron-cache {} {}\n", kFormat, cache_key({key, bytes}));
+}
+
+/// Empty if there is none.
+std::string root_in_use() {
+  return read_switch("DEUTERON_SKIP_CACHE", "HELION_SKIP_CACHE") ? "" : cache_directory();
 }
 
 }  // namespace
@@ -34,7 +40,7 @@ std::string cache_key(std::initializer_list<std::string_view> parts) {
 }
 
 std::optional<std::string> cache_load(const std::string& key) {
-  const std::string root = cache_directory();
+  const std::string root = root_in_use();
   if (root.empty()) return std::nullopt;
   const auto entry = read_private_file(fmt("{}/{}", entry_folder(root), key));
   if (!entry) return std::nullopt;
@@ -46,7 +52,7 @@ std::optional<std::string> cache_load(const std::string& key) {
 }
 
 void cache_store(const std::string& key, std::string_view bytes) {
-  const std::string root = cache_directory();
+  const std::string root = root_in_use();
   if (root.empty() || !make_folders(entry_folder(root))) return;
   publish_file(fmt("{}/{}", entry_folder(root), key), header(key, bytes).append(bytes));
 }

@@ -1,4 +1,5 @@
 // The on-disk cache of compiled kernels. It never fails: a miss only costs a compilation.
+// DEUTERON_SKIP_CACHE turns it off.
 #pragma once
 
 #include <initializer_list>

@@ -13,27 +13,6 @@ namespace {
 
 constexpr int kMostPortableCluster = 8;
 
-/// Makes a context the thread's current one for a scope. It usually is already.
-class CurrentContext {
- public:
-  CurrentContext(const Driver& driver, void* context) : driver_(driver) {
-    void* current = nullptr;
-    driver_.check(driver_.ctx_get_current(&current), "query the current GPU");
-    pushed_ = current != context;
-    if (pushed_) driver_.check(driver_.ctx_push_current(context), "switch to the kernel's GPU");
-  }
-  ~CurrentContext() {
-    void* popped = nullptr;
-    if (pushed_) driver_.ctx_pop_current(&popped);
-  }
-  CurrentContext(const CurrentContext&) = delete;
-  CurrentContext& operator=(const CurrentContext&) = delete;
-
- private:
-  const Driver& driver_;
-  bool pushed_ = false;
-};
-
 /// Lets this thread load code, for a scope, without spoiling a graph capture that is under way.
 class RelaxedCapture {
  public:

@@ -2,17 +2,21 @@
 
 namespace deuteron::dlpack {
 
-TypeCode type_code(ir::DType dtype) {
-  if (dtype == ir::DType::Bool) return TypeCode::Bool;
-  if (dtype == ir::DType::BF16) return TypeCode::Bfloat;
-  if (ir::is_float(dtype)) return TypeCode::Float;
-  return ir::is_signed_int(dtype) ? TypeCode::Int : TypeCode::UInt;
+Type type_of(ir::DType dtype) {
+  const auto bits = static_cast<uint8_t>(8 * ir::size_bytes(dtype));
+  if (dtype == ir::DType::Bool) return {TypeCode::Bool, bits, 1};
+  if (dtype == ir::DType::BF16) return {TypeCode::Bfloat, bits, 1};
+  if (dtype == ir::DType::E4M3) return {TypeCode::E4M3, bits, 1};
+  if (dtype == ir::DType::E5M2) return {TypeCode::E5M2, bits, 1};
+  if (dtype == ir::DType::F4x2) return {TypeCode::E2M1, 4, 2};
+  if (ir::is_float(dtype)) return {TypeCode::Float, bits, 1};
+  return {ir::is_signed_int(dtype) ? TypeCode::Int : TypeCode::UInt, bits, 1};
 }
 
-std::optional<ir::DType> to_dtype(TypeCode code, int bits, int lanes) {
-  for (int i = 0; lanes == 1 && i <= static_cast<int>(ir::DType::F64); ++i) {
+std::optional<ir::DType> to_dtype(Type type) {
+  for (int i = 0; i < kDTypeCount; ++i) {
     const auto dtype = static_cast<ir::DType>(i);
-    if (code == type_code(dtype) && bits == 8 * ir::size_bytes(dtype)) return dtype;
+    if (type == type_of(dtype)) return dtype;
   }
   return std::nullopt;
 }

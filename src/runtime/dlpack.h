@@ -14,11 +14,28 @@ constexpr uint32_t kMajorVersion = 1;
 constexpr uint64_t kReadOnlyFlag = 1;
 
 enum class DeviceType : int32_t { Cpu = 1, Cuda = 2, CudaHost = 3, CudaManaged = 13 };
-enum class TypeCode : uint8_t { Int = 0, UInt = 1, Float = 2, Bfloat = 4, Bool = 6 };
+enum class TypeCode : uint8_t {
+  Int = 0,
+  UInt = 1,
+  Float = 2,
+  Bfloat = 4,
+  Bool = 6,
+  E4M3 = 10,
+  E5M2 = 12,
+  E2M1 = 17
+};
 
 struct Version {
   uint32_t major;
   uint32_t minor;
+};
+
+struct Type {
+  TypeCode code;
+  uint8_t bits;  // Of one lane.
+  uint16_t lanes;
+
+  bool operator==(const Type&) const = default;
 };
 
 struct Tensor {
@@ -26,9 +43,7 @@ struct Tensor {
   DeviceType device_type;
   int32_t device_id;
   int32_t rank;
-  TypeCode code;
-  uint8_t bits;
-  uint16_t lanes;
+  Type type;
   int64_t* sizes;
   int64_t* strides;  // Null means row-major.
   uint64_t byte_offset;
@@ -56,10 +71,13 @@ struct ExchangeTable {
   int (*current_stream)(DeviceType device_type, int32_t device_id, void** stream);
 };
 
-TypeCode type_code(ir::DType dtype);
+/// The number of `ir::DType`s, which count from 0.
+constexpr int kDTypeCount = static_cast<int>(ir::DType::F4x2) + 1;
+
+Type type_of(ir::DType dtype);
 
 /// Each gives nothing for what kernels do not take.
-std::optional<ir::DType> to_dtype(TypeCode code, int bits, int lanes);
+std::optional<ir::DType> to_dtype(Type type);
 std::optional<Device> to_device(DeviceType type, int index);
 
 /// What null strides stand for.

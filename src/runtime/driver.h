@@ -1,6 +1,7 @@
 // The part of the CUDA driver API that we call, loaded at run time and declared without cuda.h.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -55,6 +56,30 @@ struct Driver {
   int (*launch_kernel)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned smem_bytes,
                        void* stream, void** parameters, void** extra);
+  int (*memcpy_to_host_async)(void* to, const void* from, size_t bytes, void* stream);
+  int (*memcpy_to_device_async)(void* to, const void* from, size_t bytes, void* stream);
+  int (*stream_synchronize)(void* stream);
+};
+
+/// Makes a context the thread's current one for a scope. It usually is already.
+class CurrentContext {
+ public:
+  CurrentContext(const Driver& driver, void* context) : driver_(driver) {
+    void* current = nullptr;
+    driver_.check(driver_.ctx_get_current(&current), "query the current GPU");
+    pushed_ = current != context;
+    if (pushed_) driver_.check(driver_.ctx_push_current(context), "switch to the kernel's GPU");
+  }
+  ~CurrentContext() {
+    void* popped = nullptr;
+    if (pushed_) driver_.ctx_pop_current(&popped);
+  }
+  CurrentContext(const CurrentContext&) = delete;
+  CurrentContext& operator=(const CurrentContext&) = delete;
+
+ private:
+  const Driver& driver_;
+  bool pushed_ = false;
 };
 
 }  // namespace deuteron

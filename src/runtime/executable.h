@@ -1,7 +1,9 @@
 // A kernel that is ready to run, whatever the back end.
 #pragma once
 
-#include "ir/ir.h"
+#include <optional>
+
+#include "ir/plan.h"
 
 namespace deuteron {
 
@@ -10,8 +12,8 @@ class Executable {
   virtual ~Executable() = default;
 
   /// On a GPU this queues the kernel on `stream`, a `CUstream`; elsewhere it runs it to its end and
-  /// ignores `stream`. Several threads may call it at once.
-  virtual void launch(const ir::Arguments& arguments, void* stream) = 0;
+  /// ignores `stream`. Several threads may call it at once. Only the interpreter warns.
+  virtual std::optional<plan::Warning> launch(const ir::Arguments& arguments, void* stream) = 0;
 };
 
 }  // namespace deuteron

@@ -9,6 +9,7 @@
 #include "interpreter/interpreter.h"
 #include "ir/printer.h"
 #include "runtime/cuda_kernel.h"
+#include "runtime/interpreted_kernel.h"
 #include "runtime/nvrtc.h"
 
 namespace deuteron {
@@ -21,8 +22,9 @@ class HostExecutable : public Executable {
   template <typename... Args>
   explicit HostExecutable(const Args&... args) : loaded_{args...} {}
 
-  void launch(const ir::Arguments& arguments, void* /*stream*/) override {
+  std::optional<plan::Warning> launch(const ir::Arguments& arguments, void* /*stream*/) override {
     loaded_.launch(arguments);
+    return std::nullopt;
   }
 
  private:
@@ -33,33 +35,28 @@ class GpuExecutable : public Executable {
  public:
   GpuExecutable(const cuda::Program& program, int gpu) : loaded_(program, gpu) {}
 
-  void launch(const ir::Arguments& arguments, void* stream) override {
+  std::optional<plan::Warning> launch(const ir::Arguments& arguments, void* stream) override {
     loaded_.launch(arguments, stream);
+    return std::nullopt;
   }
 
  private:
   CudaKernel loaded_;
 };
 
-struct InterpretedKernel {
-  std::shared_ptr<const ir::Kernel> kernel;
-
-  void launch(const ir::Arguments& arguments) const { interpret(*kernel, arguments); }
-};
-
 class ForInterpreter : public GeneratedKernel {
  public:
-  ForInterpreter(const ir::Kernel& kernel, const Config& config)
-      : bound_(std::make_shared<ir::Kernel>(kernel.clone())),
+  ForInterpreter(const ir::Kernel& kernel, const Backend& backend, const Config& config)
+      : backend_(backend),
+        bound_(std::make_shared<ir::Kernel>(kernel.clone())),
         block_sizes_(bind_for_interpreter(*bound_, config)) {}
 
   const std::vector<int64_t>& block_sizes() const override { return block_sizes_; }
   std::string source() const override { return ir::print(*bound_); }
-  std::unique_ptr<Executable> load() const override {
-    return std::make_unique<HostExecutable<InterpretedKernel>>(bound_);
-  }
+  std::unique_ptr<Executable> load() const override { return interpreted_kernel(bound_, backend_); }
 
  private:
+  Backend backend_;
   std::shared_ptr<ir::Kernel> bound_;
   std::vector<int64_t> block_sizes_;
 };
@@ -111,7 +108,7 @@ std::unique_ptr<GeneratedKernel> generate_kernel(const ir::Kernel& kernel, const
                                                  const Config& config, int reserved_sms) {
   if (backend.emits_cuda()) return std::make_unique<ForCuda>(kernel, backend, config, reserved_sms);
   if (backend.kind == Backend::Kind::Cpu) return std::make_unique<ForCpu>(kernel, config);
-  return std::make_unique<ForInterpreter>(kernel, config);
+  return std::make_unique<ForInterpreter>(kernel, backend, config);
 }
 
 }  // namespace deuteron

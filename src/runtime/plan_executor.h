@@ -1,7 +1,6 @@
 // Runs a launch plan for one call.
 #pragma once
 
-#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -44,9 +43,7 @@ class Host {
   virtual void launch(Executable& executable, const ir::Arguments& arguments) = 0;
 
   /// Waits for the launches so far, and copies `bytes` bytes from the plan's device.
-  virtual void read_element(const void* from, void* to, size_t bytes) {
-    std::memcpy(to, from, bytes);
-  }
+  virtual void read_element(const void* from, void* to, size_t bytes) = 0;
 
   /// Runs `callback` on the frame's values, and sets the slot that it names.
   virtual void call_back(const plan::Callback& callback, const Loc& loc, Frame& frame) = 0;

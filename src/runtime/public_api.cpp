@@ -1,9 +1,11 @@
 // The C++ interface: the same path as a call from Python, with no globals to guard.
+#include <cstdio>
 #include <new>
 #include <utility>
 
 #include "deuteron/deuteron.h"
 #include "frontend/parser.h"
+#include "runtime/cuda_memory.h"
 #include "runtime/dlpack.h"
 #include "runtime/plan_executor.h"
 #include "runtime/specialization_table.h"
@@ -25,26 +27,20 @@ ir::Ints strides_of(const Tensor& tensor) {
 }
 
 Object describe_tensor(const Tensor& tensor, const std::string& name, Signature& signature) {
-  const std::optional<ir::DType> dtype =
-      dlpack::to_dtype(static_cast<dlpack::TypeCode>(tensor.type_code), tensor.bits, tensor.lanes);
+  const std::optional<ir::DType> dtype = dlpack::to_dtype(
+      {static_cast<dlpack::TypeCode>(tensor.type_code), tensor.bits, tensor.lanes});
   const std::optional<Device> device =
       dlpack::to_device(static_cast<dlpack::DeviceType>(tensor.device_type), tensor.device_id);
   ir::Ints strides = strides_of(tensor);
   if (!dtype || !device || strides.size() != tensor.sizes.size()) {
     throw Error(Code::Argument, fmt("{} is not a tensor that kernels take", name))
         .help(
-            "it must hold bools, integers or floats of 16 bits or more, on the CPU or an NVIDIA "
+            "it must hold bools, integers or floats, on the CPU or an NVIDIA "
             "GPU, and have a stride for each size");
   }
-  const int input = signature.add_tensor(
-      {tensor.data, *device, *dtype, tensor.sizes, strides, false, const_cast<Tensor*>(&tensor)},
-      name);
-  return {.kind = Object::Kind::Tensor,
-          .input = input,
-          .dtype = *dtype,
-          .sizes = tensor.sizes,
-          .strides = std::move(strides),
-          .alignment_bytes = signature.inputs()[input].alignment_bytes};
+  const TensorRef ref{
+      tensor.data, *device, *dtype, tensor.sizes, strides, false, const_cast<Tensor*>(&tensor)};
+  return signature.describe(ref, signature.add_tensor(ref, name));
 }
 
 Object describe(const Argument& argument, const Parameter& parameter, Signature& signature) {
@@ -64,6 +60,13 @@ Object describe(const Argument& argument, const Parameter& parameter, Signature&
   }
   const auto* tensor = std::get_if<Tensor>(&argument);
   return tensor != nullptr ? describe_tensor(*tensor, parameter.name, signature) : Object{};
+}
+
+void set_dtype(Tensor& tensor, ir::DType dtype) {
+  const dlpack::Type type = dlpack::type_of(dtype);
+  tensor.type_code = static_cast<uint8_t>(type.code);
+  tensor.bits = type.bits;
+  tensor.lanes = type.lanes;
 }
 
 std::shared_ptr<void> allocate_on_cpu(size_t bytes) {
@@ -93,20 +96,24 @@ class NativeHost : public Host {
           .help("it must give memory that is aligned to 16 bytes");
     }
     const auto place = on_gpu ? dlpack::DeviceType::Cuda : dlpack::DeviceType::Cpu;
-    auto tensor = std::make_shared<Tensor>(
-        Tensor{memory.get(), static_cast<int32_t>(place), device_.index,
-               static_cast<uint8_t>(dlpack::type_code(dtype)),
-               static_cast<uint8_t>(8 * ir::size_bytes(dtype)), 1, sizes, strides, memory});
+    auto tensor = std::make_shared<Tensor>(Tensor{memory.get(), static_cast<int32_t>(place),
+                                                  device_.index, 0, 0, 0, sizes, strides, memory});
+    set_dtype(*tensor, dtype);
     return {memory.get(), dtype, std::move(tensor)};
   }
 
   void launch(Executable& executable, const ir::Arguments& arguments) override {
-    executable.launch(arguments, options_.stream);
+    const std::optional<plan::Warning> warning = executable.launch(arguments, options_.stream);
+    if (warning) std::fputs((warning->text + "\n").c_str(), stderr);
   }
 
-  void call_back(const plan::Callback& /*callback*/, const Loc& /*loc*/,
-                 Frame& /*frame*/) override {
-    internal_error("a plan calls back into Python, though nothing was traced");
+  void read_element(const void* from, void* to, size_t bytes) override {
+    copy_from(device_, to, from, bytes, options_.stream);
+  }
+
+  void call_back(const plan::Callback& /*callback*/, const Loc& loc, Frame& /*frame*/) override {
+    throw Error(Code::HostCode, loc, "this host code needs Python")
+        .help("compute it before the call, and pass it as an argument");
   }
 
  private:
@@ -120,6 +127,7 @@ void collect_tensors(const plan::Result& result, const Frame& frame, std::vector
   const HostTensor& slot = frame.tensors[result.tensor];
   Tensor& tensor = tensors.emplace_back(*static_cast<const Tensor*>(slot.base.get()));
   if (!slot.is_view) return;
+  set_dtype(tensor, slot.dtype);
   tensor.data = slot.data;
   tensor.sizes = slot.sizes;
   tensor.strides = slot.strides;
@@ -166,7 +174,7 @@ class Kernel::Compiled {
     const std::optional<Device> device = signature.device();
     if (!device) throw Error(Code::Argument, definition_, "no argument is a tensor");
     const Backend backend = choose_backend(*device);
-    check_runnable(*device, backend);
+    check_runnable(*device);
     signature.add_backend(backend);
 
     const std::shared_ptr<Specialization> specialization = specialize(objects, signature, backend);

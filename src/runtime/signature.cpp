@@ -9,6 +9,7 @@ namespace deuteron {
 namespace {
 
 constexpr int kVectorBytes = 16;
+constexpr int64_t kRunTime = -1;  // In the key, for a size or a stride that is an input.
 constexpr int64_t kEndOfOverlaps = -1;
 
 int64_t span_bytes(const TensorRef& tensor, std::string_view name) {
@@ -37,10 +38,10 @@ int alignment_bytes(const TensorRef& tensor, std::string_view name) {
 
 }  // namespace
 
-Signature::Signature() {
+Signature::Signature(bool static_shapes) : static_shapes_(static_shapes) {
   // Room for most calls, which then allocate once for each.
   key_.reserve(120);
-  inputs_.reserve(8);
+  inputs_.reserve(static_shapes ? 8 : 32);
 }
 
 void Signature::add_text(std::string_view text) {
@@ -53,7 +54,8 @@ void Signature::add_text(std::string_view text) {
 }
 
 void Signature::add_backend(const Backend& backend) {
-  key_.insert(key_.end(), {static_cast<int64_t>(backend.kind), backend.gpu, backend.capability});
+  key_.insert(key_.end(), {static_cast<int64_t>(backend.kind), backend.gpu, backend.capability,
+                           backend.checks_races ? 1 : 0});
 }
 
 int Signature::add_scalar(ir::Number value, bool is_constant) {
@@ -85,15 +87,52 @@ int Signature::add_tensor(const TensorRef& tensor, std::string_view name) {
 
   add_word(static_cast<int64_t>(tensor.dtype));
   add_word(static_cast<int64_t>(tensor.sizes.size()));
-  key_.insert(key_.end(), tensor.sizes.begin(), tensor.sizes.end());
-  key_.insert(key_.end(), tensor.strides.begin(), tensor.strides.end());
+  if (static_shapes_) {
+    key_.insert(key_.end(), tensor.sizes.begin(), tensor.sizes.end());
+    key_.insert(key_.end(), tensor.strides.begin(), tensor.strides.end());
+    add_word(input.alignment_bytes);
+  } else {
+    add_run_time_layout(tensor, input.span_bytes == 0);
+  }
   key_.insert(key_.end(), {static_cast<int64_t>(device_.kind), device_.index});
-  add_word(input.alignment_bytes);
   for (int earlier = 0; earlier < number; ++earlier) {
     if (overlap(earlier, number)) add_word(earlier);
   }
   add_word(kEndOfOverlaps);
   return number;
+}
+
+void Signature::add_run_time_layout(const TensorRef& tensor, bool is_empty) {
+  inputs_.push_back({.number = int64_t{reinterpret_cast<intptr_t>(tensor.data)}});
+  for (size_t i = 0; i < tensor.sizes.size(); ++i) {
+    const int64_t size = tensor.sizes[i];
+    const bool is_pinned = i < kMostDimensions && (tensor.static_dimensions >> i & 1) != 0;
+    add_word(size <= 1 || is_pinned ? size : kRunTime);
+    inputs_.push_back({.number = size});
+  }
+  for (size_t i = 0; i < tensor.sizes.size(); ++i) {
+    const int64_t stride = tensor.strides[i];
+    const bool matters = !is_empty && tensor.sizes[i] > 1;
+    add_word(matters && stride <= 1 ? stride : kRunTime);
+    inputs_.push_back({.number = stride});
+  }
+}
+
+frontend::Object Signature::describe(const TensorRef& tensor, int input) const {
+  frontend::Object object{.kind = frontend::Object::Kind::Tensor,
+                          .input = input,
+                          .dtype = tensor.dtype,
+                          .sizes = {tensor.sizes.begin(), tensor.sizes.end()},
+                          .strides = {tensor.strides.begin(), tensor.strides.end()},
+                          .alignment_bytes = inputs_[input].alignment_bytes};
+  if (static_shapes_) return object;
+  object.address_input = input + 1;
+  const auto rank = static_cast<int>(tensor.sizes.size());
+  for (int i = 0; i < 2 * rank; ++i) {
+    const bool is_input = key_[inputs_[input].layout + 2 + i] == kRunTime;
+    (i < rank ? object.size_inputs : object.stride_inputs).push_back(is_input ? input + 2 + i : -1);
+  }
+  return object;
 }
 
 void Signature::check_device(Device device, std::string_view name) {
@@ -145,10 +184,15 @@ bool Signature::has_layout(int input, ir::DType dtype, const ir::Ints& sizes,
                            const ir::Ints& strides) const {
   if (inputs_[input].object == nullptr) return false;
   const int64_t* words = &key_[inputs_[input].layout];
-  return words[0] == static_cast<int64_t>(dtype) &&
-         words[1] == static_cast<int64_t>(sizes.size()) &&
-         std::equal(sizes.begin(), sizes.end(), words + 2) &&
-         std::equal(strides.begin(), strides.end(), words + 2 + sizes.size());
+  const size_t rank = sizes.size();
+  if (words[0] != static_cast<int64_t>(dtype) || words[1] != static_cast<int64_t>(rank))
+    return false;
+  for (size_t i = 0; i < 2 * rank; ++i) {
+    const int64_t own =
+        static_shapes_ ? words[2 + i] : std::get<int64_t>(inputs_[input + 2 + i].number);
+    if (own != (i < rank ? sizes[i] : strides[i - rank])) return false;
+  }
+  return true;
 }
 
 }  // namespace deuteron

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "frontend/frontend.h"
 #include "ir/ir.h"
 #include "runtime/backend.h"
 #include "runtime/device.h"
@@ -14,6 +15,8 @@
 namespace deuteron {
 
 using Key = std::vector<int64_t>;
+
+constexpr int kMostDimensions = 64;
 
 /// A caller's tensor, borrowed.
 struct TensorRef {
@@ -23,7 +26,8 @@ struct TensorRef {
   std::span<const int64_t> sizes;
   std::span<const int64_t> strides;  // In elements.
   bool read_only = false;
-  void* object = nullptr;  // The caller's own name for it.
+  void* object = nullptr;          // The caller's own name for it.
+  uint64_t static_dimensions = 0;  // A bit for each size that is in the key, whatever the setting.
 };
 
 /// A tensor or a run-time scalar; see `plan::Input`.
@@ -37,7 +41,7 @@ struct Input {
   int64_t span_bytes = 0;  // From the first element to the end of the last.
   int alignment_bytes = 1;
   bool read_only = false;
-  size_t layout = 0;  // Where its dtype, rank, sizes and strides stand in the key.
+  size_t layout = 0;  // Where its dtype and rank stand in the key, and then its sizes and strides.
 };
 
 /// Two calls with equal keys can run the same code. So every `add` is self-delimiting, and the
@@ -50,7 +54,9 @@ class Signature {
     size_t inputs = 0;
   };
 
-  Signature();
+  /// Without `static_shapes`, the address, the sizes and the strides of a tensor are the inputs
+  /// that follow it, and the key has only those of them that `frontend::Object` calls constant.
+  explicit Signature(bool static_shapes = true);
 
   void add_word(int64_t word) { key_.push_back(word); }
   void add_text(std::string_view text);
@@ -61,6 +67,10 @@ class Signature {
   /// Adds the dtype, sizes, strides, alignment, and which earlier tensors this one overlaps.
   /// Throws if no kernel could take it along with those. `name` must outlive the signature.
   int add_tensor(const TensorRef& tensor, std::string_view name);
+  /// What the front end may assume about a tensor that has been added, all but its `storage`.
+  frontend::Object describe(const TensorRef& tensor, int input) const;
+
+  bool has_static_shapes() const { return static_shapes_; }
 
   Mark mark() const { return {key_.size(), inputs_.size()}; }
   void rewind(Mark mark);
@@ -79,8 +89,10 @@ class Signature {
 
  private:
   void check_device(Device device, std::string_view name);
+  void add_run_time_layout(const TensorRef& tensor, bool is_empty);
   bool overlap(int a, int b) const;
 
+  bool static_shapes_;
   Key key_;
   std::vector<Input> inputs_;
   Device device_;

@@ -142,6 +142,19 @@ std::string Specialization::ptx() {
               [&](const auto& kernel) { return compile_cuda(kernel->source(), arch).ptx; });
 }
 
+std::vector<int64_t> Specialization::block_sizes() {
+  const std::lock_guard lock(mutex_);
+  if (!is_loaded()) generate_kernels();
+  std::vector<int64_t> sizes = block_sizes_;
+  for (const auto& kernel : generated_) {
+    const std::vector<int64_t>& chosen = kernel->block_sizes();
+    for (size_t i = 0; i < std::min(sizes.size(), chosen.size()); ++i) {
+      if (sizes[i] == 0) sizes[i] = chosen[i];
+    }
+  }
+  return sizes;
+}
+
 void Specialization::load() {
   const std::lock_guard lock(mutex_);
   if (is_loaded()) return;

@@ -41,6 +41,10 @@ class Specialization {
   std::string source();
   std::string ptx();
 
+  /// The block sizes that were given or chosen, as `Config::block_sizes`, with 0 for those that no
+  /// kernel has. It generates the code, and so throws if the config is not legal.
+  std::vector<int64_t> block_sizes();
+
   void load();
   bool is_loaded() const { return loaded_.load(std::memory_order_acquire); }
   CompileTimes times();

@@ -1,6 +1,7 @@
 // A kernel's specializations, found by key.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -41,10 +42,29 @@ class SpecializationTable {
     first = std::make_shared<const Node>(Node{std::move(entry), first});
   }
 
-  void clear() {
+  /// Drops the entries whose keys start with `prefix`.
+  void erase(const Key& prefix) {
     Lists dropped;  // Outlives the lock, since an entry's destructor may do anything too.
     const std::lock_guard lock(mutex_);
-    dropped.swap(lists_);
+    for (auto next = lists_.begin(); next != lists_.end();) {
+      const auto list = next++;
+      const Key& key = list->first;
+      if (key.size() < prefix.size() || !std::equal(prefix.begin(), prefix.end(), key.begin())) {
+        continue;
+      }
+      dropped.insert(lists_.extract(list));
+    }
+  }
+
+  void clear() { erase({}); }
+
+  size_t size() const {
+    const std::lock_guard lock(mutex_);
+    size_t count = 0;
+    for (const auto& list : lists_) {
+      for (const Node* node = list.second.get(); node != nullptr; node = node->next.get()) ++count;
+    }
+    return count;
   }
 
  private:

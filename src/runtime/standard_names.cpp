@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "frontend/value.h"
+#include "runtime/dlpack.h"
 
 namespace deuteron {
 namespace {
@@ -20,7 +21,7 @@ std::optional<Object> resolve(const std::string& path) {
   if (const auto found = kConstants.find(path); found != kConstants.end()) {
     return Object{.kind = Object::Kind::Float, .number = found->second};
   }
-  for (int i = 0; i <= static_cast<int>(ir::DType::F64); ++i) {
+  for (int i = 0; i < dlpack::kDTypeCount; ++i) {
     const auto dtype = static_cast<ir::DType>(i);
     if (path != "torch." + frontend::torch_name(dtype)) continue;
     return Object{.kind = Object::Kind::DType, .dtype = dtype};

@@ -79,6 +79,15 @@ CUresult cuLaunchKernel(CUfunction, unsigned x, unsigned y, unsigned z, unsigned
   return NOTE("launch %u %u %u on %ld (%ld %lld %g %ld); ", x, threads, shared, long(stream), *(long*)p[0],
               *(long long*)p[1], *(float*)p[2], long(((CUtensorMap*)p[3])->opaque[15]));
 }
+// A GPU's address is a host address with its top bit set, which the host cannot follow.
+#define ON_HOST(address) ((void*)((address) ^ (1ull << 63)))
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream) {
+  return memcpy(to, ON_HOST(from), bytes), NOTE("fetch %zu; ", bytes);
+}
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream) {
+  return memcpy(ON_HOST(to), from, bytes), NOTE("send %zu; ", bytes);
+}
+CUresult cuStreamSynchronize(CUstream stream) { return NOTE("wait %ld; ", long(stream)); }
 )";
 
 cuda::Program small_program() {

@@ -32,6 +32,7 @@ class CountingHost : public Host {
     return {memory.data(), dtype, std::shared_ptr<void>(this, [this](void*) { --live; })};
   }
   void launch(Executable& /*executable*/, const ir::Arguments& /*arguments*/) override { FAIL(); }
+  void read_element(const void* /*from*/, void* /*to*/, size_t /*bytes*/) override { FAIL(); }
   void call_back(const plan::Callback& /*callback*/, const Loc& /*loc*/,
                  Frame& /*frame*/) override {
     FAIL();

@@ -54,7 +54,7 @@ def test_too_many_block_sizes():
         kernel(X)
 
 
-@pytest.mark.parametrize("size", [0, -4, 2.0, "8", True, [8], 2**40])
+@pytest.mark.parametrize("size", [0, -4, 2.0, "8", True, [[0]], 2**40])
 def test_what_is_not_a_block_size(size):
     with pytest.raises(deuteron.Error, match="is not a block size"):
         deuteron.Config(block_sizes=[size])
@@ -93,7 +93,7 @@ def test_bad_options(options, message):
 
 
 def test_settings_that_change_nothing_are_accepted():
-    options = {"autotune_effort": "none", "backend": "cute", "static_shapes": False}
+    options = {"autotune_effort": "none", "backend": "cute", "pallas_interpret": True}
     assert ir_of(tile_starts, X, **options) == ir_of(tile_starts, X)
 
 

@@ -1,0 +1,121 @@
+"""A kernel with example arguments: its code and its config, without a run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ._config import Config
+from ._errors import make_error
+from ._settings import Settings, autotuning_is_disallowed
+
+if TYPE_CHECKING:
+    from ._kernel import Kernel
+
+
+class CompileTimes(NamedTuple):
+    """How long one specialization took to compile."""
+
+    passes_seconds: float
+    """Deuteron's own work, from parsing to emission."""
+    native_seconds: float
+    """NVRTC or the C++ compiler, or else reading the disk cache; and loading the code."""
+
+
+class ConfigSpec(NamedTuple):
+    """What a kernel's config may hold, for some arguments."""
+
+    default_config: Callable[[], Config]
+    """Gives the cost model's choice."""
+
+
+class BoundKernel:
+    """A kernel with example arguments, which it keeps.
+
+    A `target` is "cpu", a GPU of this machine ("cuda", "cuda:1"), or an architecture ("sm_90a"),
+    which needs no GPU. Whatever the target, the tensors may be on the CPU or the meta device.
+    """
+
+    def __init__(self, kernel: Kernel, args: tuple[Any, ...]) -> None:
+        self.kernel = kernel
+        self._args = args
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.kernel(*args, **kwargs)
+
+    @property
+    def settings(self) -> Settings:
+        return self.kernel.settings
+
+    @property
+    def configs(self) -> list[Config]:
+        return self.kernel.configs
+
+    @property
+    def config_spec(self) -> ConfigSpec:
+        return ConfigSpec(lambda: self._under({})._config_in_use())
+
+    def to_code(
+        self,
+        emit: str | Mapping[str, Any] | None = None,
+        target: str | None = None,
+        *,
+        config: Mapping[str, Any] | None = None,
+        emit_repro_caller: bool = False,
+        output_origin_lines: bool | None = None,
+    ) -> str:
+        """The text of each launch in turn: "ir", "cuda", "ptx", "cpp", or else what a call runs.
+
+        A config may stand first, as in Helion, whose last two keywords have no effect.
+        """
+        if isinstance(emit, Mapping):
+            emit, config = None, emit
+        if not isinstance(emit, str | None):
+            advice = "choose ir, cuda, ptx or cpp, or pass a Config"
+            raise make_error("argument", f"there is no kind of code called {emit!r}", advice)
+        return self._under(config).kernel._to_code(self._args, emit, target)
+
+    def to_triton_code(self, config: Mapping[str, Any] | None = None, **options: Any) -> str:
+        """Helion's name for `to_code`. The text is Deuteron's own CUDA or C++, never Triton."""
+        return self.to_code(config=config, **options)
+
+    def compile(self, target: str | None = None) -> CompileTimes:
+        """Compiles what a call would, or else for `target`, into the disk cache. Runs nothing.
+
+        If that has been done, as by a call, it only reports how long it took then.
+        """
+        return CompileTimes(*self.kernel._compile(self._args, target))
+
+    def compile_config(
+        self, config: Mapping[str, Any] | None = None, *, allow_print: bool = True
+    ) -> Kernel:
+        """A kernel that runs with `config`, compiled for these arguments. This one stays."""
+        bound = self._under(config)
+        bound.compile()
+        return bound.kernel
+
+    def set_config(self, config: Mapping[str, Any]) -> None:
+        """Pins `config` for the kernel's calls with arguments of this kind, if it is legal."""
+        self.kernel._pin(self._args, Config(config))
+
+    def autotune(
+        self, args: Sequence[Any] | None = None, *, force: bool = True, **options: Any
+    ) -> Config:
+        """Gives and pins the config that a call would use. It times nothing, and runs nothing."""
+        bound = self if args is None else self.kernel.bind(args)
+        if (force or not self.configs) and autotuning_is_disallowed():
+            raise make_error(
+                "config",
+                "autotuning is disallowed in this environment",
+                "give the kernel a config, or unset DEUTERON_DISALLOW_AUTOTUNING and HELION_'s",
+            )
+        config = bound._config_in_use()
+        bound.set_config(config)
+        return config
+
+    def _under(self, config: Mapping[str, Any] | None) -> BoundKernel:
+        return self if config is None else self.kernel._with_config(config).bind(self._args)
+
+    def _config_in_use(self) -> Config:
+        given, block_sizes, tunables = self.kernel._choices(self._args)
+        return Config({**given, **tunables}, block_sizes=[size or None for size in block_sizes])
