@@ -109,27 +109,7 @@ Value arange(Call& call) {
       (Term{&context, range.begins[0]} + lanes * Term{&context, integer(step)}).value, dtype);
 }
 
-const HostTensor& host_tensor(const Call& call, const Value& value) {
-  if (!value.is<HostTensor>()) {
-    call.context.wrong_type(fmt("the first argument of {}", call.title()), "a host tensor", value);
-  }
-  return value.get<HostTensor>();
-}
-
 void add_accesses(BuiltinTable& table) {
-  table.add("dl.load", [](Call& call) {
-    const Values a = call.bind("tensor index extra_mask? eviction_policy?");
-    return load(call.context, host_tensor(call, a[0]), a[1], a[2]);
-  });
-  table.add("dl.store", [](Call& call) {
-    const Values a = call.bind("tensor index value extra_mask?");
-    store(call.context, host_tensor(call, a[0]), a[1], a[2], a[3]);
-    return None{};
-  });
-  table.add("dl.subscript", [](Call& call) {
-    const Values a = call.bind("tensor index");
-    return subscript(call.context, call.context.tensor(a[0]), a[1]);
-  });
   for (const std::string name : {"index", "begin", "end", "block_size", "id", "count"}) {
     table.add("dl.tile_" + name, [name](Call& call) {
       const Value tile = call.bind("tile")[0];
