@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "frontend/indexing.h"
+#include "frontend/polynomial.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -43,7 +44,8 @@ struct Position {
 const HostTensor& layout_of(Context& context, const Value& tensor) {
   if (const auto* stack = tensor.as<StackTensor>()) return stack->example;
   if (const auto* x = tensor.as<HostTensor>()) return *x;
-  throw context.error(Code::Type, fmt("what is accessed must be a host tensor, not {}", describe(tensor)))
+  throw context
+      .error(Code::Type, fmt("what is accessed must be a host tensor, not {}", describe(tensor)))
       .help("pass the tensor itself, and its indices in a list");
 }
 
@@ -201,7 +203,8 @@ class Access {
     const std::optional<int64_t> size = as_int(next_size());
     if (literal && size && *size != 1 && *literal < -*size) {
       throw context_
-          .error(Code::Index, fmt("the index {} is outside a dimension of size {}", *literal, *size))
+          .error(Code::Index,
+                 fmt("the index {} is outside a dimension of size {}", *literal, *size))
           .help("a negative index counts from the end, which is -1");
     }
     if (literal.value_or(0) < 0) item = item.get<Expr>() + next_size();

@@ -34,12 +34,14 @@ Value stack_like(Call& call) {
   context.require_device(call.title());
   const Values a = call.bind("tensor_like dev_ptrs");
   if (!a[0].is<HostTensor>()) {
-    throw context.error(Code::Type, fmt("tensor_like must be a host tensor, not {}", describe(a[0])))
+    throw context
+        .error(Code::Type, fmt("tensor_like must be a host tensor, not {}", describe(a[0])))
         .help("pass a tensor that has the sizes, strides and dtype of those in the stack");
   }
   const Tensor pointers = context.tensor(a[1]);
   if (pointers.dtype() != DType::U64 && pointers.dtype() != DType::I64) {
-    throw context.error(Code::Type, fmt("dev_ptrs must hold uint64, not {}", torch_name(pointers.dtype())))
+    throw context
+        .error(Code::Type, fmt("dev_ptrs must hold uint64, not {}", torch_name(pointers.dtype())))
         .help("load it from torch.tensor([t.data_ptr() for t in tensors], dtype=torch.uint64)");
   }
   return StackTensor{a[0].get<HostTensor>(), pointers};
@@ -61,7 +63,8 @@ void add_atomic_builtins(BuiltinTable& table) {
     return None{};
   });
   for (const std::string update : {"add", "and", "or", "xor", "max", "min", "xchg", "cas"}) {
-    table.add("dl.atomic_" + update, [update](Call& call) { return update_atomically(call, update); });
+    table.add("dl.atomic_" + update,
+              [update](Call& call) { return update_atomically(call, update); });
   }
   table.add("dl.stacktensor_like", stack_like);
 }

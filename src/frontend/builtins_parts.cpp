@@ -17,7 +17,8 @@ class Dimension {
     if (input.is<HostTensor>()) {
       x_ = input.get<HostTensor>();
     } else {
-      lanes_.emplace(context_, input.get<Tensor>(), dim_, call.name.substr(call.name.find('.') + 1));
+      lanes_.emplace(context_, input.get<Tensor>(), dim_,
+                     call.name.substr(call.name.find('.') + 1));
     }
   }
 

@@ -23,7 +23,8 @@ Tensor index_number(Context& context, int64_t number) {
 Tensors promoted(Context& context, const Values& values) {
   Tensors tensors;
   if (values.empty()) {
-    throw context.error(Code::Argument, "there are no tensors to put together").help("pass at least one");
+    throw context.error(Code::Argument, "there are no tensors to put together")
+        .help("pass at least one");
   }
   const DType dtype = result_type(context, values);
   for (const Value& value : values) tensors.push_back(context.tensor(value, dtype));
@@ -78,10 +79,11 @@ Value join_pair(Call& call) {
 Value split_pair(Call& call) {
   Context& context = call.context;
   const Tensor x = context.tensor(bind_on_device(call, "tensor")[0]);
-  if (x.rank() > 0) context.device->pin(x.shape.back());
+  if (x.rank() > 0) context.pin(x.shape.back());
   if (x.rank() == 0 || fixed_lanes(x.shape.back()) != 2) {
     throw context
-        .error(Code::Shape, fmt("dl.split needs a last dimension of size 2, not the shape {}", describe(x.shape)))
+        .error(Code::Shape, fmt("dl.split needs a last dimension of size 2, not the shape {}",
+                                describe(x.shape)))
         .help("reshape it to [..., 2] first");
   }
   const Lanes lanes(context, x, x.rank() - 1, "split");
@@ -106,9 +108,11 @@ Tensor rolled(Context& context, const Tensor& x, const Value& shift, int dim) {
   const Lanes lanes(context, x, dim, "roll");
   if (lanes.size() <= 1) return x;
   const Tensor whole = lanes.part(0, lanes.size());
-  const Tensor sources = map(device, OpKind::Sub,
-                             {lane_numbers(device, whole.shape, dim), splat(context.index(shift, "a shift"), {})});
-  return gather(device, whole, dim, map(device, OpKind::Mod, {sources, index_number(context, lanes.size())}));
+  const Tensor sources =
+      map(device, OpKind::Sub,
+          {lane_numbers(device, whole.shape, dim), splat(context.index(shift, "a shift"), {})});
+  return gather(device, whole, dim,
+                map(device, OpKind::Mod, {sources, index_number(context, lanes.size())}));
 }
 
 Value roll(Call& call) {
@@ -118,7 +122,9 @@ Value roll(Call& call) {
   const Values shifts = context.one_or_more(a[1]);
   const Values dims = context.one_or_more(a[2]);
   if (shifts.size() != dims.size()) {
-    throw context.error(Code::Argument, fmt("roll has {} shifts for {} dimensions", shifts.size(), dims.size()))
+    throw context
+        .error(Code::Argument,
+               fmt("roll has {} shifts for {} dimensions", shifts.size(), dims.size()))
         .help("give one shift for each dimension");
   }
   if (a[2].is<None>()) {
@@ -126,7 +132,8 @@ Value roll(Call& call) {
     for (ir::Axis* axis : x.shape) extents.push_back(extent_of({axis}));
     return reshape(*context.device, rolled(context, flattened(context, x), shifts[0], 0), extents);
   }
-  for (size_t i = 0; i < dims.size(); ++i) x = rolled(context, x, shifts[i], context.dim(dims[i], x.rank()));
+  for (size_t i = 0; i < dims.size(); ++i)
+    x = rolled(context, x, shifts[i], context.dim(dims[i], x.rank()));
   return x;
 }
 
@@ -134,7 +141,9 @@ Value roll(Call& call) {
 Tensor merged(Device& device, const Tensor& x, int dim) {
   std::vector<Extent> extents;
   for (int i = 0; i < x.rank(); ++i) {
-    if (i != dim + 1) extents.push_back(extent_of(i == dim ? Shape{x.shape[i], x.shape[i + 1]} : Shape{x.shape[i]}));
+    if (i != dim + 1)
+      extents.push_back(
+          extent_of(i == dim ? Shape{x.shape[i], x.shape[i + 1]} : Shape{x.shape[i]}));
   }
   return reshape(device, x, extents);
 }
@@ -180,21 +189,27 @@ Value triangle(Call& call, bool is_lower) {
   Device& device = *context.device;
   const Tensor x = context.tensor(a[0]);
   if (x.rank() < 2) {
-    throw context.error(Code::Shape, fmt("{} needs a matrix, not the shape {}", call.title(), describe(x.shape)))
+    throw context
+        .error(Code::Shape,
+               fmt("{} needs a matrix, not the shape {}", call.title(), describe(x.shape)))
         .help("add a dimension with None");
   }
-  const Tensor diagonal = splat(context.index(a[1].is<None>() ? integer(0) : a[1], "the diagonal"), {});
-  const Tensor offset = map(device, OpKind::Sub,
-                            {lane_numbers(device, x.shape, x.rank() - 1), lane_numbers(device, x.shape, x.rank() - 2)});
-  const Tensor kept = map(device, OpKind::Le, is_lower ? Tensors{offset, diagonal} : Tensors{diagonal, offset});
-  return map(device, OpKind::Select, {kept, x, splat(device.kernel.constant(x.dtype(), int64_t{0}), {})});
+  const Tensor diagonal =
+      splat(context.index(a[1].is<None>() ? integer(0) : a[1], "the diagonal"), {});
+  const Tensor offset = map(
+      device, OpKind::Sub,
+      {lane_numbers(device, x.shape, x.rank() - 1), lane_numbers(device, x.shape, x.rank() - 2)});
+  const Tensor kept =
+      map(device, OpKind::Le, is_lower ? Tensors{offset, diagonal} : Tensors{diagonal, offset});
+  return map(device, OpKind::Select,
+             {kept, x, splat(device.kernel.constant(x.dtype(), int64_t{0}), {})});
 }
 
 void require_same_rank(Call& call, const Tensor& x, const Tensor& index) {
   if (x.rank() == index.rank()) return;
   throw call.context
-      .error(Code::Shape, fmt("{} needs indices of the rank of its input, but {} is not like {}", call.title(),
-                              describe(index.shape), describe(x.shape)))
+      .error(Code::Shape, fmt("{} needs indices of the rank of its input, but {} is not like {}",
+                              call.title(), describe(index.shape), describe(x.shape)))
       .help("add dimensions with None");
 }
 
@@ -209,9 +224,10 @@ Value torch_gather(Call& call) {
   for (int i = 0; i < x.rank(); ++i) {
     ir::Axis* axis = index.shape[i];
     if (i == dim || axis == x.shape[i] || has_one_lane(x.shape[i])) continue;
-    context.device->pin(axis);
-    if (axis == nullptr || is_slice(axis)) context.device->pin(x.shape[i]);
-    if (axis == nullptr || (is_slice(axis) && is_slice(x.shape[i]) && axis->block < x.shape[i]->block)) {
+    context.pin(axis);
+    if (axis == nullptr || is_slice(axis)) context.pin(x.shape[i]);
+    if (axis == nullptr ||
+        (is_slice(axis) && is_slice(x.shape[i]) && axis->block < x.shape[i]->block)) {
       x = extract(*context.device, x, i, 0, axis);
     }
   }
@@ -223,7 +239,8 @@ Value take_along_dim(Call& call) {
   const Values a = bind_on_device(call, "input indices dim?");
   const Tensor x = context.tensor(a[0]);
   const Tensor index = index_tensor(context, a[1]);
-  if (a[2].is<None>()) return gather_lanes(context, flattened(context, x), 0, flattened(context, index));
+  if (a[2].is<None>())
+    return gather_lanes(context, flattened(context, x), 0, flattened(context, index));
   require_same_rank(call, x, index);
   return gather_lanes(context, x, context.dim(a[2], x.rank()), index);
 }
@@ -234,21 +251,26 @@ Value index_select(Call& call) {
   const Tensor x = context.tensor(a[0]);
   const Tensor index = index_tensor(context, a[2]);
   if (index.rank() > 1) {
-    throw context.error(Code::Shape, fmt("index_select needs a vector of indices, not the shape {}", describe(index.shape)))
+    throw context
+        .error(Code::Shape, fmt("index_select needs a vector of indices, not the shape {}",
+                                describe(index.shape)))
         .help("use torch.gather");
   }
-  return select_lanes(context, x, context.dim(a[1], x.rank()), index.rank() == 0 ? unsqueeze(index, 0) : index);
+  return select_lanes(context, x, context.dim(a[1], x.rank()),
+                      index.rank() == 0 ? unsqueeze(index, 0) : index);
 }
 
-Tensor padded(Context& context, const Tensor& x, int dim, int64_t before, int64_t after, const Tensor& filler) {
+Tensor padded(Context& context, const Tensor& x, int dim, int64_t before, int64_t after,
+              const Tensor& filler) {
   Device& device = *context.device;
   if (before == 0 && after == 0) return x;
   const Lanes lanes(context, x, dim, "pad");
   const Tensor moved = lanes.part(-before, before + lanes.size() + after);
   const Tensor numbers = lane_numbers(device, moved.shape, dim);
-  const Tensor is_inside = map(device, OpKind::And,
-                               {map(device, OpKind::Le, {index_number(context, before), numbers}),
-                                map(device, OpKind::Lt, {numbers, index_number(context, before + lanes.size())})});
+  const Tensor is_inside =
+      map(device, OpKind::And,
+          {map(device, OpKind::Le, {index_number(context, before), numbers}),
+           map(device, OpKind::Lt, {numbers, index_number(context, before + lanes.size())})});
   return map(device, OpKind::Select, {is_inside, moved, filler});
 }
 
@@ -263,13 +285,16 @@ Value pad(Call& call) {
   const Values sizes = context.items(a[1]);
   const auto count = static_cast<int>(sizes.size());
   if (count % 2 != 0 || count > 2 * x.rank()) {
-    throw context.error(Code::Argument, fmt("{} sizes cannot pad a tensor of shape {}", count, describe(x.shape)))
+    throw context
+        .error(Code::Argument,
+               fmt("{} sizes cannot pad a tensor of shape {}", count, describe(x.shape)))
         .help("give two for each dimension, from the last one on");
   }
   const Tensor filler = context.tensor(a[3].is<None>() ? integer(0) : a[3], x.dtype());
   for (int i = 0; i < count; i += 2) {
     const int64_t before = context.static_int(sizes[i], "the padding");
-    x = padded(context, x, x.rank() - 1 - i / 2, before, context.static_int(sizes[i + 1], "the padding"), filler);
+    x = padded(context, x, x.rank() - 1 - i / 2, before,
+               context.static_int(sizes[i + 1], "the padding"), filler);
   }
   return x;
 }
@@ -311,7 +336,8 @@ void add_piece_builtins(BuiltinTable& table) {
     call.context.require_device(call.title());
     throw call.context
         .error(Code::Unsupported,
-               fmt("'{}' is not supported in device code: the size of its result depends on data", call.title()))
+               fmt("'{}' is not supported in device code: the size of its result depends on data",
+                   call.title()))
         .help("keep all lanes, and pick some with torch.where or the extra_mask of dl.store");
   });
 }

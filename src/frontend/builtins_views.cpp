@@ -83,8 +83,9 @@ Value permute_dims(Call& call) {
   std::vector<int> each(rank);
   std::iota(each.begin(), each.end(), 0);
   if (!std::is_permutation(order.begin(), order.end(), each.begin(), each.end())) {
-    throw call.context.error(Code::Shape,
-                             fmt("permute must name each of the {} dimensions once", rank)).help("to swap just two, use transpose");
+    throw call.context
+        .error(Code::Shape, fmt("permute must name each of the {} dimensions once", rank))
+        .help("to swap just two, use transpose");
   }
   return permuted(a[0], order);
 }
@@ -96,7 +97,9 @@ Value moved(Call& call) {
   const Values sources = context.one_or_more(a[1]);
   const Values places = context.one_or_more(a[2]);
   std::vector<int> order(rank, -1);
-  const auto is_placed = [&](int dim) { return std::find(order.begin(), order.end(), dim) != order.end(); };
+  const auto is_placed = [&](int dim) {
+    return std::find(order.begin(), order.end(), dim) != order.end();
+  };
   bool is_valid = sources.size() == places.size();
   for (size_t i = 0; is_valid && i < sources.size(); ++i) {
     const int source = context.dim(sources[i], rank);
@@ -171,12 +174,15 @@ Tensor regroup_bits(Device& device, Tensor x, DType dtype) {
   const int rank = x.rank();
   const Shape shape = x.shape;
   const bool widens = dtype == wide;
-  if (rank > 0) device.pin(shape.back());
+  if (rank > 0 && widens && shape.back() != nullptr && shape.back()->length != nullptr)
+    device.pin(shape.back());
   if (rank == 0 || (widens && fixed_lanes(shape.back()) % ratio != 0)) {
     throw device.host
-        .error(Code::Shape, fmt("a tensor of shape {} cannot be viewed as a dtype of {} bytes", describe(shape),
-                                ir::size_bytes(dtype)))
-        .help("the last dimension changes by the ratio of the sizes; it must exist, and divide by it");
+        .error(Code::Shape, fmt("a tensor of shape {} cannot be viewed as a dtype of {} bytes",
+                                describe(shape), ir::size_bytes(dtype)))
+        .help(
+            "the last dimension changes by the ratio of the sizes; it must exist, and divide by "
+            "it");
   }
   Tensor shifts = map(device, OpKind::Mul,
                       {iota(device, device.slice(ratio), wide),
@@ -187,7 +193,8 @@ Tensor regroup_bits(Device& device, Tensor x, DType dtype) {
     return reshape(device, x, with_last(shape, {{-1}}));
   }
   x = cast(device, reshape(device, x, with_last(shape, {{-1}, {ratio}})), dtype);
-  return squeeze(device, reduce(device, OpKind::Add, map(device, OpKind::Shl, {x, shifts}), {rank}), rank);
+  return squeeze(device, reduce(device, OpKind::Add, map(device, OpKind::Shl, {x, shifts}), {rank}),
+                 rank);
 }
 
 Value reinterpreted(Context& context, const Value& input, DType dtype) {
@@ -201,7 +208,8 @@ Value reinterpreted(Context& context, const Value& input, DType dtype) {
   x.weak = false;
   if (x.dtype() == dtype) return x;
   const bool resizes = ir::size_bytes(x.dtype()) != ir::size_bytes(dtype);
-  if (resizes || dtype == DType::Bool || x.dtype() == DType::Bool) convert(ir::bits_type(x.dtype()));
+  if (resizes || dtype == DType::Bool || x.dtype() == DType::Bool)
+    convert(ir::bits_type(x.dtype()));
   if (resizes) x = regroup_bits(device, x, ir::bits_type(dtype));
   convert(dtype);
   return x;
@@ -215,7 +223,8 @@ Value flattened(Call& call) {
   const auto rank = static_cast<int>(sizes.size());
   const auto first = sizes.begin() + (a[1].is<None>() ? 0 : context.dim(a[1], rank));
   const auto last = sizes.begin() + (a[2].is<None>() ? rank - 1 : context.dim(a[2], rank));
-  if (last < first) throw context.error(Code::Shape, "start_dim comes after end_dim").help("swap them");
+  if (last < first)
+    throw context.error(Code::Shape, "start_dim comes after end_dim").help("swap them");
   *first = product_of(context, {first, last + 1});
   sizes.erase(first + 1, last + 1);
   return reshaped(call, a[0], sizes);
@@ -287,8 +296,9 @@ void add_view_builtins(BuiltinTable& table) {
   });
   table.add("movedim moveaxis", moved);
   table.add("reshape Tensor.view", [](Call& call) {
-    const bool takes_dtype = call.arguments.size() == 2 ? call.arguments[1].is<DType>()
-                                                        : !call.keywords.empty() && call.keywords[0].first == "dtype";
+    const bool takes_dtype = call.arguments.size() == 2
+                                 ? call.arguments[1].is<DType>()
+                                 : !call.keywords.empty() && call.keywords[0].first == "dtype";
     if (takes_dtype && call.name == "Tensor.view") {
       const Values a = call.bind("self dtype");
       return reinterpreted(call.context, a[0], call.context.dtype(a[1], DType::F32));

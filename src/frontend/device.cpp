@@ -123,6 +123,12 @@ ir::Value* Device::parameter(const Expr& expr, DType dtype) {
   return value;
 }
 
+std::optional<Expr> Device::source_of(const ir::Value* value) const {
+  const auto found = std::find(kernel.scalars.begin(), kernel.scalars.end(), value);
+  if (found == kernel.scalars.end()) return std::nullopt;
+  return launch_.scalars[found - kernel.scalars.begin()];
+}
+
 ir::Value* Device::scalar(const Expr& expr, DType dtype) {
   if (is_constant(expr)) return kernel.constant(dtype, expr.constant);
   if (host.block_size_of(expr)) {

@@ -54,6 +54,9 @@ class Device {
   /// A constant or a parameter. `expr` must fit `dtype`.
   ir::Value* parameter(const Expr& expr, DType dtype);
 
+  /// The host scalar that `value` holds, if it is a parameter.
+  std::optional<Expr> source_of(const ir::Value* value) const;
+
   /// A host scalar, converted to any dtype.
   ir::Value* scalar(const Expr& expr, DType dtype);
 

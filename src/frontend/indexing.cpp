@@ -1,60 +1,25 @@
 #include "frontend/indexing.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include "frontend/arithmetic.h"
 #include "frontend/host_views.h"
+#include "frontend/polynomial.h"
 
 namespace deuteron::frontend {
 namespace {
 
 Slice full_slice() { return {{None{}, None{}, None{}}}; }
 
-/// A sum of single elements, each with its factor. The constant term has the key null.
-using Terms = std::map<const ir::Value*, int64_t>;
-
-/// Whether two scalars are computed alike, as the two `i * n` of `i * n : i * n + 8` are.
-bool is_same_number(const ir::Value* a, const ir::Value* b, int budget = 8) {
-  if (a == b) return true;
-  const ir::Op* left = a->def;
-  const ir::Op* right = b->def;
-  if (left == nullptr || right == nullptr || budget == 0 || left->kind != right->kind ||
-      a->type != b->type || left->attrs != right->attrs) {
-    return false;
-  }
-  return (ir::is_pointwise(left->kind) || left->kind == OpKind::BlockSize) &&
-         std::equal(left->operands.begin(), left->operands.end(), right->operands.begin(),
-                    [&](const ir::Value* x, const ir::Value* y) { return is_same_number(x, y, budget - 1); });
-}
-
-void add_terms(Terms& sum, const ir::Value* value, int64_t factor) {
-  const auto operand = [&](int i) { return value->def->operands[i]; };
-  if (const std::optional<int64_t> literal = value->as_int()) {
-    sum[nullptr] += factor * *literal;
-  } else if (value->is(OpKind::Add) || value->is(OpKind::Sub)) {
-    add_terms(sum, operand(0), factor);
-    add_terms(sum, operand(1), value->is(OpKind::Add) ? factor : -factor);
-  } else if (value->is(OpKind::Mul) && (operand(0)->constant || operand(1)->constant)) {
-    const int literal_at = operand(0)->constant ? 0 : 1;
-    add_terms(sum, operand(1 - literal_at), factor * *operand(literal_at)->as_int());
-  } else if (value->is(OpKind::Reshape) ||
-             (value->is(OpKind::Cast) && is_wide_int(value->dtype()) && is_wide_int(operand(0)->dtype()))) {
-    add_terms(sum, operand(0), factor);
-  } else {
-    const auto known = std::find_if(sum.begin(), sum.end(), [&](const auto& term) {
-      return term.first != nullptr && is_same_number(term.first, value);
-    });
-    sum[known != sum.end() ? known->first : value] += factor;
-  }
-}
-
-/// Whether the bounds follow Python's rules. The length of a slice is a constant, so one constant
-/// bound makes the other one too.
+/// Whether the bounds follow Python's rules. Those made of sizes do, and one such bound makes the
+/// other one a constant, since the length of a slice depends on nothing else.
 bool fix_bounds(Host& host, Value& begin, Value& end) {
   const auto is_fixed = [&](const Value& bound) {
-    return bound.is<None>() || (bound.is<Expr>() && is_constant(host.resolve(bound.get<Expr>())));
+    if (!bound.is<Expr>()) return bound.is<None>();
+    const Expr number = host.resolve(bound.get<Expr>());
+    return is_constant(number) ||
+           (host.has_run_time_size(number) && host.depends_on_inputs_alone(number));
   };
   if (!is_fixed(begin) && !is_fixed(end)) return false;
   for (Value* bound : {&begin, &end}) {
@@ -64,29 +29,86 @@ bool fix_bounds(Host& host, Value& begin, Value& end) {
   return is_fixed(begin) && is_fixed(end);
 }
 
-/// The axis of a range whose length is `sum` and whose start is `start`, if it scales a tile.
-ir::Axis* scaled_tile(Device& device, const Terms& sum, const Terms& start) {
+/// `end - begin`, as a constant if the terms of the two cancel.
+Expr distance_between(const Expr& begin, const Expr& end) {
+  std::vector<std::pair<Expr, int>> open{{end, 1}, {begin, -1}};
+  std::vector<std::pair<Expr, int>> terms;
+  Expr rest = integer(0);
+  while (!open.empty()) {
+    const std::pair<Expr, int> term = open.back();
+    open.pop_back();
+    const Expr& x = term.first;
+    const auto opposite = std::find(terms.begin(), terms.end(), std::pair(x, -term.second));
+    if (is_constant(x)) {
+      rest = rest + x * integer(term.second);
+    } else if (x.kind == ExprKind::Apply && (x.op == OpKind::Add || x.op == OpKind::Sub)) {
+      open.emplace_back(x.operands[0], term.second);
+      open.emplace_back(x.operands[1], x.op == OpKind::Add ? term.second : -term.second);
+    } else if (opposite != terms.end()) {
+      terms.erase(opposite);
+    } else {
+      terms.push_back(term);
+    }
+  }
+  return terms.empty() ? rest : end - begin;
+}
+
+/// The axis of a range over `distance` elements, which may be negative.
+ir::Axis* stepped_axis(Context& context, const Expr& distance, int64_t step) {
+  const Expr length = step == 1 ? distance : trip_count(integer(0), distance, integer(step));
+  if (context.host.decide(at_most(length, integer(0))) == true) return empty_axis();
+  return context.axis(length);
+}
+
+/// A bound of a slice by Python's rules. Guards pick the rule, so that equal lengths look equal.
+Expr clamped(Context& context, const Value& bound, const Expr& size, const Expr& fallback) {
+  if (bound.is<None>()) return fallback;
+  if (bound.get<Expr>().type != DType::I64) context.wrong_type("a slice's bound", "an int", bound);
+  const auto pick = [&](const Expr& condition, const Expr& a, const Expr& b) {
+    const std::optional<bool> holds = context.host.decide(condition);
+    return holds ? (*holds ? a : b) : choose(condition, a, b);
+  };
+  const Expr zero = integer(0);
+  const Expr given = context.host.resolve(bound.get<Expr>());
+  if (context.host.decide(less(given, zero)) == true)
+    return pick(less(given + size, zero), zero, given + size);
+  return as_int(given) == 0 ? zero : pick(at_most(given, size), given, size);
+}
+
+/// The axis of a range of `length` elements from `start` on, if it is a tile or a multiple of one.
+ir::Axis* scaled_tile(Device& device, const Polynomial& length, const Polynomial& start) {
   const auto scaled = [&](ir::Axis* axis, int64_t factor) {
     Extent extent = extent_of({axis});
     extent.factor *= factor;
     return factor == 1 ? axis : axis_of(device, extent);
   };
-  const auto factor_in = [](const Terms& terms, const ir::Value* value) {
-    return terms.contains(value) ? terms.at(value) : 0;
-  };
+  const std::vector<Polynomial::Term>& terms = length.terms();
   for (const ir::Range& loop : device.loops) {
-    const int64_t factor = factor_in(sum, loop.stop);
-    if (loop.axis != nullptr && factor > 0 && sum == Terms{{loop.stop, factor}, {loop.position, -factor}}) {
-      return scaled(loop.axis, factor);
-    }
+    const int64_t factor = length.factor_of(loop.stop);
+    const bool spans_tile =
+        terms.size() == 2 && factor > 0 && length.factor_of(loop.position) == -factor;
+    if (loop.axis != nullptr && spans_tile) return scaled(loop.axis, factor);
   }
-  if (sum.size() != 1) return nullptr;
-  const auto [value, factor] = *sum.begin();
-  if (value == nullptr || !value->is(OpKind::BlockSize) || factor <= 0) return nullptr;
-  ir::Axis* axis = value->def->get<Shape>("axis")[0];
+  if (terms.size() != 1 || terms[0].values.size() != 1) return nullptr;
+  const int64_t factor = terms[0].factor;
+  if (!terms[0].values[0]->is(OpKind::BlockSize) || factor <= 0) return nullptr;
+  ir::Axis* axis = terms[0].values[0]->def->get<Shape>("axis")[0];
   const ir::Range* loop = device.loop_over(axis);
-  const bool follows_tile = loop != nullptr && factor_in(start, loop->position) == factor;
+  const bool follows_tile = loop != nullptr && start.factor_of(loop->position) == factor;
   return factor == 1 || axis->block == 0 || follows_tile ? scaled(axis, factor) : nullptr;
+}
+
+/// A factor in the length of a range, as the host knows it.
+Expr on_host(Context& context, ir::Value* value) {
+  if (const std::optional<Expr> source = context.device->source_of(value)) return *source;
+  try {
+    return integer(context.static_int(weak_scalar(value), "a length"));
+  } catch (const Error&) {
+    throw context.error(Code::Index, "the length of this range is not known at compile time")
+        .help(
+            "write its end as start + n, for a constant or block size n, or loop over it with "
+            "dl.tile");
+  }
 }
 
 }  // namespace
@@ -113,8 +135,8 @@ Values expand_subscript(Context& context, const Value& subscript, int rank) {
   const auto used =
       std::count_if(items.begin(), items.end(), [](const Value& x) { return !x.is<None>(); });
   if (used > rank) {
-    throw context.error(Code::Index,
-                        fmt("{} indices are too many for a tensor of rank {}", used, rank))
+    throw context
+        .error(Code::Index, fmt("{} indices are too many for a tensor of rank {}", used, rank))
         .help("give at most one index for each dimension; a tuple of tiles counts as several");
   }
   items.insert(dots, rank - used, full_slice());
@@ -124,7 +146,8 @@ Values expand_subscript(Context& context, const Value& subscript, int rank) {
 Tensor index_tensor(Context& context, const Value& item) {
   const Tensor x = context.tensor(item);
   if (ir::is_int(x.dtype())) return x;
-  throw context.error(Code::Index, fmt("an index tensor holds integers, not {}", torch_name(x.dtype())))
+  throw context
+      .error(Code::Index, fmt("an index tensor holds integers, not {}", torch_name(x.dtype())))
       .help(x.dtype() == DType::Bool
                 ? "to pick lanes, use torch.where or the extra_mask of dl.load and dl.store"
                 : "convert it with .long()");
@@ -139,9 +162,10 @@ SliceLanes slice_lanes(Context& context, Slice slice, const Expr& size) {
         .help("reverse a dimension with torch.flip");
   }
   if (is_fixed) {
-    slice.bounds[2] = integer(step);
-    const Span span = clamp_slice(context.host, slice, size);
-    return {context.index(span.begin, "a slice's start"), context.axis(span.length), step};
+    const Expr begin = clamped(context, slice.bounds[0], size, integer(0));
+    const Expr end = clamped(context, slice.bounds[1], size, size);
+    return {context.index(begin, "a slice's start"),
+            stepped_axis(context, distance_between(begin, end), step), step};
   }
   const Value begin = slice.bounds[0].is<None>() ? integer(0) : slice.bounds[0];
   const Value end = slice.bounds[1].is<None>() ? size : slice.bounds[1];
@@ -169,34 +193,26 @@ HostTensor subscript_view(Context& context, HostTensor x, const Value& subscript
 }
 
 ir::Axis* range_axis(Context& context, const Value& begin, const Value& end, int64_t step) {
-  const auto slice_of = [&](int64_t distance) {
-    return context.device->slice(*as_int(trip_count(integer(0), integer(distance), integer(step))));
+  const auto axis_over = [&](const Expr& distance) {
+    const bool varies = context.host.has_run_time_size(distance);
+    return stepped_axis(
+        context, varies ? distance : context.host.specialize(distance).value_or(distance), step);
   };
   if (begin.is<Expr>() && end.is<Expr>()) {
-    const Expr distance = context.host_int(end, "a bound") - context.host_int(begin, "a bound");
-    if (const auto known = context.host.specialize(distance)) return slice_of(*as_int(*known));
-    if (step == 1) return context.axis(distance);
+    const Expr first = context.host_int(begin, "a bound");
+    return axis_over(distance_between(first, context.host_int(end, "a bound")));
   }
-  Terms start;
-  Terms sum;
-  const ir::Value* first = context.index(begin, "a bound");
-  add_terms(start, first, 1);
-  add_terms(sum, first, -1);
-  add_terms(sum, context.index(end, "a bound"), 1);
-  std::erase_if(sum, [](const auto& term) { return term.second == 0; });
-  if (ir::Axis* axis = step == 1 ? scaled_tile(*context.device, sum, start) : nullptr) return axis;
-  int64_t distance = 0;
-  for (const auto& [value, factor] : sum) {
-    const std::optional<ir::Number> number = value == nullptr ? int64_t{1} : fold(value);
-    if (!number) {
-      throw context.error(Code::Index, "the length of this range is not known at compile time")
-          .help(
-              "write its end as start + n, for a constant or block size n, or loop over it with "
-              "dl.tile");
-    }
-    distance += factor * std::get<int64_t>(*number);
+  const Polynomial start(context.index(begin, "a bound"));
+  const Polynomial length = Polynomial(context.index(end, "a bound")) - start;
+  if (ir::Axis* axis = step == 1 ? scaled_tile(*context.device, length, start) : nullptr)
+    return axis;
+  Expr distance = integer(0);
+  for (const Polynomial::Term& term : length.terms()) {
+    Expr summand = integer(term.factor);
+    for (ir::Value* value : term.values) summand = summand * on_host(context, value);
+    distance = distance + summand;
   }
-  return slice_of(distance);
+  return axis_over(distance);
 }
 
 ir::Value* first_index(Device& device, const Tile& tile) {

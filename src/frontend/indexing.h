@@ -20,8 +20,6 @@ Tensor atomic(Context& context, const Value& tensor, const Value& subscript, con
 Values expand_subscript(Context& context, const Value& subscript, int rank);
 bool is_full_slice(const Value& value);
 
-inline bool is_wide_int(DType dtype) { return dtype == DType::I32 || dtype == DType::I64; }
-
 /// `item` as a device tensor of integers.
 Tensor index_tensor(Context& context, const Value& item);
 
@@ -30,7 +28,8 @@ Tensor subscript(Context& context, const Tensor& x, const Value& subscript);
 /// Basic indexing in host code, as PyTorch's.
 HostTensor subscript_view(Context& context, HostTensor x, const Value& subscript);
 
-/// The axis of `range(begin, end, step)`, whose length must be a constant or a block size.
+/// The axis of `range(begin, end, step)`, whose length must be made of constants, sizes and block
+/// sizes.
 ir::Axis* range_axis(Context& context, const Value& begin, const Value& end, int64_t step);
 
 /// The axis and the first index of a slice of a dimension of `size` elements.

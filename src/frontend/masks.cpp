@@ -76,7 +76,8 @@ class Factors {
  private:
   bool has_parent(const Shape& axes, const ir::Axis* jagged) const {
     const Shape& parents = device_.jagged.at(jagged).shape;
-    return std::find_first_of(axes.begin(), axes.end(), parents.begin(), parents.end()) != axes.end();
+    return std::find_first_of(axes.begin(), axes.end(), parents.begin(), parents.end()) !=
+           axes.end();
   }
 
   /// The lanes that lie before the end of the tile. Parts that are gone count as their first lane.
@@ -109,9 +110,9 @@ class Factors {
     for (int i = 0; i < lengths.rank(); ++i) {
       if (std::count(axes_.begin(), axes_.end(), lengths.shape[i]) != 1) {
         throw device_.host
-            .error(Code::Shape,
-                   fmt("a tensor of shape {} has the jagged axis {}, so it needs its parent axis {}, once",
-                       describe(shape_), axis->name, lengths.shape[i]->name))
+            .error(Code::Shape, fmt("a tensor of shape {} has the jagged axis {}, so it needs its "
+                                    "parent axis {}, once",
+                                    describe(shape_), axis->name, lengths.shape[i]->name))
             .help(fmt("each lane of {} has its own length; index with both, as in "
                       "starts[:, None] + {}.index[None, :]",
                       lengths.shape[i]->name, axis->name));
@@ -127,7 +128,8 @@ class Factors {
   /// `x`, which has the factors as its shape, in the shape itself.
   Tensor merged(const Tensor& x) {
     std::vector<bool> varies(shape_.size());
-    for (size_t i = 0; i < axes_.size(); ++i) varies[owners_[i]] = varies[owners_[i]] || x.dims[i] >= 0;
+    for (size_t i = 0; i < axes_.size(); ++i)
+      varies[owners_[i]] = varies[owners_[i]] || x.dims[i] >= 0;
     std::vector<bool> wanted(axes_.size());
     for (size_t i = 0; i < axes_.size(); ++i) wanted[i] = varies[owners_[i]];
     Tensor result = splat(materialize(device_, x, wanted), shape_);
@@ -137,7 +139,8 @@ class Factors {
       result.dims[dim] = static_cast<int>(kept.size());
       kept.push_back(shape_[dim]);
     }
-    if (kept != result.value->type.axes) result.value = device_.builder().reshape(result.value, kept);
+    if (kept != result.value->type.axes)
+      result.value = device_.builder().reshape(result.value, kept);
     return result;
   }
 
@@ -153,7 +156,8 @@ std::vector<bool> only(const Shape& shape, int dim) {
   return chosen;
 }
 
-Tensor filled(Device& device, const Tensor& x, const std::optional<Tensor>& valid, ir::Number filler) {
+Tensor filled(Device& device, const Tensor& x, const std::optional<Tensor>& valid,
+              ir::Number filler) {
   if (!valid) return x;
   return map(device, OpKind::Select,
              {*valid, x, splat(device.kernel.constant(x.dtype(), filler), {})});
@@ -199,10 +203,11 @@ Tensor fill_masked(Device& device, const Tensor& x, int dim, ir::Number filler) 
 void zero_inner_lanes(Device& device, Tensor& a, Tensor& b) {
   const int left = a.rank() - 1;
   const int right = b.rank() - 2;
-  const bool one_has_parents =
-      !Factors(device, a.shape).lacks_parents(left) || !Factors(device, b.shape).lacks_parents(right);
+  const bool one_has_parents = !Factors(device, a.shape).lacks_parents(left) ||
+                               !Factors(device, b.shape).lacks_parents(right);
   const auto zeroed = [&](const Tensor& x, int dim) {
-    return filled(device, x, access_mask(device, x.shape, only(x.shape, dim), one_has_parents), int64_t{0});
+    return filled(device, x, access_mask(device, x.shape, only(x.shape, dim), one_has_parents),
+                  int64_t{0});
   };
   a = zeroed(a, left);
   b = zeroed(b, right);

@@ -13,11 +13,14 @@ namespace {
 /// lack lanes only in the tile's last group, and those read as 0.
 bool is_whole(const Device& device, ir::Axis* axis) {
   const auto part = device.parts.find(axis);
-  if (part != device.parts.end()) return part->second.stride * axis->block < part->second.whole->block;
+  if (part != device.parts.end())
+    return part->second.stride * axis->block < part->second.whole->block;
   return !is_real(axis) || (axis->block > 0 && valid_multiple(device, axis) == axis->block);
 }
 
-Tensor index_number(Device& device, int64_t number) { return splat(device.kernel.index(number), {}); }
+Tensor index_number(Device& device, int64_t number) {
+  return splat(device.kernel.index(number), {});
+}
 
 Tensor slice_of(Context& context, const Tensor& x, int dim, const Slice& slice) {
   Device& device = *context.device;
@@ -25,11 +28,12 @@ Tensor slice_of(Context& context, const Tensor& x, int dim, const Slice& slice) 
   const SliceLanes range = slice_lanes(context, slice, integer(lanes.size()));
   const std::optional<int64_t> begin = range.begin->as_int();
   if (begin && (range.axis == nullptr || is_slice(range.axis))) {
-    device.pin(range.axis);
+    context.pin(range.axis);
     return lanes.part(*begin, fixed_lanes(range.axis), range.step);
   }
-  const Tensor steps = map(device, OpKind::Mul,
-                           {iota(device, range.axis, range.begin->dtype()), index_number(device, range.step)});
+  const Tensor steps =
+      map(device, OpKind::Mul,
+          {iota(device, range.axis, range.begin->dtype()), index_number(device, range.step)});
   return select_lanes(context, lanes.part(0, lanes.size()), dim,
                       map(device, OpKind::Add, {splat(range.begin, {}), steps}));
 }
@@ -37,21 +41,25 @@ Tensor slice_of(Context& context, const Tensor& x, int dim, const Slice& slice) 
 Tensor indexed(Context& context, const Tensor& x, int dim, const Value& item) {
   Device& device = *context.device;
   if (const auto* slice = item.as<Slice>()) return slice_of(context, x, dim, *slice);
-  const std::optional<int64_t> literal =
-      item.is<Expr>() && item.get<Expr>().type == DType::I64 ? as_int(item.get<Expr>()) : std::nullopt;
+  const std::optional<int64_t> literal = item.is<Expr>() && item.get<Expr>().type == DType::I64
+                                             ? as_int(item.get<Expr>())
+                                             : std::nullopt;
   // Every tile has its first lane.
   if (literal == 0 && x.shape[dim] != empty_axis()) {
-    return squeeze(device, extract(device, fill_masked(device, x, dim, int64_t{0}), dim, 0, nullptr), dim);
+    return squeeze(device,
+                   extract(device, fill_masked(device, x, dim, int64_t{0}), dim, 0, nullptr), dim);
   }
   const Lanes lanes(context, x, dim, "index");
   if (literal) return lanes.at(*literal);
   const auto* tile = item.as<Tile>();
-  const Tensor index =
-      tile == nullptr ? index_tensor(context, item)
-                      : map(device, OpKind::Add, {splat(first_index(device, *tile), {}),
-                                                  iota(device, tile->range.axis, device.kernel.index_dtype)});
+  const Tensor index = tile == nullptr
+                           ? index_tensor(context, item)
+                           : map(device, OpKind::Add,
+                                 {splat(first_index(device, *tile), {}),
+                                  iota(device, tile->range.axis, device.kernel.index_dtype)});
   if (tile != nullptr && !is_slice(x.shape[dim] == nullptr ? empty_axis() : x.shape[dim])) {
-    throw context.error(Code::Index, fmt("{} cannot be indexed by a tile along a tile", describe(x)))
+    throw context
+        .error(Code::Index, fmt("{} cannot be indexed by a tile along a tile", describe(x)))
         .help("write ':' there; a device tensor holds one tile, whose lanes count from 0");
   }
   return select_lanes(context, lanes.part(0, lanes.size()), dim, index);
@@ -64,14 +72,16 @@ Lanes::Lanes(Context& context, Tensor x, int dim, std::string_view what)
   Device& device = *context.device;
   ir::Axis* axis = x_.shape[dim];
   for (ir::Axis* factor : factors_of(axis)) {
-    device.pin(factor);
+    context.pin(factor);
     if (is_whole(device, factor)) continue;
     throw context
-        .error(Code::Index,
-               fmt("cannot {} a device tensor of shape {} along {}: {}", what, describe(x_.shape), axis->name,
-                   factor->block == 0 ? "the compiler chooses its length" : "its last tile may be partial"))
-        .help("load that dimension with ':', index the host tensor instead, or give dl.tile a "
-              "constant block_size that divides the loop's length");
+        .error(Code::Index, fmt("cannot {} a device tensor of shape {} along {}: {}", what,
+                                describe(x_.shape), axis->name,
+                                factor->block == 0 ? "the compiler chooses its length"
+                                                   : "its last tile may be partial"))
+        .help(
+            "load that dimension with ':', index the host tensor instead, or give dl.tile a "
+            "constant block_size that divides the loop's length");
   }
   size_ = fixed_lanes(axis);
   if (device.parts.contains(axis)) x_ = fill_masked(device, x_, dim, int64_t{0});
@@ -84,7 +94,8 @@ Tensor Lanes::part(int64_t begin, int64_t length, int64_t step) const {
 
 Tensor Lanes::at(int64_t index) const {
   if (index < -size_ || index >= size_) {
-    throw context_->error(Code::Index, fmt("the index {} is outside a dimension of size {}", index, size_))
+    throw context_
+        ->error(Code::Index, fmt("the index {} is outside a dimension of size {}", index, size_))
         .help("lanes count from 0, or from the end, which is -1");
   }
   return squeeze(*context_->device, part(index < 0 ? index + size_ : index, 1), dim_);
@@ -93,7 +104,7 @@ Tensor Lanes::at(int64_t index) const {
 Tensor gather_lanes(Context& context, const Tensor& x, int dim, const Tensor& index) {
   Device& device = *context.device;
   ir::Axis* axis = x.shape[dim];
-  device.pin(axis);
+  context.pin(axis);
   Tensor lanes = cast(device, index, device.kernel.index_dtype);
   if (is_real(axis) && is_slice(axis)) {
     lanes = map(device, OpKind::Select,
@@ -125,7 +136,8 @@ Tensor concatenate(Context& context, const Tensors& tensors, int dim) {
   Device& device = *context.device;
   std::vector<Lanes> pieces;
   int64_t total = 0;
-  for (const Tensor& x : tensors) total += pieces.emplace_back(context, x, dim, "concatenate").size();
+  for (const Tensor& x : tensors)
+    total += pieces.emplace_back(context, x, dim, "concatenate").size();
   std::optional<Tensor> result;
   int64_t begin = 0;
   for (const Lanes& piece : pieces) {
@@ -133,7 +145,8 @@ Tensor concatenate(Context& context, const Tensors& tensors, int dim) {
     const Tensor placed = piece.part(-begin, total);
     if (result) {
       const Tensor is_earlier =
-          map(device, OpKind::Lt, {lane_numbers(device, placed.shape, dim), index_number(device, begin)});
+          map(device, OpKind::Lt,
+              {lane_numbers(device, placed.shape, dim), index_number(device, begin)});
       result = map(device, OpKind::Select, {is_earlier, *result, placed});
     } else {
       result = placed;
@@ -145,7 +158,9 @@ Tensor concatenate(Context& context, const Tensors& tensors, int dim) {
 
 Tensor subscript(Context& context, const Tensor& x, const Value& subscript) {
   const Values items = expand_subscript(context, subscript, x.rank());
-  const auto is_gather = [](const Value& item) { return item.is<Tensor>() && item.get<Tensor>().rank() > 0; };
+  const auto is_gather = [](const Value& item) {
+    return item.is<Tensor>() && item.get<Tensor>().rank() > 0;
+  };
   if (std::count_if(items.begin(), items.end(), is_gather) > 1) {
     throw context.error(Code::Index, "a device tensor takes one index tensor at a time")
         .help("use torch.gather, or index the host tensor that it was loaded from");

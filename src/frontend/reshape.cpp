@@ -51,14 +51,12 @@ class Reshaper {
   };
 
   [[noreturn]] void refuse(std::string_view why) const {
-    const auto open = std::find_if(tiles_.begin(), tiles_.end(),
-                                   [](const ir::Axis* axis) { return axis->block == 0; });
     throw device_.host
-        .error(Code::Shape, fmt("a tensor of shape {} cannot take this shape: {}", describe(shape_), why))
-        .help(fmt("a reshape may merge tile axes and split them again, and regroup constant sizes{}",
-                  open == tiles_.end()
-                      ? ""
-                      : fmt("; to split {} itself, give its dl.tile a constant block_size", (*open)->name)));
+        .error(Code::Shape,
+               fmt("a tensor of shape {} cannot take this shape: {}", describe(shape_), why))
+        .help(
+            "a reshape may merge tile axes and split them again, and regroup constant sizes; to "
+            "split a tile, give its dl.tile a block_size that the new sizes divide");
   }
 
   /// Checks the number of lanes, and works out the extent whose factor is -1, if there is one.
@@ -83,6 +81,9 @@ class Reshaper {
       rest.factor *= std::max<int64_t>(fixed_lanes(tile), 1);
       return fixed_lanes(tile) > 0;
     });
+    // Splitting a tile needs its block size. Without a -1 the sizes would be right only by luck.
+    if (open != nullptr && rest.factor % taken != 0 && !rest.tiles.empty())
+      device_.pin(rest.tiles.back());
     if (rest.factor % taken != 0) refuse("the sizes do not match");
     rest.factor /= taken;
     if (open != nullptr) {
@@ -107,7 +108,8 @@ class Reshaper {
     while (lanes > 1 || !named.empty()) {
       if (runs_.empty()) refuse("its axes are in another order");
       Run& run = runs_.front();
-      if (run.axis != nullptr && run.lanes == fixed_lanes(run.axis) && remove_one(named, run.axis)) {
+      if (run.axis != nullptr && run.lanes == fixed_lanes(run.axis) &&
+          remove_one(named, run.axis)) {
         factors.push_back(run.axis);
         runs_.pop_front();
         continue;
@@ -143,13 +145,16 @@ class Reshaper {
     if (length == axis->block) return axis;
     const TilePart part{origin(axis).whole, origin(axis).stride * stride};
     if (device_.jagged.contains(part.whole)) refuse("a jagged axis cannot be split");
-    if (valid_multiple(device_, part.whole) % (part.stride * length) == 0) return device_.slice(length);
+    if (valid_multiple(device_, part.whole) % (part.stride * length) == 0)
+      return device_.slice(length);
     for (ir::Axis* known : device_.kernel.axes) {
       if (known->block != length || !device_.parts.contains(known)) continue;
       if (origin(known).whole == part.whole && origin(known).stride == part.stride) return known;
     }
-    ir::Axis* made = device_.kernel.add_axis(
-        {.name = fmt("{}_by_{}", part.whole->name, part.stride), .block = length, .size_hint = length});
+    ir::Axis* made =
+        device_.kernel.add_axis({.name = fmt("{}_by_{}", part.whole->name, part.stride),
+                                 .block = length,
+                                 .size_hint = length});
     device_.parts.emplace(made, part);
     return made;
   }
@@ -182,7 +187,8 @@ class Reshaper {
       return is_constant_size(factor) ||
              (!device_.parts.contains(factor) && valid_multiple(device_, factor) == factor->block);
     };
-    if (joined(factors) == tile || std::all_of(factors.begin(), factors.end(), is_full)) return tile;
+    if (joined(factors) == tile || std::all_of(factors.begin(), factors.end(), is_full))
+      return tile;
     refuse(fmt("it has no axis {}", tile->name));
   }
 
@@ -215,13 +221,13 @@ std::optional<Shape> same_axes(const Shape& shape, const std::vector<Extent>& ex
 Shape reshaped_axes(Device& device, const Shape& shape, std::vector<Extent> extents) {
   if (is_empty(shape)) {
     throw device.host
-        .error(Code::Shape, fmt("a tensor of shape {} cannot take this shape: it is empty", describe(shape)))
+        .error(Code::Shape,
+               fmt("a tensor of shape {} cannot take this shape: it is empty", describe(shape)))
         .help("test the size first");
   }
   if (std::optional<Shape> axes = same_axes(shape, extents)) return *axes;
-  for (ir::Axis* axis : extent_of(shape).tiles) device.pin(axis);
-  for (const Extent& extent : extents) {
-    for (ir::Axis* axis : extent.tiles) device.pin(axis);
+  for (const ir::Axis* axis : real_axes(shape)) {
+    if (axis->length != nullptr) device.pin(axis);
   }
   return Reshaper(device, shape).take_all(std::move(extents));
 }

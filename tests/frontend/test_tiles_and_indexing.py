@@ -369,3 +369,115 @@ def test_a_tensor_of_one_element_may_be_a_bound(backend):
     x = torch.zeros(2, 5, device=backend.device)
     prefixes(x, torch.tensor([0, 3], device=backend.device))
     assert x.tolist() == [[2, 2, 0, 0, 0], [1, 1, 1, 2, 2]]
+
+
+def test_index_tensors_that_are_not_adjacent_stay_in_place(backend):
+    @deuteron.kernel
+    def pick(x, rows, columns, layer):
+        m, n = rows.size(0), columns.size(0)
+        apart, together = x.new_empty([m, x.size(1), n]), x.new_empty([m, n])
+        table, spread = x.new_empty([m, n, x.size(2)]), torch.zeros_like(x)
+        for i, j in dl.tile([m, n]):
+            r, c, at = rows[i], columns[j], dl.load(layer, [])
+            apart[i, :, j] = x[r, :, c]
+            together[i, j] = x[r[:, None], at, c[None, :]]
+            table[i, j] = x[(r[:, None] + c) % 5, layer]
+            spread[r[:, None], at, c[None, :]] = i.index[:, None] + 1
+        return apart, together, table, spread
+
+    x, layer = randn(backend, 5, 3, 7), torch.tensor(2, device=backend.device)
+    r, c = (torch.tensor(v, device=backend.device) for v in ([4, 0, 2], [6, 1]))
+    spread = torch.zeros_like(x)
+    spread[r[:, None], 2, c] = x.new_tensor([[1], [2], [3]])
+    want = x[r][:, :, c], x[r[:, None], 2, c], x[(r[:, None] + c) % 5, 2], spread
+    assert_close(pick(x, r, c, layer), want)
+
+
+def test_a_dimension_of_size_one_ignores_every_index(backend):
+    @deuteron.kernel
+    def pick(x, index, at):
+        out = x.new_empty([4, index.size(0), 3])
+        for t in dl.tile(index.size(0)):
+            out[0, t] = x[t + 5]
+            out[1, t] = x[index[t]]
+            out[2, t] = x[at] + x[7]
+            out[3, t] = x[t.begin : t.end]
+        return out
+
+    x = randn(backend, 1, 3)
+    got = pick(x, torch.arange(6, device=backend.device), 9)
+    assert_close(got, torch.stack([x, x, 2 * x, x]).expand(4, 6, 3))
+
+
+def test_a_shifted_tile_is_an_index_tensor(backend):
+    @deuteron.kernel
+    def following(x):
+        out = torch.empty_like(x)
+        for t in dl.tile(x.size(0)):
+            out[t] = dl.load(x, [t + 1], extra_mask=t + 1 < x.size(0))
+        return out
+
+    x = randn(backend, 9)
+    assert_close(following(x), torch.cat([x[1:], x[:1] * 0]))
+
+
+@pytest.mark.parametrize("config", [None, deuteron.Config(block_sizes=[4])], ids=["free", "4"])
+def test_whole_dimensions_that_depend_on_a_block_size(backend, config):
+    @deuteron.kernel(config=config)
+    def two_stages(x):
+        block = dl.register_block_size(x.size(0))
+        partial = x.new_zeros([dl.cdiv(x.size(0), block), block])
+        out = x.new_empty([])
+        for t in dl.tile(x.size(0), block_size=block):
+            partial[t.id, :] = x[t]
+        dl.barrier()
+        for _ in dl.grid(1):
+            out[...] = partial[:, :].sum()
+        return out
+
+    x = randn(backend, 21)
+    assert_close(two_stages(x), x.sum())
+
+
+def test_slices_of_run_time_sizes(backend):
+    @deuteron.kernel(static_shapes=False)
+    def slices(x, flat):
+        m, n = x.shape
+        steps, halves = x.new_empty([m, n - 1]), x.new_empty([m, n // 2])
+        sums, rows = x.new_empty([4, m]), torch.empty_like(x)
+        for t in dl.tile(m):
+            steps[t, :] = x[t, 1:] - x[t, :-1]
+            halves[t, :] = x[t, : n // 2] * x[t, n - n // 2 :]
+            sums[0, t] = x[t, -1] + x[t, -3:].sum(1)
+            sums[1, t] = x[t, 1::3].sum(1)
+            sums[2, t] = x[t, :5].sum(1)
+            sums[3, t] = (x[t, :] * dl.arange(n)).sum(1)
+        for i in dl.grid(m):
+            rows[i, :] = flat[i * n : (i + 1) * n]
+        return steps, halves, sums, rows
+
+    codes = []
+    for m, n in [(3, 27), (5, 29), (2, 2), (1, 4)]:
+        x = randn(backend, m, n)
+        sums = [x[:, -1] + x[:, -3:].sum(1), x[:, 1::3].sum(1), x[:, :5].sum(1)]
+        sums.append((x * torch.arange(n, device=x.device)).sum(1))
+        want = x.diff(), x[:, : n // 2] * x[:, n - n // 2 :], torch.stack(sums), x
+        assert_close(slices(x, x.flatten()), want)
+        codes.append(slices.bind((x, x.flatten())).to_code("ir"))
+    assert codes[0] == codes[1]
+
+
+def test_the_bounds_of_a_slice_cancel(backend):
+    @deuteron.kernel(config=deuteron.Config(block_sizes=[8]))
+    def windows(x, n):
+        out, firsts = x.new_empty([4, n]), x.new_empty([x.size(0) // 2])
+        for i in dl.grid(4):
+            out[i, :] = x[i * n : (i + 1) * n] + x[i // 2 : i // 2 + n]
+        for t in dl.tile(x.size(0)):
+            half = t.block_size // 2
+            firsts[t.begin // 2 : t.begin // 2 + half] = x[t.begin : t.begin + half]
+        return out, firsts
+
+    x = randn(backend, 24)
+    want = torch.stack([x[i * 5 : i * 5 + 5] + x[i // 2 : i // 2 + 5] for i in range(4)])
+    assert_close(windows(x, 5), (want, x.view(3, 8)[:, :4].flatten()))
