@@ -54,7 +54,9 @@ def test_jagged_mean(backend, randn):
                 sums = dl.zeros([b, m], dtype=x.dtype)
                 for k in dl.jagged_tile(counts):
                     base = starts[:, None] + k.index[None, :]
-                    sums += dl.load(flat, [base[:, :, None] * width + m.index[None, None, :]]).sum(1)
+                    sums += dl.load(flat, [base[:, :, None] * width + m.index[None, None, :]]).sum(
+                        1
+                    )
                 divisor = counts.to(x.dtype)[:, None]
                 out[b, m] = torch.where(divisor > 0, sums / divisor, 0.0) + 1
         return out
@@ -163,5 +165,8 @@ def test_dots_over_a_jagged_axis(backend, randn):
 
     x, w = randn(sum(LENGTHS), 3), randn(11, 5)
     parts = (x + 1).split(LENGTHS)
-    want = torch.stack([p.T @ p for p in parts]), torch.stack([p[:, 0] @ w[: len(p)] for p in parts])
+    want = (
+        torch.stack([p.T @ p for p in parts]),
+        torch.stack([p[:, 0] @ w[: len(p)] for p in parts]),
+    )
     assert_close(products(x, offsets_of(backend, LENGTHS), w), want)
