@@ -8,7 +8,8 @@ namespace deuteron::frontend {
 namespace {
 
 bool needs_floats(OpKind kind) {
-  return kind == OpKind::Div || kind == OpKind::Fma || (kind >= OpKind::Exp && kind <= OpKind::Cos);
+  return kind == OpKind::Div || kind == OpKind::Fma || kind == OpKind::Atan2 ||
+         (kind >= OpKind::Exp && kind <= OpKind::Lgamma);
 }
 bool is_rounding(OpKind kind) { return kind >= OpKind::Floor && kind <= OpKind::Trunc; }
 bool is_logical(OpKind kind) {
@@ -48,7 +49,27 @@ DType comparison_type(Context& context, DType dtype, const Values& operands) {
   return dtype;
 }
 
-Tensor integer_power(Context& context, Tensor base, const Value& exponent) {
+/// As in PyTorch, a negative exponent gives 0, unless the base is 1 or -1.
+Tensor varying_power(Term base, const Term& exponent) {
+  const DType dtype = base.dtype();
+  const Term is_unit = base.abs().equals(1);
+  Term result = (exponent & 1).equals(0).select(1, base);
+  for (int bit = 1; bit < 8 * ir::size_bytes(dtype); ++bit) {
+    base = base * base;
+    result = ((exponent >> bit) & 1).equals(0).select(result, result * base);
+  }
+  return ((exponent >= 0) | is_unit).select(result, 0).tensor();
+}
+
+Tensor integer_power(Context& context, const Tensors& inputs, const Value& exponent) {
+  Tensor base = inputs[0];
+  if (!context.try_constant(exponent)) {
+    if (!base.weak || !inputs[1].weak)
+      return varying_power({&context, base}, {&context, inputs[1]});
+    throw context
+        .error(Code::Type, "a power of two ints is an int or a float, by the sign of the exponent")
+        .help("write 2.0 ** n for a float, or 1 << n for an int");
+  }
   int64_t count = context.static_int(exponent, "the exponent of an integer");
   if (count < 0) {
     throw context.error(Code::Type, "an integer cannot be raised to a negative power")
@@ -61,6 +82,12 @@ Tensor integer_power(Context& context, Tensor base, const Value& exponent) {
     if (count > 1) base = map(device, OpKind::Mul, {base, base});
   }
   return result;
+}
+
+/// The remainder with the sign of the dividend.
+Tensor integer_fmod(const Term& a, const Term& b) {
+  const Term rest = a % b;
+  return (rest.differs(0) & ((a < 0) ^ (b < 0))).select(rest - b, rest).tensor();
 }
 
 /// The exponents that PyTorch computes without `pow`, so results agree with its.
@@ -78,14 +105,68 @@ Tensor float_power(Device& device, const Tensor& base, const Tensor& exponent) {
   return map(device, OpKind::Pow, {base, exponent});
 }
 
+/// `kind` on operands that are promoted to `dtype`.
+Tensor compute(Context& context, OpKind kind, const Values& operands, DType dtype) {
+  Device& device = *context.device;
+  if (kind == OpKind::Select) {
+    return map(device, kind,
+               {context.tensor(operands[0]), context.tensor(operands[1], dtype),
+                context.tensor(operands[2], dtype)});
+  }
+  const bool compares = ir::is_comparison(kind);
+  Tensors inputs;
+  for (const Value& operand : operands) {
+    // An 8-bit float would saturate a bound such as infinity.
+    const bool keeps_precision = operand.is_scalar() && (!compares || ir::is_fp8(dtype));
+    const Tensor rounded = context.tensor(operand, keeps_precision ? compute_type(dtype) : dtype);
+    inputs.push_back(cast(device, rounded, compute_type(dtype)));
+  }
+  Tensor result;
+  if (kind == OpKind::Pow) {
+    result = ir::is_float(dtype) ? float_power(device, inputs[0], inputs[1])
+                                 : integer_power(context, inputs, operands[1]);
+  } else if (kind == OpKind::Fmod && !ir::is_float(dtype)) {
+    result = integer_fmod({&context, inputs[0]}, {&context, inputs[1]});
+  } else {
+    result = map(device, kind, inputs);
+  }
+  result.weak = all_scalars(operands);
+  return compares ? result : cast(device, result, dtype);
+}
+
+/// Python's numbers have 64 bits, and the device's mostly 32. So each is computed in both widths,
+/// and the dtype that it meets picks one; the other is dead code.
+Tensor compute_number(Context& context, OpKind kind, const Values& operands, DType dtype) {
+  Device& device = *context.device;
+  const size_t op_count = device.ops->size();
+  const Tensor result = compute(context, kind, operands, dtype);
+  const bool is_new = device.ops->size() > op_count && device.ops->back() == result.value->def;
+  if (is_new && (result.dtype() == DType::I32 || result.dtype() == DType::F32)) {
+    const DType wide = dtype == DType::I32 ? DType::I64 : DType::F64;
+    device.wide_numbers[result.value] = compute(context, kind, operands, wide).value;
+  }
+  return result;
+}
+
 Tensor select(Context& context, const Values& operands) {
   const Tensor condition = context.tensor(operands[0]);
   if (condition.dtype() != DType::Bool) context.wrong_type("the condition", "bool", condition);
   const Values arms{operands[1], operands[2]};
-  DType dtype = result_type(context, arms);
-  if (!condition.weak && all_scalars(arms) && ir::is_int(dtype)) dtype = DType::I64;
-  return map(*context.device, OpKind::Select,
-             {condition, context.tensor(arms[0], dtype), context.tensor(arms[1], dtype)});
+  const auto is_packed = [](const Value& arm) {
+    return arm.is<Tensor>() && arm.get<Tensor>().dtype() == DType::F4x2;
+  };
+  DType dtype = is_packed(arms[0]) && is_packed(arms[1]) ? DType::F4x2 : result_type(context, arms);
+  if (all_scalars(operands)) return compute_number(context, OpKind::Select, operands, dtype);
+  if (all_scalars(arms)) dtype = default_type(context, dtype);
+  return compute(context, OpKind::Select, operands, dtype);
+}
+
+/// PyTorch leaves it to the user to say in what dtype 8-bit floats meet others.
+void check_promotion(const Context& context, DType a, DType b) {
+  if (a == b || (!ir::is_fp8(a) && !ir::is_fp8(b))) return;
+  throw context
+      .error(Code::Type, fmt("{} and {} have no common dtype", torch_name(a), torch_name(b)))
+      .help("convert the 8-bit floats first, as with .to(torch.float32)");
 }
 
 /// Expressions are trees, which unrolled code could double in size with each step; beyond this, one
@@ -108,6 +189,19 @@ Expr divide_for_device(OpKind kind, const Expr& a, const Expr& b, const Loc& loc
 
 }  // namespace
 
+void require_numbers(const Context& context, DType dtype) {
+  if (dtype != DType::F4x2) return;
+  throw context.error(Code::Type, "float4_e2m1fn_x2 has no arithmetic")
+      .help("unpack it with dl.float4_e2m1fn_x2_to_float32");
+}
+
+Term Term::bits_as(DType dtype) const {
+  Tensor x = tensor();
+  x.value = context->device->builder().bitcast(x.value, dtype);
+  x.weak = false;
+  return {context, x};
+}
+
 DType result_type(Context& context, const Values& operands) {
   // Tensors with dimensions, tensors without, and Python numbers; a later class counts only if its
   // category is higher.
@@ -119,9 +213,11 @@ DType result_type(Context& context, const Values& operands) {
     if (numbers_alone && x == nullptr) {
       dtype = context.require_device("a tensor operator").dtype_of(operand.get<Expr>());
     } else if (!numbers_alone && operand.is_scalar()) {
-      dtype = std::array{DType::Bool, DType::I64, DType::F32}.at(category(dtype));
+      dtype = default_type(context, dtype);
     }
+    require_numbers(context, dtype);
     std::optional<DType>& known = classes.at(operand.is_scalar() ? 2 : x->rank() == 0 ? 1 : 0);
+    check_promotion(context, known.value_or(dtype), dtype);
     known = promote(known.value_or(dtype), dtype);
   }
   std::optional<DType> result;
@@ -137,30 +233,21 @@ Tensor tensor_op(Context& context, OpKind kind, const Values& given) {
   Device& device = context.require_device("a tensor operator");
   if (kind == OpKind::Select) return select(context, operands);
   const bool weak = all_scalars(operands);
-  const bool compares = ir::is_comparison(kind);
   DType dtype = result_type(context, operands);
-  if (needs_floats(kind)) dtype = float_type(dtype);
+  if (needs_floats(kind) && !ir::is_float(dtype)) {
+    dtype = weak ? DType::F32 : float_type(context, dtype);
+  }
   if (is_rounding(kind) && !ir::is_float(dtype)) return context.tensor(operands[0]);
   if ((is_logical(kind) || is_shift(kind)) && ir::is_float(dtype)) {
     throw context.error(Code::Type, "a bitwise operator needs integers or bools, not floats")
         .help("put comparisons in brackets, as in (a < b) & (c < d)");
   }
-  if (compares) dtype = comparison_type(context, dtype, operands);
+  if (ir::is_comparison(kind)) dtype = comparison_type(context, dtype, operands);
   if (dtype == DType::Bool && weak && !is_logical(kind)) dtype = device.kernel.index_dtype;
   if (dtype == DType::Bool && kind == OpKind::Abs) return context.tensor(operands[0]);
   if (dtype == DType::Bool) kind = on_bools(context, kind);
-
-  Tensors inputs;
-  for (const Value& operand : operands) {
-    const bool keeps_precision = operand.is_scalar() && !compares;
-    const Tensor rounded = context.tensor(operand, keeps_precision ? compute_type(dtype) : dtype);
-    inputs.push_back(cast(device, rounded, compute_type(dtype)));
-  }
-  Tensor result = kind != OpKind::Pow   ? map(device, kind, inputs)
-                  : ir::is_float(dtype) ? float_power(device, inputs[0], inputs[1])
-                                        : integer_power(context, inputs[0], operands[1]);
-  result.weak = weak;
-  return compares ? result : cast(device, result, dtype);
+  return weak ? compute_number(context, kind, operands, dtype)
+              : compute(context, kind, operands, dtype);
 }
 
 Value arithmetic(Context& context, OpKind kind, const Values& operands) {

@@ -1,25 +1,21 @@
 // Making, filling, copying and converting tensors, on the host and on the device.
-#include <array>
+#include <algorithm>
 
+#include "frontend/arithmetic.h"
 #include "frontend/builtins.h"
+#include "frontend/creation.h"
+#include "frontend/device_builtins.h"
 #include "frontend/host_views.h"
 #include "frontend/transfers.h"
 
 namespace deuteron::frontend {
 namespace {
 
-void check_device(Context& context, const Value& device) {
-  if (device.is<None>()) return;
-  if (!device.is<DeviceName>() && !device.is<std::string>()) {
-    context.wrong_type("the device", "a torch.device or a string", device);
-  }
-  const std::string& name =
-      device.is<DeviceName>() ? device.get<DeviceName>().text : device.get<std::string>();
-  const std::string& own = context.host.options.device;
-  if (name != own && name != own.substr(0, own.find(':'))) {
-    throw context.error(Code::Device, fmt("this kernel runs on {}, so it cannot use {}", own, name))
-        .help("take the device from an argument, as in device=x.device");
-  }
+ir::Value* device_fill(Context& context, const Value& fill, DType dtype) {
+  const Tensor x = context.tensor(fill, dtype);
+  const std::optional<Tensor> scalar = as_scalar(*context.device, x);
+  if (!scalar) context.wrong_type("the fill value", "a scalar", fill);
+  return scalar->value;
 }
 
 /// `fill` is None for a tensor that is left empty.
@@ -29,9 +25,9 @@ Value create(Call& call, const Value& sizes, const Value& fill, DType dtype,
   if (call.name.starts_with("deuteron.")) context.require_device(call.title());
   if (fill.is<None>()) context.require_host(call.title());
   if (context.device != nullptr) {
-    const Tensor scalar = context.tensor(fill, dtype);
-    if (scalar.rank() > 0) context.wrong_type("the fill value", "a scalar", fill);
-    return splat(scalar.value, context.shape(sizes));
+    const Shape shape = context.shape(sizes);
+    check_allocation(context, shape);
+    return splat(device_fill(context, fill, dtype), shape);
   }
   const Sizes all = context.host_ints(sizes, "a size");
   const HostTensor made =
@@ -58,6 +54,9 @@ Value create_like(Call& call, const Values& a, const Value& fill) {
   const auto options = a.end() - 3;
   check_device(context, options[1]);
   const DType dtype = context.dtype(options[0], dtype_of(context, a[0]));
+  if (a[0].is<Tensor>() && !fill.is<None>()) {
+    return splat(device_fill(context, fill, dtype), a[0].get<Tensor>().shape);
+  }
   Call size{context, "Tensor.size", {a[0]}};
   std::optional<Sizes> strides;
   if (context.device == nullptr) strides = strides_for(context, a[0].get<HostTensor>(), options[2]);
@@ -68,7 +67,8 @@ void add_filled(BuiltinTable& table, const std::string& word, const Value& fill)
   table.add("torch." + word, [fill](Call& call) {
     const Values a = call.pack(0).bind("size * dtype? device?");
     check_device(call.context, a[2]);
-    return create(call, a[0], fill, call.context.dtype(a[1], DType::F32));
+    return create(call, a[0], fill,
+                  call.context.dtype(a[1], call.context.host.options.default_dtype));
   });
   table.add("Tensor.new_" + word, [fill](Call& call) {
     const Values a = call.pack(1).bind("self size * dtype? device?");
@@ -89,8 +89,8 @@ Value create_filled(Call& call, const Value& sizes, const Value& value, const Va
                     const Value& device) {
   check_device(call.context, device);
   const Value fill = call.context.numeric(value);
-  const int kind = category(fill.is<Expr>() ? fill.get<Expr>().type : fill.get<Tensor>().dtype());
-  const DType inferred = std::array{DType::Bool, DType::I64, DType::F32}.at(kind);
+  const DType inferred = default_type(
+      call.context, fill.is<Expr>() ? fill.get<Expr>().type : fill.get<Tensor>().dtype());
   return create(call, sizes, fill, call.context.dtype(dtype, inferred));
 }
 
@@ -102,6 +102,11 @@ void add_full(BuiltinTable& table) {
       call.context.wrong_type("the data", "a number", a[0]);
     }
     return create_filled(call, make_sequence({}), a[0], a[1], a[2]);
+  });
+  table.add("torch.scalar_tensor", [](Call& call) {
+    const Values a = call.bind("s * dtype? device?");
+    return create_filled(call, make_sequence({}), a[0],
+                         call.context.dtype(a[1], call.context.host.options.default_dtype), a[2]);
   });
   table.add("torch.full", [](Call& call) {
     const Values a = call.bind("size fill_value * dtype? device?");
@@ -152,8 +157,12 @@ Value to(Call& call) {
 }
 
 Value overwrite(Call& call, const Value& target, const Value& source) {
+  if (const auto* x = target.as<Tensor>()) {
+    const Tensor converted = call.context.tensor(source, x->dtype());
+    return broadcast_to(*call.context.device, converted, x->shape);
+  }
   if (!target.is<HostTensor>()) {
-    call.context.wrong_type("what is changed in place", "a host tensor", target);
+    call.context.wrong_type("what is changed in place", "a tensor", target);
   }
   transfer(call.context, target.get<HostTensor>(), source);
   return target;
@@ -161,6 +170,10 @@ Value overwrite(Call& call, const Value& target, const Value& source) {
 
 void add_copies(BuiltinTable& table) {
   table.add("Tensor.to Tensor.type_as", to);
+  table.add("Tensor.type", on_device([](Call& call) {
+              const Values a = call.bind("self dtype non_blocking?");
+              return convert(call.context, a[0], call.context.dtype(a[1], DType::F32));
+            }));
   for (const auto& [name, dtype] :
        std::initializer_list<std::pair<const char*, DType>>{{"bool", DType::Bool},
                                                             {"byte", DType::U8},
@@ -207,9 +220,10 @@ void add_dtypes(BuiltinTable& table) {
   });
   table.add("torch.finfo torch.iinfo", [](Call& call) {
     const DType dtype = call.context.dtype(call.bind("type")[0], DType::F32);
-    if (category(dtype) != (call.name == "torch.finfo" ? 2 : 1)) {
-      throw call.context.error(Code::Type,
-                               fmt("{} does not apply to {}", call.name, torch_name(dtype)));
+    if (call.name == "torch.finfo" ? !ir::is_float(dtype) : !ir::is_int(dtype)) {
+      throw call.context
+          .error(Code::Type, fmt("{} does not apply to {}", call.name, torch_name(dtype)))
+          .help("torch.finfo takes floats, and torch.iinfo integers");
     }
     return Limits{dtype};
   });
@@ -218,11 +232,43 @@ void add_dtypes(BuiltinTable& table) {
     return DeviceName{call.context.host.options.device};
   });
   table.add("torch.Tensor torch.contiguous_format torch.preserve_format", [](Call& call) -> Value {
-    throw call.context.error(Code::Unsupported, fmt("{} cannot be called in a kernel", call.name));
+    throw call.context.error(Code::Unsupported, fmt("{} cannot be called in a kernel", call.name))
+        .help("make tensors with torch.empty, torch.zeros or torch.full");
   });
 }
 
 }  // namespace
+
+void check_device(Context& context, const Value& device) {
+  if (device.is<None>()) return;
+  if (!device.is<DeviceName>() && !device.is<std::string>()) {
+    context.wrong_type("the device", "a torch.device or a string", device);
+  }
+  const std::string& name =
+      device.is<DeviceName>() ? device.get<DeviceName>().text : device.get<std::string>();
+  const std::string& own = context.host.options.device;
+  if (name != own && name != own.substr(0, own.find(':'))) {
+    throw context.error(Code::Device, fmt("this kernel runs on {}, so it cannot use {}", own, name))
+        .help("take the device from an argument, as in device=x.device");
+  }
+}
+
+void check_allocation(const Context& context, const Shape& shape) {
+  double lanes = 1;
+  for (ir::Axis* axis : shape) {
+    if (is_real(axis) && axis->length != nullptr) continue;
+    const Extent extent = extent_of({axis});
+    lanes *= static_cast<double>(extent.factor);
+    for (const ir::Axis* tile : extent.tiles) {
+      if (tile->length == nullptr) lanes *= static_cast<double>(std::max<int64_t>(tile->block, 1));
+    }
+  }
+  if (lanes <= kMaxAllocatedLanes) return;
+  throw context
+      .error(Code::Limit, fmt("a device tensor of shape {} has more than {} elements",
+                              describe(shape), kMaxAllocatedLanes))
+      .help("cover the long dimensions with a dl.tile loop");
+}
 
 void add_creation_builtins(BuiltinTable& table) {
   add_filled(table, "empty", None{});

@@ -64,7 +64,8 @@ Value equals(Context& context, const Value& a, const Value& b) {
   }
   if (is_tensor_like(a) && is_tensor_like(b)) return arithmetic(context, OpKind::Eq, {a, b});
   if (a.is<Message>() || b.is<Message>()) {
-    throw context.error(Code::Unsupported, "a string with run-time parts cannot be compared");
+    throw context.error(Code::Unsupported, "a string with run-time parts cannot be compared")
+        .help("compare the numbers that it is made of");
   }
   if (!a.is<Sequence>() || !b.is<Sequence>()) return boolean(same(a, b));
   return sequences_equal(context, a.get<Sequence>(), b.get<Sequence>());

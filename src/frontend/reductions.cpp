@@ -12,7 +12,8 @@ Tensor reduce_one(Device& device, OpKind combiner, Tensor x, int dim) {
   const ir::Number identity = ir::identity_of(combiner, x.dtype());
   if (x.shape[dim] == empty_axis()) {
     if (combiner == OpKind::Max || combiner == OpKind::Min) {
-      throw device.host.error(Code::Shape, "a dimension of size 0 has no maximum or minimum");
+      throw device.host.error(Code::Shape, "a dimension of size 0 has no maximum or minimum")
+          .help("return early from the host code if the input is empty");
     }
     x = splat(device.kernel.constant(x.dtype(), identity), x.shape);
   } else if (x.shape[dim] != nullptr) {
@@ -71,6 +72,13 @@ ir::Value* dot_operand(Device& device, const Tensor& x) {
 
 }  // namespace
 
+Tensor lanes_along(Device& device, const Shape& shape, int dim) {
+  const Tensor lanes = iota(device, shape[dim], device.kernel.index_dtype);
+  Tensor placed = splat(lanes.value, shape);
+  placed.dims[dim] = lanes.dims[0];
+  return placed;
+}
+
 Tensor reduce(Device& device, OpKind combiner, Tensor x, const std::vector<int>& dims) {
   std::vector<int> order = dims;
   std::sort(order.begin(), order.end(), std::greater{});
@@ -79,8 +87,16 @@ Tensor reduce(Device& device, OpKind combiner, Tensor x, const std::vector<int>&
   return x;
 }
 
-DType accumulator_type(Context& context, const Tensor& a, const Tensor& b) {
+DType product_type(const Tensor& a, const Tensor& b) {
   const DType dtype = promote(a.dtype(), b.dtype());
+  // An 8-bit float does not hold every 8-bit integer.
+  return ir::is_fp8(dtype) && a.dtype() != b.dtype() ? DType::F16 : dtype;
+}
+
+DType accumulator_type(Context& context, const Tensor& a, const Tensor& b) {
+  require_numbers(context, a.dtype());
+  require_numbers(context, b.dtype());
+  const DType dtype = product_type(a, b);
   if (ir::is_float(dtype)) return compute_type(dtype);
   if (dtype == DType::I8) return DType::I32;
   throw context.error(Code::Type, fmt("a matrix product cannot take {}", torch_name(dtype)))
@@ -93,7 +109,7 @@ Tensor dot(Context& context, Tensor a, Tensor b, const std::optional<Tensor>& ac
     refuse_dot(context, "an operand is no matrix", a, b, "add a dimension with None");
   }
   const DType wide = accumulator_type(context, a, b);
-  const DType narrow = promote(a.dtype(), b.dtype());
+  const DType narrow = product_type(a, b);
   ir::Axis* left = a.shape.back();
   ir::Axis* right = b.shape[b.rank() - 2];
   const std::optional<ir::Axis*> depth = unify(left, right);
@@ -118,8 +134,9 @@ Tensor dot(Context& context, Tensor a, Tensor b, const std::optional<Tensor>& ac
     const Tensor sums = squeeze(device, reduce(device, OpKind::Add, products, {inner}), inner);
     return acc ? map(device, OpKind::Add, {start, sums}) : sums;
   }
-  ir::Value* lhs = dot_operand(device, fill_masked(device, a, inner, int64_t{0}));
-  ir::Value* rhs = dot_operand(device, fill_masked(device, b, inner - 1, int64_t{0}));
+  zero_inner_lanes(device, a, b);
+  ir::Value* lhs = dot_operand(device, a);
+  ir::Value* rhs = dot_operand(device, b);
   ir::Value* result =
       device.builder().dot(lhs, rhs, dot_operand(device, start),
                            narrow == DType::F32 ? context.host.options.dot_precision : "ieee");
@@ -129,13 +146,17 @@ Tensor dot(Context& context, Tensor a, Tensor b, const std::optional<Tensor>& ac
   return dense(result, shape);
 }
 
-Tensor matmul(Context& context, const Tensor& a, const Tensor& b) {
+Tensor wide_matmul(Context& context, const Tensor& a, const Tensor& b) {
   Device& device = *context.device;
   Tensor result =
       dot(context, a.rank() == 1 ? unsqueeze(a, 0) : a, b.rank() == 1 ? unsqueeze(b, 1) : b);
   if (a.rank() == 1) result = squeeze(device, result, result.rank() - 2);
   if (b.rank() == 1) result = squeeze(device, result, result.rank() - 1);
-  return cast(device, result, promote(a.dtype(), b.dtype()));
+  return result;
+}
+
+Tensor matmul(Context& context, const Tensor& a, const Tensor& b) {
+  return cast(*context.device, wide_matmul(context, a, b), product_type(a, b));
 }
 
 }  // namespace deuteron::frontend
