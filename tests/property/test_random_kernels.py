@@ -17,7 +17,7 @@ from .random_kernels import RandomKernel
 
 FIRST_SEED = int(os.environ.get("DEUTERON_TEST_SEED", "0"))
 COUNT = int(os.environ.get("DEUTERON_TEST_KERNELS", "200"))
-CONFIGS = int(os.environ.get("DEUTERON_TEST_CONFIGS", "2"))
+CONFIGS = int(os.environ.get("DEUTERON_TEST_CONFIGS", "3"))
 
 BLOCK_SIZES = [None, 1, 2, 4, 16, 32, 64]
 HINTS = {
