@@ -4,6 +4,7 @@
 #include "cuda/lowering.h"
 #include "cuda/program.h"
 #include "passes/bind_block_sizes.h"
+#include "passes/expand_fp8_casts.h"
 #include "passes/pass_runner.h"
 #include "passes/tile_slice.h"
 #include "schedule/configured_blocks.h"
@@ -19,6 +20,7 @@ std::variant<Program, Unfit> lower(ir::Kernel kernel, const Target& target,
   const std::vector<int64_t> block_sizes = block_sizes_of(kernel);
   run("bind_block_sizes", bind_block_sizes);
   run("lower_math", lower_math);
+  if (target.capability < 89) run("expand_fp8_casts", expand_fp8_casts);
 
   Lowering lowering{target, schedule, Mapping(kernel, schedule)};
   lowering.program.block_sizes = block_sizes;
