@@ -1,6 +1,7 @@
 #include "passes/bind_block_sizes.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "ir/rewrite.h"
@@ -41,25 +42,27 @@ bool runs_once(const ir::Range& range) {
   return length.low >= 1 && length.high <= range.stride();
 }
 
-/// The one length of all loops over `axis`, if they run once and no op sees the lanes beyond it.
-std::optional<int64_t> true_length(const ir::Kernel& kernel, const ir::Uses& uses,
-                                   const Axis* axis) {
-  std::optional<int64_t> length;
-  bool can_shrink = true;
+/// For each axis, the one length of all loops over it, if they run once and no op sees the lanes
+/// beyond it; or else 0.
+std::unordered_map<const Axis*, int64_t> true_lengths(const ir::Kernel& kernel,
+                                                      const ir::Uses& uses) {
+  std::unordered_map<const Axis*, int64_t> lengths;
   ir::walk(kernel.root, [&](Op* op) {
     if (op->kind == OpKind::For || op->kind == OpKind::Parallel) {
       for (const ir::Range& range : ir::ranges(op)) {
-        if (range.axis != axis) continue;
         const auto [low, high] = known_length(range);
-        can_shrink &= op->kind == OpKind::For && runs_once(range) && low == high &&
-                      length.value_or(low) == low;
-        length = low;
+        int64_t& length = lengths.try_emplace(range.axis, low).first->second;
+        if (op->kind != OpKind::For || !runs_once(range) || low != high || length != low)
+          length = 0;
       }
-    } else if (has_axis(op, axis)) {
-      can_shrink &= op->kind != OpKind::Reshape && (!reads_masks(op) || uses.range_of(axis, op));
+      return;
+    }
+    for (const Axis* axis : axes_of(op)) {
+      if (op->kind == OpKind::Reshape || (reads_masks(op) && !uses.range_of(axis, op)))
+        lengths[axis] = 0;
     }
   });
-  return can_shrink ? length : std::nullopt;
+  return lengths;
 }
 
 /// Whether the loop gives its axis the mask that it has around the loop anyway.
@@ -72,13 +75,13 @@ bool keeps_mask(const Op* loop, const ir::Range& range, const ir::Uses& uses) {
 
 bool inline_single_iterations(ir::Kernel& kernel) {
   const ir::Uses uses(kernel);
+  const auto lengths = true_lengths(kernel, uses);
   std::unordered_set<const Op*> chosen;
   for (Op* op : ir::ops_of_kind(kernel.root, OpKind::For)) {
     const ir::Range range = ir::Loop{op}.range();
     if (!runs_once(range)) continue;
-    if (range.axis != nullptr && !is_always_full(range)) {
-      range.axis->block = true_length(kernel, uses, range.axis).value_or(range.axis->block);
-    }
+    if (range.axis != nullptr && lengths.at(range.axis) > 0)
+      range.axis->block = lengths.at(range.axis);
     if (keeps_mask(op, range, uses)) chosen.insert(op);
   }
   if (chosen.empty()) return false;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "ir/rewrite.h"
@@ -11,10 +12,6 @@ namespace {
 using ir::Op;
 using ir::OpKind;
 using ir::Value;
-
-size_t place_of(const Value* value, const std::vector<Value*>& values) {
-  return std::find(values.begin(), values.end(), value) - values.begin();
-}
 
 /// Marks from the effects backwards, so that a carry that only feeds itself stays unmarked.
 class Liveness {
@@ -33,11 +30,19 @@ class Liveness {
  private:
   bool mark_effects(const Op* op) {
     bool found = has_effect(op);
+    if (op->kind == OpKind::For || op->kind == OpKind::If) note_places(op);
     for (const ir::Region& region : op->regions) {
       for (const Op* inner : region.ops) found |= mark_effects(inner);
     }
     if (found) mark(op);
     return found;
+  }
+
+  void note_places(const Op* op) {
+    for (size_t i = 0; i < op->results.size(); ++i) {
+      places_[op->results[i]] = i;
+      if (op->kind == OpKind::For) places_[op->regions[0].args[2 + i]] = i;
+    }
   }
 
   void mark(const Value* value) {
@@ -55,20 +60,18 @@ class Liveness {
   }
 
   void mark_sources(const Value* value) {
-    if (const Op* loop = value->owner; loop != nullptr && loop->kind == OpKind::For) {
-      const size_t place = place_of(value, loop->regions[0].args);
-      if (place >= 2) mark(loop->results[place - 2]);
-    }
     const Op* op = value->def;
-    if (op == nullptr) return;
-    mark(op);
-    if (op->kind != OpKind::For && op->kind != OpKind::If) return;
-    const size_t place = place_of(value, op->results);
+    if (op != nullptr) mark(op);
+    const auto found = places_.find(value);
+    if (found == places_.end()) return;
+    const size_t place = found->second;
+    if (op == nullptr) return mark(value->owner->results[place]);
     for (const ir::Region& region : op->regions) mark(region.yields[place]);
     if (op->kind == OpKind::For) mark(op->operands[2 + place]);
   }
 
   std::unordered_set<const void*> live_;
+  std::unordered_map<const Value*, size_t> places_;  // Of carries, and of the results of branches.
   std::vector<const Value*> pending_;
 };
 

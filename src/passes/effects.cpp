@@ -53,6 +53,11 @@ std::vector<ir::Axis*> axes_of(const ir::Op* op) {
   return axes;
 }
 
+bool has_layout(const ir::Op* op) {
+  const auto has = [](const ir::Value* value) { return value->type.layout.has_value(); };
+  return std::ranges::any_of(op->operands, has) || std::ranges::any_of(op->results, has);
+}
+
 bool has_axis(const ir::Value* value, const ir::Axis* axis) {
   return std::find(value->type.axes.begin(), value->type.axes.end(), axis) !=
          value->type.axes.end();

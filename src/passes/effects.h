@@ -27,6 +27,10 @@ bool works_along_dim(const ir::Op* op);
 /// The axes of the op's operands and results, each once.
 std::vector<ir::Axis*> axes_of(const ir::Op* op);
 
+/// Whether an operand or a result has a layout. Rules that would have to make one up leave such an
+/// op alone.
+bool has_layout(const ir::Op* op);
+
 bool has_axis(const ir::Value* value, const ir::Axis* axis);
 bool has_axis(const ir::Op* op, const ir::Axis* axis);
 

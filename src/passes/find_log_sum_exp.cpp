@@ -5,6 +5,7 @@
 #include <numbers>
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/rewrite.h"
 #include "passes/fold.h"
@@ -16,6 +17,9 @@ namespace {
 using ir::Op;
 using ir::OpKind;
 using ir::Value;
+
+// A search looks at this many ops downstream of a maximum, so that the pass takes linear time.
+constexpr size_t kMostFollowers = 128;
 
 /// The values that one `LogSumExp` op can give. It goes where `top` is defined.
 struct Match {
@@ -49,10 +53,20 @@ bool is_same_function(const Op* a, const Op* b) {
          (a->kind == OpKind::Cast || a->operands[1] == b->operands[1]);
 }
 
+/// Whether the op may stand between a top and the sum of its exponentials.
+bool passes_top_on(const Op* op) {
+  using enum OpKind;
+  const OpKind kind = op->kind;
+  return kind == Add || kind == Sub || kind == Fma || kind == Broadcast || kind == Select ||
+         kind == Exp || kind == Exp2 || constant_factor(op) != 0;
+}
+
 /// Searches the ops of one region, which all see the same masks.
 class Matcher {
  public:
-  Matcher(const std::vector<Op*>& ops, const ir::Uses& uses) : ops_(ops), uses_(uses) {}
+  Matcher(const std::vector<Op*>& ops, const ir::Uses& uses) : uses_(uses) {
+    for (size_t i = 0; i < ops.size(); ++i) places_[ops[i]] = i;
+  }
 
   /// `whole` has scores and their maximum. As max(f(x)) is f(max(x)) if `f` keeps order, so have
   /// both after the same `f`: this finds scores that are scaled and rounded apart from their top.
@@ -72,9 +86,26 @@ class Matcher {
   }
 
  private:
+  /// The ops of the region that may make exponentials from `top`, or use them, in program order.
+  std::vector<const Op*> followers_of(const Value* top) const {
+    std::vector<const Op*> found;
+    std::unordered_set<const Op*> seen;
+    const auto follow = [&](const Value* value) {
+      for (const Op* user : uses_.of(value)) {
+        if (places_.contains(user) && seen.insert(user).second) found.push_back(user);
+      }
+    };
+    follow(top);
+    for (size_t i = 0; i < std::min(found.size(), kMostFollowers); ++i) {
+      if (passes_top_on(found[i])) follow(found[i]->result());
+    }
+    std::ranges::sort(found, {}, [&](const Op* op) { return places_.at(op); });
+    return found;
+  }
+
   std::optional<Match> match_as_is(const Match& whole) const {
     if (ir::is_narrow_float(whole.top->dtype())) return std::nullopt;
-    for (const Op* op : ops_) {
+    for (const Op* op : followers_of(whole.top)) {
       if (op->kind != OpKind::Max || op->result()->type != whole.top->type) continue;
       for (const int side : {0, 1}) {
         Match running = whole;
@@ -133,7 +164,7 @@ class Matcher {
 
   std::vector<Value*> exponentials_of(const Value* x, double scale, const Match& match) const {
     std::vector<Value*> found;
-    for (const Op* op : ops_) {
+    for (const Op* op : followers_of(match.top)) {
       if (op->results.size() == 1 &&
           is_close(match.gain, gain_of(op->result(), x, scale, match), x->dtype())) {
         found.push_back(op->result());
@@ -143,7 +174,8 @@ class Matcher {
   }
 
   bool is_known_before(const Value* value, const Op* op) const {
-    return std::find(std::find(ops_.begin(), ops_.end(), op), ops_.end(), value->def) == ops_.end();
+    const auto place = places_.find(value->def);
+    return place == places_.end() || place->second < places_.at(op);
   }
 
   /// Finds `old_total * rescale + sum`.
@@ -173,7 +205,7 @@ class Matcher {
 
   /// Given the tops, finds the rest.
   bool complete(Match& match) const {
-    for (const Op* sum : ops_) {
+    for (const Op* sum : followers_of(match.top)) {
       if (!is_reduction(sum, OpKind::Add) || sum->get("dim") != match.dim) continue;
       match.gain = gain_of(sum->operands[0], match.scores, match.scale, match);
       if (match.gain == 0) continue;
@@ -186,7 +218,7 @@ class Matcher {
     return false;
   }
 
-  const std::vector<Op*>& ops_;
+  std::unordered_map<const Op*, size_t> places_;
   const ir::Uses& uses_;
 };
 
@@ -234,10 +266,11 @@ void find_log_sum_exp(ir::Kernel& kernel) {
   std::unordered_map<const Op*, Match> matches;
   ir::walk(kernel.root, [&](const Op* parent) {
     for (const ir::Region& region : parent->regions) {
+      const Matcher matcher(region.ops, uses);
       for (const Op* op : region.ops) {
         if (!is_reduction(op, OpKind::Max) || !ir::is_float(op->result()->dtype())) continue;
         const Match whole{op->operands[0], static_cast<int>(op->get("dim")), op->result()};
-        if (const auto match = Matcher(region.ops, uses).match(whole)) {
+        if (const auto match = matcher.match(whole)) {
           matches.emplace(match->top->def, *match);
         }
       }

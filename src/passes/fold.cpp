@@ -250,9 +250,24 @@ Value* fold_reshape(const Op* op, Builder& builder) {
   return x->is(OpKind::Reshape) ? builder.reshape(x->def->operands[0], axes) : nullptr;
 }
 
+/// A fold whose region is just a combiner that has a name is a reduction.
+Value* fold_to_reduction(ir::Combination fold, Builder& builder) {
+  const ir::Region& body = fold.body();
+  const Op* step = body.yields[0]->def;
+  if (body.yields.size() != 1 || step == nullptr || body.yields[0]->dtype() == DType::Bool ||
+      !std::ranges::is_permutation(step->operands, body.args)) {
+    return nullptr;
+  }
+  const OpKind kind = step->kind;
+  const bool has_name =
+      kind == OpKind::Add || kind == OpKind::Mul || kind == OpKind::Max || kind == OpKind::Min;
+  return has_name ? builder.reduce(kind, fold.op->operands[0], fold.dim()) : nullptr;
+}
+
 }  // namespace
 
 Value* fold(Op* op, Builder& builder) {
+  if (op->kind == OpKind::Fold) return fold_to_reduction({op}, builder);
   if (op->kind == OpKind::Broadcast) return fold_broadcast(op, builder);
   if (op->kind == OpKind::Reshape) return fold_reshape(op, builder);
   if (ir::is_pointwise(op->kind)) {

@@ -1,4 +1,4 @@
-// Local identities of the ops that have one result and no region.
+// Local identities of the ops that have one result, loops and branches apart.
 #pragma once
 
 #include "ir/builder.h"

@@ -4,7 +4,9 @@
 
 #include "ir/rewrite.h"
 #include "passes/affine_indices.h"
+#include "passes/effects.h"
 #include "passes/fold.h"
+#include "passes/fold_extracts.h"
 #include "passes/integer_facts.h"
 #include "passes/redundancy.h"
 
@@ -16,13 +18,6 @@ using ir::Op;
 using ir::OpKind;
 using ir::Value;
 using ir::ValueMap;
-
-/// Rules that would have to make up a layout leave such ops alone.
-bool has_layout(const Op* op) {
-  const auto has = [](const Value* value) { return value->type.layout.has_value(); };
-  return std::any_of(op->operands.begin(), op->operands.end(), has) ||
-         std::any_of(op->results.begin(), op->results.end(), has);
-}
 
 /// One sweep of local rules. Each says if it replaced its op, as `ir::rewrite` asks.
 class Folder {
@@ -42,6 +37,10 @@ class Folder {
     if (op->kind == OpKind::For) return fold_loop({op}, map);
     if (has_layout(op)) return false;
     if (ir::is_access(op->kind)) return fold_access({op}, builder, map);
+    if (op->kind == OpKind::Extract) {
+      tidy_indices(op, op->operands.size() - 1, builder);
+      return false;
+    }
     Value* simpler = fold(op, builder);
     if (simpler != nullptr) replace(op->result(), simpler, builder, map);
     return simpler != nullptr;
@@ -53,12 +52,14 @@ class Folder {
     map.set(result, simpler);
   }
 
+  void tidy_indices(Op* op, size_t count, Builder& builder) {
+    for (size_t i = 0; i < count; ++i) op->operands[i] = without_splat(op->operands[i]);
+    changed_ |= make_indices_affine(op, builder);
+  }
+
   bool fold_access(ir::Access access, Builder& builder, ValueMap& map) {
-    for (int i = 0; i <= access.tensor()->rank(); ++i) {
-      access.op->operands[i] = without_splat(access.op->operands[i]);
-    }
-    if (access.mask()->as_int() != 0) {
-      changed_ |= make_indices_affine(access.op, builder);
+    if (!is_constant(access.mask(), 0)) {
+      tidy_indices(access.op, access.tensor()->sizes.size() + 1, builder);
       return false;
     }
     if (!access.is_store()) {
@@ -85,13 +86,15 @@ class Folder {
 
   bool fold_loop(ir::Loop loop, ValueMap& map) {
     const bool never_runs = known_length(loop.range()).high <= 0;
+    bool has_fixed_carry = false;
     for (size_t i = 0; i < loop.carry_count(); ++i) {
       if (!never_runs && loop.next(i) != loop.carried(i) && loop.next(i) != loop.init(i)) continue;
       map.set(loop.op->results[i], loop.init(i));
       map.set(loop.carried(i), loop.init(i));
-      ir::replace_uses(loop.op, map);
-      changed_ = true;
+      has_fixed_carry = true;
     }
+    if (has_fixed_carry) ir::replace_uses(loop.op, map);
+    changed_ |= has_fixed_carry;
     return never_runs;
   }
 
@@ -131,6 +134,7 @@ void simplify(ir::Kernel& kernel) {
     changed |= hoist_invariants(kernel);
     changed |= merge_equal_ops(kernel);
     remove_dead_code(kernel);
+    if (!changed) changed = fold_extracts(kernel);
     if (!changed) changed = accumulate_in_dots(kernel);
   }
 }

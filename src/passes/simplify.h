@@ -6,7 +6,8 @@
 namespace deuteron {
 
 /// Until nothing changes: folds constants and identities, moves pointwise ops before broadcasts,
-/// inlines constant branches, merges equal ops, hoists loop invariants and removes dead code.
+/// folds extracts, inlines constant branches, merges equal ops, hoists loop invariants and removes
+/// dead code.
 ///
 /// Results keep their bits, but for the sign of a zero and for `acc + dot(a, b, 0)`, which becomes
 /// `dot(a, b, acc)`.

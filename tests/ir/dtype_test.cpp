@@ -39,6 +39,34 @@ TEST(DType, RoundsToNearestEven) {
   EXPECT_EQ(round_to(BF16, 257.0000001), 258);
 }
 
+TEST(DType, EightBitFloatsSurviveTheirBits) {
+  for (const DType dtype : {E4M3, E5M2}) {
+    int finite_count = 0;
+    for (int bits = 0; bits <= 0xFF; ++bits) {
+      const float value = narrow_value(dtype, bits);
+      if (!std::isfinite(value)) continue;
+      ++finite_count;
+      ASSERT_EQ(narrow_bits(dtype, value), bits);
+    }
+    EXPECT_EQ(finite_count, dtype == E4M3 ? 254 : 248);
+    EXPECT_TRUE(std::isnan(round_to(dtype, NAN)));
+  }
+  EXPECT_EQ(narrow_value(E4M3, 0x01), 0x1p-9);
+  EXPECT_EQ(narrow_value(E5M2, 0x01), 0x1p-16);
+  EXPECT_EQ(narrow_value(E5M2, 0xFC), -HUGE_VAL);
+}
+
+TEST(DType, EightBitFloatsRoundToEvenAndSaturate) {
+  EXPECT_EQ(round_to(E4M3, 17), 16);
+  EXPECT_EQ(round_to(E4M3, 19), 20);
+  EXPECT_EQ(round_to(E4M3, 0x1p-10), 0);
+  EXPECT_EQ(round_to(E4M3, 0x1.8p-9), 0x1p-8);
+  EXPECT_EQ(round_to(E4M3, 480), 448);
+  EXPECT_EQ(round_to(E5M2, 9), 8);
+  EXPECT_EQ(round_to(E5M2, 11), 12);
+  EXPECT_EQ(round_to(E5M2, -HUGE_VAL), -57344);
+}
+
 TEST(DType, IntegersWrap) {
   EXPECT_EQ(wrap_to(I8, 200), -56);
   EXPECT_EQ(wrap_to(U16, -1), 65535);

@@ -13,11 +13,13 @@ axis flat factors=(m, m)
 axis m tunable=0 min_block=16 size_hint=100 observable
 axis n block=8
 axis n.1 block=8
+axis row block=64 length=%rows
 scalar %rows: i64 multiple_of=16 hint=64
 scalar %flag: bool
 tensor x: bf16[%rows, 8] align=16
 tensor y: f64[8, %rows] strides=[1, 8:i32] storage=0
 tensor cell: u8[]
+tensor memory: e4m3[4096] address_space
 parallel (%i, %stop) = 0 to %rows by m, %g = -2 to 6 by 3 {
   %a: bf16[m, n] = load x[%i + m, 7 + -1*n] if %flag
   %square: f64[m, m] = load y[#1, %g + 2*#0]
@@ -34,6 +36,23 @@ parallel (%i, %stop) = 0 to %rows by m, %g = -2 to 6 by 3 {
   }
   if true {
     store cell[] = 255:u8
+  }
+  %e: e4m3[row] = load memory[row]
+  %bits: u8[row] = bitcast %e
+  %flipped: u8[n] = extract %bits[7 + -1*n]
+  %old: u8[n] = atomic cell[] = %flipped, %flipped if %flag order=acq_rel update=cas
+  %sums: u8[n] = scan %old dim=0 reverse=1 (%p: u8, %q: u8) {
+    %4: u8 = add %p, %q
+    yield %4
+  }
+  %last: u8 = fold %sums dim=0 (%p.1: u8, %q.1: u8) {
+    yield %q.1
+  }
+  %keys: u8[n], %order: i32[n] = sort %sums descending=0 dim=0
+  %5: u8[n] = assembly %keys constraints="=r,r" pack=4 pure=1 text="not.b32 $0, $1;"
+  for %w = 0 to 1073741824 by 1 endless=1 {
+    break %flag
+    print %last, %order prefix="at: "
   }
   %b: bf16[m, n]<shared 8:1*1 | 4:copies 2:1*8 | 2:0*8> = to_shared %a, 1 axes=(m, _) none=[] note="a \"b\"\n" to=@y (%t: i32) {
     yield %t
@@ -60,6 +79,9 @@ parallel (%i, %unused) = 0 to 4 by m {
   %b: f32 = cast %a
   %c = reduce %b dim=1 combiner="max"
   %d = lt %c, 2:f32
+  %e: u32 = bitcast %b
+  %f = extract %e[0, n]
+  %g, %h = sort %f dim=0 descending=1
 })")),
             R"(kernel short
 axis m
@@ -70,6 +92,9 @@ parallel %i = 0 to 4 by m {
   %b: f32[m, n] = cast %a
   %c: f32[m] = reduce %b combiner=max dim=1
   %d: bool[m] = lt %c, 2.0
+  %e: u32[m, n] = bitcast %b
+  %f: u32[n] = extract %e[0, n]
+  %g: u32[n], %h: i32[n] = sort %f descending=1 dim=0
 }
 )");
 }
@@ -98,11 +123,11 @@ TEST(IrText, ErrorsHaveAPlace) {
     return error_of([&] { ir::parse_kernel(replaced(kEverything, from, to)); });
   };
   EXPECT_EQ(error_with("reshape %0", "reshape %9"),
-            "<ir>:15:27: error[name]: no value named %9 is visible here\n"
+            "<ir>:17:27: error[name]: no value named %9 is visible here\n"
             "  %1: f64[flat] = reshape %9\n"
             "                          ^~");
   EXPECT_CONTAINS(error_with("reshape", "squash"),
-                  ":15:19: error[syntax]: expected an op, but found 'squash'");
+                  ":17:19: error[syntax]: expected an op, but found 'squash'");
   EXPECT_CONTAINS(error_with("255:u8", "256:u8"), "u8 cannot hold 256");
   EXPECT_CONTAINS(error_with("255:u8", "%3"), "no value named %3");
   EXPECT_CONTAINS(error_with("%1: f64[flat]", "%1"), "the type of %1 cannot be worked out");

@@ -63,6 +63,39 @@ TEST(Verifier, RejectsIllTypedOps) {
       {"for %j = 0 to 4 by 0 {\n }", "a step must be positive"},
       {"%y = for %j = 0 to 4 by 1 carry %c = %x {\n yield %laid\n }",
        "an initial value is f32[m, n],"},
+      {"%y: f16 = bitcast %x", "cannot read the bits of f32 as f16"},
+      {"%y: bool = bitcast 1:u8", "cannot read the bits"},
+      {"%y: f32 = cast 1:f4x2", "f4x2 holds no number"},
+      {"%y = add 1.0:e4m3, 1.0:e4m3", "e4m3 is a storage type"},
+      {"%y = atan2 1, 2", "needs floats"},
+      {"%y = atomic x[m, n] = %x update=sub order=relaxed", "the update must be"},
+      {"%y = atomic x[m, n] = %x update=add order=strict", "the order must be"},
+      {"%y = atomic x[m, n] = %x update=xor order=relaxed", "cannot xor elements of f32"},
+      {"%y = atomic x[m, n] = %x update=cas order=relaxed", "needs 5 operands"},
+      {"%y = atomic x[m, n] = %row, %x update=cas order=relaxed", "the expected value is"},
+      {"atomic x[m, n] = %x update=add order=relaxed", "needs 1 results"},
+      {"%y = extract %x[m]", "needs 3 operands"},
+      {"%y: f16[m] = extract %x[m, 0]", "must be f32[m]"},
+      {"%y: f32[m] = extract %x[#1, 0]", "has no dimension 1"},
+      {"%y = scan %x dim=1 reverse=0", "needs 1 regions"},
+      {"%y: f32 = fold dim=0 {\n }", "needs 1 operands"},
+      {"%y = scan %x dim=1 reverse=2 {\n }", "'reverse' must be 0 or 1"},
+      {"%y = scan %x dim=2 reverse=0 {\n }", "has no dimension 2"},
+      {"%y = fold %x dim=1 (%a: f32) {\n yield %a\n }", "must take 2 scalars and yield 1"},
+      {"%y = fold %x dim=1 (%a: f32, %b: f32) {\n yield %row\n }", "a yielded value is f32[m]"},
+      {"%y = fold %x dim=1 (%a: f32, %b: f32) {\n %c = load x[0, 0]\n yield %c\n }",
+       "only pointwise ops"},
+      {"%y, %z = sort %half dim=1 descending=0", "f16 is a storage type"},
+      {"%y, %z: i64[m, n] = sort %x dim=1 descending=0", "the order is i64"},
+      {"print %x, %row prefix=a", "a value is f32[m], but must be f32[m, n]"},
+      {"print %x", "lacks the attribute 'prefix'"},
+      {"%y: f32[m] = assembly %x text=a constraints=b pack=1 pure=1", "must be f32[m]"},
+      {"%y: f32 = assembly text=a constraints=b pack=0 pure=1", "'pack' must be positive"},
+      {"break true", "must stand directly in an endless loop"},
+      {"for %j = 0 to 4 by 1 endless=1 {\n break true\n }", "an endless loop runs from 0"},
+      {"for %j = 0 to 1073741824 by 1 endless=1 {\n }", "exactly one break"},
+      {"for %j = 0 to 1073741824 by 1 endless=1 {\n store x[m, n] = %x\n break true\n }",
+       "store stands before the break"},
       {"parallel %j = 0 to 4 by 1 {\n }", "only the root"},
   };
   for (const auto& [ops, message] : cases) {
@@ -89,6 +122,15 @@ TEST(Verifier, RejectsBadParameters) {
   EXPECT_CONTAINS(error_in(replaced(text, "[8, 8]", "[8, 8] strides=[1]")), "a stride for each");
   EXPECT_CONTAINS(error_in(replaced(text, "[8, 8]", "[8, 8] align=3")), "power of two");
   EXPECT_CONTAINS(error_in(replaced(text, "by m", "by m, %j = 0 to 8 by m")), "one axis twice");
+  EXPECT_CONTAINS(error_in(replaced(text, "[8, 8]", "[8, 8] address_space")), "one dimension");
+  const auto with_length = [](std::string_view ops, std::string_view dtype) {
+    return error_in(
+        replaced(kernel_with(ops), "block=8", fmt("block=8 length=%n\nscalar %n: {}", dtype)));
+  };
+  EXPECT_EQ(with_length("", "i32"), "no error");
+  EXPECT_CONTAINS(with_length("", "i64"), "needs the index dtype");
+  EXPECT_CONTAINS(with_length("%b: i32 = block_size axis=(n)", "i32"), "is its length");
+  EXPECT_CONTAINS(with_length("for %j = 0 to 4 by n {\n }", "i32"), "a slice with a length");
 }
 
 TEST(Verifier, RejectsBrokenStructure) {

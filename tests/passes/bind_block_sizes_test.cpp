@@ -146,5 +146,39 @@ TEST(BindBlockSizes, NeedsEveryBlock) {
   EXPECT_CONTAINS(error_of([&] { bind_block_sizes(kernel); }), "error[config]");
 }
 
+TEST(BindBlockSizes, OpsAlongOneLaneVanish) {
+  const std::string body = R"(
+  %x = load x[%i + m, n]
+  %sums = scan %x dim=1 reverse=0 (%a: f32, %b: f32) {
+    %c = add %a, %b
+    yield %c
+  }
+  %keys, %order = sort %sums dim=1 descending=1
+  %back = extract %keys[m, %order]
+  %last = fold %back dim=1 (%a: f32, %b: f32) {
+    yield %b
+  }
+  %old = atomic out[%i + m, 0] = %last update=add order=relaxed)";
+  for (const int block : {1, 3}) {
+    const ir::Kernel kernel = checked(bind_block_sizes, rows(block, body));
+    for (const OpKind kind : {OpKind::Scan, OpKind::Sort, OpKind::Extract, OpKind::Fold}) {
+      EXPECT_EQ(count_ops(kernel, kind), block == 1 ? 0 : 1) << ir::print(kernel);
+    }
+  }
+  const ir::Kernel thin =
+      checked(bind_block_sizes, replaced(rows(3, body), "m block=2", "m block=1"));
+  EXPECT_CONTAINS(ir::print(thin), "%back: f32[n] = extract %keys[%order]");
+}
+
+TEST(BindBlockSizes, PrintsAndAssemblyLoseAxesOfOneLane) {
+  ir::Kernel kernel = ir::parse_kernel(rows(1, R"(
+  %x = load x[%i + m, n]
+  %y: f32[m, n] = assembly %x text=t constraints=c pack=2 pure=1
+  print %x, %y prefix=p)"));
+  bind_block_sizes(kernel);
+  EXPECT_CONTAINS(ir::print(kernel), "%y: f32[m] = assembly %x");
+  EXPECT_CONTAINS(ir::print(kernel), "print %x, %y");
+}
+
 }  // namespace
 }  // namespace deuteron::testing

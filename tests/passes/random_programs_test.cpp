@@ -27,7 +27,7 @@ constexpr int kSeeds = 200;
 
 class Generator {
  public:
-  explicit Generator(int seed) : random_(seed), has_dots_(seed % 2 == 0) {}
+  explicit Generator(int seed) : random_(seed), hides_masked_lanes_(seed % 3 != 0) {}
 
   ir::Kernel generate() {
     kernel_ = ir::parse_kernel(R"(kernel random
@@ -36,6 +36,7 @@ axis b
 axis c
 axis slice block=5
 scalar %n: i32 multiple_of=2 hint=6
+scalar %length: i32 hint=4
 tensor in: i32[8, 8, 8]
 tensor scratch: i32[8, 8, 8]
 tensor out: i32[8, 8, 8]
@@ -43,6 +44,10 @@ parallel (%i, %stop) = 0 to 4 by a {
 }
 )");
     for (int i = 0; i < 3; ++i) kernel_.axes[i]->block = 1 + below(4);
+    if (below(2) == 0) {
+      kernel_.axes[3]->length = kernel_.scalars[1];
+      if (below(2) == 0) kernel_.axes[3]->block = Axis::kUnbounded;
+    }
     looped_ = {kernel_.axes[0]};
     ranges_ = ir::ranges(kernel_.root);
     values_ = {kernel_.scalars[0], ranges_[0].position, ranges_[0].stop};
@@ -143,14 +148,63 @@ parallel (%i, %stop) = 0 to 4 by a {
         OpKind::Add, {acc, builder.dot(a, b, builder.splat(kernel_.index(0), acc->type.axes))});
   }
 
+  /// One tile under a named combiner, or two as a chain of maps `a * v + b`, which do not commute.
+  Value* combination(Builder& builder, Value* x) {
+    const int dim = below(x->type.rank());
+    std::vector<Value*> tiles{x};
+    if (below(2) == 0) tiles.push_back(tile(builder, x->type.axes));
+    const ir::Combination op = hides_masked_lanes_ && below(2) == 0
+                                   ? builder.scan(tiles, dim, below(2) == 0)
+                                   : builder.fold(tiles, dim);
+    Builder inside = builder.inside(op.body());
+    const OpKind kind =
+        tiles.size() == 2 ? OpKind::Mul : any_of(std::array{OpKind::Add, OpKind::Max, OpKind::Xor});
+    op.body().yields = {inside.pointwise(kind, {op.earlier(0), op.later(0)})};
+    if (tiles.size() == 2) {
+      Value* scaled = inside.pointwise(OpKind::Mul, {op.earlier(1), op.later(0)});
+      op.body().yields.push_back(inside.pointwise(OpKind::Add, {scaled, op.later(1)}));
+    }
+    return op.op->results.back();
+  }
+
+  /// The first lane of a tile is always valid, and so are the first four of the slice.
+  Value* extract(Builder& builder, Value* x) {
+    Axes axes = shuffled(x->type.axes);
+    if (below(2) == 0) axes.pop_back();
+    std::vector<ir::Index> at;
+    for (Axis* axis : x->type.axes) {
+      const auto dim = static_cast<int>(std::ranges::find(axes, axis) - axes.begin());
+      const bool is_slice = axis == kernel_.axes[3];
+      if (is_slice && below(3) == 0) {
+        at.push_back({builder.pointwise(OpKind::Mod, {tile(builder, axes), kernel_.index(4)})});
+      } else if (dim == std::ssize(axes)) {
+        at.push_back({is_slice ? small(builder, 4) : kernel_.index(0)});
+      } else if (is_slice && below(3) == 0) {
+        at.push_back({kernel_.index(axis->length != nullptr ? 3 : 4), dim, -1});
+      } else {
+        at.push_back({kernel_.index(0), dim});
+      }
+    }
+    return builder.extract(x, at, axes);
+  }
+
+  Value* rearranged(Builder& builder, Value* x) {
+    if (x->is_scalar()) x = tile(builder, some_axes(1 + below(3)));
+    const int choice = hides_masked_lanes_ ? below(7) : 0;
+    if (choice < 3) return combination(builder, x);
+    if (choice < 6) return extract(builder, x);
+    return builder.sort(x, below(x->type.rank()), below(2) == 0)->results[below(2)];
+  }
+
   Value* expression(Builder& builder) {
     Value* x = recent();
     const Axes axes = some_axes(below(4));
-    switch (below(10)) {
+    switch (below(12)) {
       case 0:
         return builder.iota(any_of(kernel_.axes), DType::I32);
       case 1:
-        return builder.block_size(any_of(kernel_.axes), DType::I32);
+        return builder.block_size(kernel_.axes[below(kernel_.axes[3]->length != nullptr ? 3 : 4)],
+                                  DType::I32);
       case 2:
       case 3: {
         Value* mask = below(3) == 0 ? condition(builder, axes) : nullptr;
@@ -160,7 +214,10 @@ parallel (%i, %stop) = 0 to 4 by a {
         if (x->is_scalar()) return tile(builder, axes);
         return builder.reduce(below(2) == 0 ? OpKind::Add : OpKind::Max, x, below(x->type.rank()));
       case 5:
-        return has_dots_ ? dot(builder) : tile(builder, axes);
+        return hides_masked_lanes_ ? dot(builder) : tile(builder, axes);
+      case 6:
+      case 7:
+        return rearranged(builder, x);
       default:
         return arithmetic(builder, x);
     }
@@ -169,6 +226,12 @@ parallel (%i, %stop) = 0 to 4 by a {
   /// Adds to what is there, so that no store hides an earlier one.
   void store(Builder& builder, Value* value, ir::Tensor* tensor) {
     const auto at = indices(builder, value->type.axes);
+    if (below(4) == 0) {
+      Value* found =
+          builder.atomic(tensor, at, {value}, "add", below(8) == 0 ? "acq_rel" : "relaxed");
+      if (hides_masked_lanes_ && below(4) == 0) values_.push_back(found);
+      return;
+    }
     Value* old = builder.load(tensor, at, value->type.axes);
     builder.store(tensor, at, builder.pointwise(OpKind::Add, {old, value}));
   }
@@ -182,7 +245,7 @@ parallel (%i, %stop) = 0 to 4 by a {
     } else if (choice == 2) {
       made.end = below(2) == 0 ? kernel_.scalars[0] : small(builder, 6);
     }
-    if (below(5) == 0 || (has_dots_ && std::ranges::count(looped_, made.axis) > 0)) {
+    if (below(5) == 0 || (hides_masked_lanes_ && std::ranges::count(looped_, made.axis) > 0)) {
       made.axis = nullptr;
       made.step = 1 + below(3);
     }
@@ -192,7 +255,8 @@ parallel (%i, %stop) = 0 to 4 by a {
   /// Fills `region`, and yields a value of the shape of each of `shapes`.
   void fill(const Builder& outside, ir::Region& region, const std::vector<Value*>& shapes) {
     const size_t visible = values_.size();
-    values_.insert(values_.end(), region.args.begin(), region.args.end());
+    const bool is_endless = !region.args.empty() && ir::Loop{region.args[0]->owner}.is_endless();
+    values_.insert(values_.end(), region.args.begin() + (is_endless ? 2 : 0), region.args.end());
     Builder builder = outside.inside(region);
     ++depth_;
     fill(builder, 6);
@@ -202,11 +266,23 @@ parallel (%i, %stop) = 0 to 4 by a {
     values_.resize(visible);
   }
 
+  /// A loop that counts down to its break.
+  void repeat(Builder& builder) {
+    const ir::Loop loop = builder.endless_loop({small(builder, 3), tile(builder, {})});
+    Builder inside = builder.inside(loop.body());
+    inside.op(OpKind::Break, {inside.pointwise(OpKind::Le, {loop.carried(0), kernel_.index(0)})});
+    fill(builder, loop.body(), {loop.init(0), loop.init(1)});
+    loop.next(0) = inside.pointwise(OpKind::Sub, {loop.carried(0), kernel_.index(1)});
+    values_.push_back(loop.op->results[1]);
+  }
+
   void nest(Builder& builder) {
+    if (below(6) == 0) return repeat(builder);
     const ir::Range bounds = range(builder);
     std::vector<Value*> inits{recent(), any_of(values_)};
     std::erase_if(inits, [&](const Value* init) {
-      return has_axis(init, kernel_.axes[3]) || (has_dots_ && has_axis(init, bounds.axis));
+      return has_axis(init, kernel_.axes[3]) ||
+             (hides_masked_lanes_ && has_axis(init, bounds.axis));
     });
     ir::Op* op =
         below(3) == 0 ? builder.begin_if(condition(builder, {})) : builder.loop(bounds, inits).op;
@@ -235,10 +311,10 @@ parallel (%i, %stop) = 0 to 4 by a {
   }
 
   std::mt19937 random_;
-  /// What a dot leaves in masked lanes is unspecified. So a kernel either has dots, or has the
-  /// loops that can bring masked lanes to light: those that carry their axis, or reuse an outer
-  /// one.
-  bool has_dots_;
+  /// What a dot, a scan, a sort or an extract leaves in masked lanes is unspecified. So a kernel
+  /// either has those, or has the loops that can bring masked lanes to light: those that carry
+  /// their axis, or reuse an outer one.
+  bool hides_masked_lanes_;
   ir::Kernel kernel_;
   std::vector<Value*> values_;
   std::vector<ir::Range> ranges_;
@@ -262,11 +338,14 @@ TEST(RandomPrograms, KeepTheirResultsAndTheirText) {
     // Block sizes are picked after `optimize`, which must hold for any.
     std::vector<int64_t> blocks;
     for (int i = 0; i < 3; ++i) blocks.push_back(std::exchange(kernel.axes[i]->block, 0));
+    const bool can_tile = can_tile_slice(kernel, kernel.axes[3]);
     optimize(kernel);
     for (int i = 0; i < 3; ++i) kernel.axes[i]->block = blocks[i];
     ASSERT_TRUE(is_kept()) << "after optimize";
 
-    if (Axis* tile = tile_slice(kernel, kernel.axes[3])) {
+    Axis* tile = tile_slice(kernel, kernel.axes[3]);
+    ASSERT_TRUE(tile != nullptr || !can_tile) << "seed " << seed;
+    if (tile != nullptr) {
       tile->block = 1 + seed % 7;
       ++tiled_count;
       ASSERT_TRUE(is_kept()) << "after tile_slice";

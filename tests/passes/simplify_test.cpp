@@ -197,5 +197,93 @@ TEST(RemoveDeadCode, KeepsLoweredOpsWithEffects) {
   EXPECT_EQ(count_ops(kernel, OpKind::ToShared), 2);
 }
 
+TEST(Simplify, FoldsBitcastsThatAConstantCanHold) {
+  expect_simplified("%a: i32 = bitcast 1.0\n store ints[0] = %a", "store ints[0] = 1065353216");
+  expect_simplified(map_tile("%t: i32 = bitcast %x\n %y: f32 = bitcast %t"), map_tile("", "%x"));
+  expect_unchanged("%a: f32 = bitcast -5\n store out[0, 0] = %a");
+  expect_unchanged("%a: i32 = bitcast nan\n store ints[0] = %a");
+  expect_unchanged("%a: e5m2 = bitcast 124:u8\n %b: f32 = cast %a\n store out[0, 0] = %b");
+}
+
+TEST(Simplify, KeepsCastsThatRoundToEightBits) {
+  const char* through = R"(
+  %lanes: i32[n] = iota
+  %a = add %lanes, {}
+  %b: {} = cast %a
+  %c: f32 = cast %b
+  store out[0, n] = %c)";
+  const auto casts_left = [&](int first, const char* dtype) {
+    return count_ops(checked(simplify, kernel_with(fmt(through, first, dtype))), OpKind::Cast);
+  };
+  EXPECT_EQ(casts_left(12, "e4m3"), 1);
+  EXPECT_EQ(casts_left(13, "e4m3"), 2);
+  EXPECT_EQ(casts_left(4, "e5m2"), 1);
+  EXPECT_EQ(casts_left(5, "e5m2"), 2);
+}
+
+TEST(Simplify, LeavesEffectsWhereTheyAre) {
+  const auto twice_in_a_loop = [](std::string_view op) {
+    ir::Kernel kernel = ir::parse_kernel(kernel_with(fmt(
+        "for %j = 0 to 3 by 1 {\n %a{}\n %b{}\n print %a, %b prefix=p\n print %a, %b prefix=p\n }",
+        op, op)));
+    simplify(kernel);
+    return kernel.body().ops.back()->regions[0].ops.size();
+  };
+  EXPECT_EQ(twice_in_a_loop(" = atomic ints[0] = 1 update=add order=relaxed"), 4);
+  EXPECT_EQ(twice_in_a_loop(": i32 = assembly text=t constraints=c pack=1 pure=0"), 4);
+  EXPECT_EQ(twice_in_a_loop(": i32 = assembly text=t constraints=c pack=1 pure=1"), 2);
+  expect_unchanged("%a = atomic ints[0] = 1 update=add order=relaxed");
+  expect_simplified(
+      "%a = atomic ints[0] = 1 if false update=add order=relaxed\n store ints[1] = %a",
+      "store ints[1] = 0");
+}
+
+TEST(Simplify, MovesNoLoadAcrossAFence) {
+  const std::string body = R"(
+  %a = load x[0, 0]
+  for %j = 0 to 3 by 1 {
+    %old = atomic ints[0] = 1 update=add order=acquire
+    %b = load x[0, 0]
+    store out[0, %j] = %b
+  }
+  %c = load x[0, 0]
+  store out[1, 0] = %a
+  store out[1, 1] = %c)";
+  expect_unchanged(body);
+  EXPECT_EQ(
+      count_ops(checked(simplify, kernel_with(replaced(body, "acquire", "relaxed"))), OpKind::Load),
+      1);
+}
+
+TEST(Simplify, LoadsNothingThatABreakSkips) {
+  expect_unchanged(R"(
+  for %j = 0 to 1073741824 by 1 endless=1 {
+    break %flag
+    %outside = load x[100, 0]
+    store out[0, 0] = %outside
+  })");
+}
+
+TEST(Simplify, MakesAReductionOfAFoldWithANamedCombiner) {
+  const auto folded = [](std::string_view step) {
+    return fmt(R"(
+  %x = load x[%i + m, n]
+  %y = fold %x dim=1 (%a: f32, %b: f32) {
+    %c = {}
+    yield %c
+  }
+  store out[%i + m, 0] = %y)",
+               step);
+  };
+  for (const char* name : {"add", "mul", "max", "min"}) {
+    expect_simplified(
+        folded(fmt("{} %b, %a", name)),
+        fmt("%x = load x[%i + m, n]\n %y = reduce %x dim=1 combiner={}\n store out[%i + m, 0] = %y",
+            name));
+  }
+  expect_unchanged(folded("select %flag, %a, %b"));
+  expect_unchanged(folded("max %a, 1.0"));
+}
+
 }  // namespace
 }  // namespace deuteron::testing

@@ -14,6 +14,7 @@ axis n block=11
 axis k block=3
 axis flat block=22
 scalar %flag: bool hint=1
+scalar %length: i32 hint=9
 tensor x: f32[5, 11]
 tensor w: f32[11, 11]
 tensor out: f32[5, 11]
@@ -26,6 +27,12 @@ parallel %i = 0 to 5 by m {
 }
 )",
              body);
+}
+
+std::string unbounded(const std::string& text, std::string_view declaration = "n block=11") {
+  return replaced(
+      text, declaration,
+      fmt("{} block={} length=%length", declaration.substr(0, 1), ir::Axis::kUnbounded));
 }
 
 ir::Kernel tiled(std::string_view body) {
@@ -96,8 +103,8 @@ TEST(TileSlice, DependentReductionsTakeALoopEach) {
   EXPECT_EQ(loops_after_tiling(R"(
   %sum = reduce %x combiner=add dim=1
   %count: i32 = block_size axis=(n)
-  %length: f32 = cast %count
-  %mean = div %sum, %length
+  %size: f32 = cast %count
+  %mean = div %sum, %size
   store stats[%i + m, 0] = %mean
   %means: f32[m, n] = broadcast %mean
   %centred = sub %x, %means
@@ -180,6 +187,95 @@ TEST(TileSlice, LoadsSeeEarlierStores) {
             2);
 }
 
+TEST(TileSlice, LoopsRunToARunTimeLength) {
+  const std::string text = unbounded(rows(R"(
+  %top, %total, %p = log_sum_exp %x dim=1 scale=1.0 gain=1.0
+  store out[%i + m, n] = %p)"));
+  const ir::Kernel kernel = checked([](ir::Kernel& k) { tile_slice(k, axis_named(k, "n")); }, text);
+  EXPECT_EQ(axis_named(kernel, "n_tile")->size_hint, 9);
+  EXPECT_CONTAINS(ir::print(kernel), "= 0 to %length by n_tile");
+}
+
+/// A recurrence `v = a * v + b`, whose combiner does not commute.
+std::string recurrence(std::string_view name, std::string_view op) {
+  return fmt(R"(
+  %{}_gain, %{} = {} (%a: f32, %b: f32, %c: f32, %d: f32) {
+    %gain = mul %a, %c
+    %value = fma %b, %c, %d
+    yield %gain, %value
+  }
+)",
+             name, name, op);
+}
+
+TEST(TileSlice, ScansAndFoldsCarryTheirState) {
+  for (const char* reverse : {"0", "1"}) {
+    EXPECT_EQ(loops_after_tiling(recurrence("y", fmt("scan %x, %x dim=1 reverse={}", reverse)) +
+                                 recurrence("z", "fold %x, %y dim=1") + R"(
+  store out[%i + m, n] = %y
+  store stats[%i + m, 0] = %z)"),
+              1);
+  }
+  expect_refused(recurrence("y", "scan %x, %x dim=1 reverse=0") +
+                 recurrence("z", "scan %y, %y dim=1 reverse=1") + "store out[%i + m, n] = %z");
+}
+
+TEST(TileSlice, OpsAcrossTheSliceWorkOnPieces) {
+  EXPECT_EQ(loops_after_tiling(recurrence("y", "scan %x, %x dim=0 reverse=1") + R"(
+  %keys, %order = sort %y dim=0 descending=0
+  %least = extract %keys[0, n]
+  store out[%i, n] = %least)"),
+            1);
+}
+
+TEST(TileSlice, PicksLanesFromThePieceThatHasThem) {
+  EXPECT_EQ(loops_after_tiling(R"(
+  %at = load order[%i + m]
+  %y: f32[m] = extract %x[m, %at]
+  store stats[%i + m, 0] = %y)"),
+            1);
+}
+
+TEST(TileSlice, AtomicsAreStoresThatMayCommute) {
+  const std::string body = R"(
+  %a = atomic out[%i + m, n] = %x update=add order=relaxed
+  %b = atomic out[%i + m, 10 + -1*n] = %x update=add order=relaxed
+)";
+  EXPECT_EQ(loops_after_tiling(body), 1);
+  expect_refused(replaced(body, "add", "max"));
+  expect_refused(replaced(body, "relaxed", "release"));
+  expect_refused(body + "store w[%i + m, n] = %b");
+}
+
+TEST(TileSlice, NothingCrossesAFence) {
+  const std::string fence = "\n%old = atomic order[0] = 1:u8 update=add order=acq_rel\n";
+  const std::string store = "store out[%i + m, n] = %x";
+  EXPECT_EQ(tiled(store + fence).body().ops.back()->kind, ir::OpKind::Atomic);
+  expect_refused(fence + store);
+}
+
+TEST(TileSlice, ABoundedSliceYieldsToAnUnboundedOne) {
+  const std::string text = unbounded(rows(R"(
+  %w = load w[k, n]
+  %sums = reduce %w combiner=add dim=0
+  store out[%i, n] = %sums)"));
+  ir::Kernel kernel = ir::parse_kernel(text);
+  EXPECT_TRUE(can_tile_slice(kernel, axis_named(kernel, "n")));
+  EXPECT_EQ(tile_slice(kernel, axis_named(kernel, "k")), nullptr);
+  EXPECT_NE(tile_slice(kernel, axis_named(kernel, "n")), nullptr);
+  EXPECT_NE(tile_slice(kernel, axis_named(kernel, "k")), nullptr);
+}
+
+TEST(TileSlice, ForeseesThatOneUnboundedSliceBlocksAnother) {
+  const ir::Kernel kernel = ir::parse_kernel(unbounded(unbounded(rows(R"(
+  %w = load w[k, n]
+  %sums = reduce %w combiner=add dim=1
+  store out[%i, k] = %sums)")),
+                                                       "k block=3"));
+  EXPECT_TRUE(can_tile_slice(kernel, axis_named(kernel, "n")));
+  EXPECT_FALSE(can_tile_slice(kernel, axis_named(kernel, "k")));
+}
+
 TEST(TileSlice, RefusesStoresThatALaterPieceWouldLoad) {
   expect_refused("store x[%i + m, 10 + -1*n] = %x");
   expect_refused("store alias[%i + m, n] = %x");
@@ -190,6 +286,9 @@ TEST(TileSlice, RefusesStoresThatALaterPieceWouldLoad) {
 
 TEST(TileSlice, RefusesWhatCannotBeComputedInPieces) {
   expect_refused("%y = for %r = 0 to 2 by 1 carry %c = %x {\n yield %c\n }");
+  expect_refused("%y, %order = sort %x dim=1 descending=0");
+  expect_refused("%y = extract %x[m, 10 + -1*n]");
+  expect_refused("print %x prefix=p");
   expect_refused("%y: f32[flat] = reshape %x");
   expect_refused("%y: f32[n, n] = load w[#0, #1]");
   expect_refused("for %j = 0 to 11 by n {\n }");
