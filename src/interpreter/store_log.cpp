@@ -60,13 +60,16 @@ Error StoreLog::report(ir::Access store, const ir::Ints& element, const Writer& 
                        bool differs) const {
   const std::string& name = store.tensor()->name;
   const std::string& other_name = other.store.tensor()->name;
+  const Loc& other_loc = other.store.op->loc;
+  const std::string quote =
+      other_loc.line_text() == store.op->loc.line_text() ? "" : fmt("\n{}", other_loc.line_text());
   return Error(Code::Race, store.op->loc,
                fmt("two iterations store {} to {}[{}]; this is the one at {}",
                    differs ? "different values" : "the same value", name, join(element),
                    iterations_.back().positions))
-      .note(other.store.op->loc,
-            fmt("the iteration at {} stored to it here{}", iterations_[other.iteration].positions,
-                other_name == name ? "" : fmt(", through {}", other_name)))
+      .note(other_loc,
+            fmt("the iteration at {} stored to it here{}{}", iterations_[other.iteration].positions,
+                other_name == name ? "" : fmt(", through {}", other_name), quote))
       .help(
           "top-level iterations run in any order: index the store by every top-level tile, make "
           "one of the loops a nested one, or combine the values with dl.atomic_add and its kin");

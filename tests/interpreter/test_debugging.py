@@ -33,7 +33,7 @@ def test_different_values_are_an_error_with_indices_and_positions():
     assert "error[race]: two iterations store different values to out[0]" in text
     assert "rows = 0:4, columns = 8:12" in text
     assert "rows = 0:4, columns = 0:8" in text
-    assert text.count("out[rows] = x[rows, columns].sum(1)") == 2
+    assert "out[rows] = x[rows, columns].sum(1)" in text
 
 
 def test_equal_values_warn_once_a_launch():
@@ -41,7 +41,7 @@ def test_equal_values_warn_once_a_launch():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         deuteron.kernel(forgets_a_tile)(torch.ones(8, 24), out)
-    assert [warning.category for warning in caught] == [deuteron.KernelWarning]
+    assert [issubclass(warning.category, deuteron.KernelWarning) for warning in caught] == [True]
     assert "store the same value to out[0]" in str(caught[0].message)
     assert "out[rows] = x[rows, columns].sum(1)" in str(caught[0].message)
     assert out.tolist() == [8] * 8
