@@ -92,8 +92,18 @@ void TokenCursor::fail(std::string_view wanted) const {
       .help("write valid Python 3.12; if the file has changed since its import, import it again");
 }
 
-std::string_view TokenCursor::text_after(size_t first) const {
-  return {tokens_[first].text.data() + tokens_[first].text.size(), peek().text.data()};
+std::string TokenCursor::text_after(size_t first) const {
+  std::string text;
+  for (size_t i = first; i < at_; ++i) {
+    const std::string_view token = tokens_[i].text;
+    if (i > first) text += token;
+    bool in_comment = false;
+    for (const char c : std::string_view(token.data() + token.size(), tokens_[i + 1].text.data())) {
+      in_comment = c == '#' || (in_comment && c != '\n' && c != '\r');
+      if (!in_comment) text += c;
+    }
+  }
+  return text;
 }
 
 Node TokenCursor::make(Syntax kind, size_t start, Nodes children, std::string text) const {

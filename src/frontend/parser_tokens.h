@@ -56,8 +56,8 @@ class TokenCursor {
   std::string name();
   [[noreturn]] void fail(std::string_view wanted) const;
 
-  /// The source from the end of token `first` to the start of the next one to be taken.
-  std::string_view text_after(size_t first) const;
+  /// The source between token `first` and the next one to be taken, without its comments.
+  std::string text_after(size_t first) const;
 
   /// A node that spans the tokens from `start` to the last one taken.
   Node make(Syntax kind, size_t start, Nodes children = {}, std::string text = "") const;

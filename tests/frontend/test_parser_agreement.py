@@ -92,7 +92,7 @@ def f[T: (int, str)](a: T): pass
 class A[T](B): pass
 x = f"{a["b"]}{"\n".join(c)}{f"{f"{d}"}"}{a:{b:{c}}}{*a, b}", f'{
     a  # A comment, with a ' and a }.
-    !r}'
+    =!r}'
 """
 
 
