@@ -239,6 +239,22 @@ def test_max_and_min_keep_nan(backend):
     assert_same(bottom, x.amin(dim=1))
 
 
+def test_atomic_add_with_repeated_targets(backend):
+    """Atomics: lanes that name the same cell all count, and padding lanes add nothing."""
+
+    @deuteron.kernel
+    def histogram(keys, weights, bins):
+        for t in dl.tile(keys.size(0)):
+            dl.atomic_add(bins, [keys[t]], weights[t] + 1.0)
+
+    position = torch.arange(203, device=backend.device)
+    keys = position // 3 % 5
+    weights = (position % 4).float()
+    bins = torch.zeros(7, device=backend.device)
+    histogram(keys, weights, bins)
+    assert_same(bins, torch.zeros_like(bins).index_add_(0, keys, weights + 1.0))
+
+
 def test_empty_and_backward_ranges(backend):
     """Loops: a data-dependent range whose end is not above its start runs zero times."""
 
