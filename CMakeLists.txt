@@ -3,6 +3,7 @@ project(deuteron VERSION 0.1.0 LANGUAGES CXX)
 
 option(DEUTERON_PYTHON "Build the Python extension" ON)
 option(DEUTERON_TESTS "Build the C++ tests" OFF)
+option(DEUTERON_FUZZ "Build the fuzzers" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -45,6 +46,10 @@ if(DEUTERON_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
   add_subdirectory(python)
 endif()
 
+if(DEUTERON_FUZZ)
+  add_subdirectory(tests/fuzz)
+endif()
+
 if(DEUTERON_TESTS)
   find_package(GTest QUIET)
   if(NOT GTest_FOUND)
@@ -61,6 +66,9 @@ if(DEUTERON_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*.cpp)
   add_executable(deuteron_tests ${test_sources})
   target_include_directories(deuteron_tests PRIVATE tests)
+  set_source_files_properties(
+    tests/fuzz/corpus_test.cpp
+    PROPERTIES COMPILE_DEFINITIONS DEUTERON_FUZZ_CORPUS="${PROJECT_SOURCE_DIR}/tests/fuzz/corpus")
   # Optimising the tests would take far longer than running them.
   target_compile_options(deuteron_tests PRIVATE ${deuteron_warnings} -O0)
   target_link_libraries(deuteron_tests PRIVATE deuteron GTest::gtest_main)

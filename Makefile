@@ -2,12 +2,15 @@
 #
 #   make bench [ARGS="--op softmax"]   the benchmark, on the GPU if there is one
 #   make test [ARGS="-k softmax"]      the C++ and Python tests
+#   make fuzz [FUZZ_SECONDS=600]       the source and IR parsers under libFuzzer; needs clang++
 #   make lint                          formatting, clang-tidy, ruff and mypy
 #   make format                        fixes the formatting
 
 PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build/release
+FUZZ_BUILD ?= build/fuzz
+FUZZ_SECONDS ?= 600
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 
 export PATH := $(abspath $(VENV))/bin:$(PATH)
@@ -18,17 +21,31 @@ cxx_files := $(shell find include src python tests -name '*.cpp' -o -name '*.h' 
 build_inputs := CMakeLists.txt python/CMakeLists.txt $(wildcard cmake/*) \
                 $(filter-out tests/%,$(cxx_files))
 
-.PHONY: bench test lint format install configure-tests clean
+.PHONY: bench test fuzz fuzz-source fuzz-ir lint format install configure-tests clean
 .NOTPARALLEL:
 
 bench: install
 	$(bin)/deuteron bench $(ARGS)
 
 # Idle OpenMP threads of one test process must not spin on the cores that the others need.
+# Only a run of all the tests can tell whether each diagnostic is provoked.
 test: configure-tests
 	$(bin)/cmake --build $(BUILD) --target deuteron_tests
 	$(BUILD)/deuteron_tests --gtest_brief=1
-	OMP_WAIT_POLICY=passive $(bin)/pytest --numprocesses=$(JOBS) --maxprocesses=8 $(ARGS)
+	OMP_WAIT_POLICY=passive PYTHONPATH=tests/frontend$${PYTHONPATH:+:$$PYTHONPATH} $(bin)/pytest \
+	  --numprocesses=$(JOBS) --maxprocesses=8 $(or $(ARGS),-p diagnostic_coverage)
+
+fuzz: fuzz-source fuzz-ir
+
+# New inputs and findings go to $(FUZZ_BUILD). Once its fault is fixed, a finding joins the corpus.
+fuzz-source fuzz-ir: fuzz-%: $(VENV)/tools
+	$(bin)/cmake -S . -B $(FUZZ_BUILD) -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DDEUTERON_FUZZ=ON \
+	  -DDEUTERON_PYTHON=OFF
+	$(bin)/cmake --build $(FUZZ_BUILD) --target fuzz_$*
+	mkdir -p $(FUZZ_BUILD)/$*
+	$(FUZZ_BUILD)/tests/fuzz/fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -timeout=60 \
+	  -dict=tests/fuzz/$*.dict -artifact_prefix=$(FUZZ_BUILD)/$*- $(FUZZ_BUILD)/$* \
+	  tests/fuzz/corpus/$*
 
 lint: configure-tests
 	clang-format --dry-run --Werror $(cxx_files)
@@ -48,7 +65,7 @@ configure-tests: install
 	$(bin)/cmake -S . -B $(BUILD) -DDEUTERON_TESTS=ON
 
 clean:
-	rm -rf $(BUILD) $(VENV)
+	rm -rf $(BUILD) $(FUZZ_BUILD) $(VENV)
 
 $(VENV)/tools: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
