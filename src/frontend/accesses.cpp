@@ -296,7 +296,7 @@ class Access {
     if (const auto valid = access_mask(device_, shape_, varies_, is_load)) restrict(*valid);
   }
 
-  /// A scalar stays one.
+  /// `x` with the axes of the access, unless it is a scalar.
   ir::Value* operand(const Tensor& x) {
     return x.value->is_scalar() ? x.value : materialize(device_, x, varies_);
   }

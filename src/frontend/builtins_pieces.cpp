@@ -3,6 +3,7 @@
 
 #include "frontend/arithmetic.h"
 #include "frontend/builtins.h"
+#include "frontend/creation.h"
 #include "frontend/indexing.h"
 #include "frontend/pieces.h"
 
@@ -13,10 +14,6 @@ namespace {
 Values bind_on_device(Call& call, std::string_view signature) {
   call.context.require_device(call.title());
   return call.bind(signature);
-}
-
-Tensor index_number(Context& context, int64_t number) {
-  return splat(context.device->kernel.index(number), {});
 }
 
 /// The tensors of a sequence, in their common dtype.
@@ -112,7 +109,7 @@ Tensor rolled(Context& context, const Tensor& x, const Value& shift, int dim) {
       map(device, OpKind::Sub,
           {lane_numbers(device, whole.shape, dim), splat(context.index(shift, "a shift"), {})});
   return gather(device, whole, dim,
-                map(device, OpKind::Mod, {sources, index_number(context, lanes.size())}));
+                map(device, OpKind::Mod, {sources, index_number(device, lanes.size())}));
 }
 
 Value roll(Call& call) {
@@ -153,9 +150,13 @@ Tensor repeated(Context& context, const Tensor& x, int dim, const Value& count, 
   Device& device = *context.device;
   ir::Axis* copies = device.slice(context.static_int(count, "the number of repetitions"));
   if (copies == nullptr) return x;
+  if (copies == empty_axis() || is_empty(x.shape)) {
+    return extract(device, x, dim, 0, axis_of(device, extent_of({x.shape[dim], copies})));
+  }
   const int at = each_lane ? dim + 1 : dim;
   Tensor result = unsqueeze(x, at);
   result.shape[at] = copies;
+  check_allocation(context, result.shape);
   return merged(device, result, dim);
 }
 
@@ -269,8 +270,8 @@ Tensor padded(Context& context, const Tensor& x, int dim, int64_t before, int64_
   const Tensor numbers = lane_numbers(device, moved.shape, dim);
   const Tensor is_inside =
       map(device, OpKind::And,
-          {map(device, OpKind::Le, {index_number(context, before), numbers}),
-           map(device, OpKind::Lt, {numbers, index_number(context, before + lanes.size())})});
+          {map(device, OpKind::Le, {index_number(device, before), numbers}),
+           map(device, OpKind::Lt, {numbers, index_number(device, before + lanes.size())})});
   return map(device, OpKind::Select, {is_inside, moved, filler});
 }
 
@@ -291,10 +292,13 @@ Value pad(Call& call) {
         .help("give two for each dimension, from the last one on");
   }
   const Tensor filler = context.tensor(a[3].is<None>() ? integer(0) : a[3], x.dtype());
+  // Larger amounts are refused all the same, and these can be added up.
+  const auto amount = [&](const Value& size) {
+    return std::clamp(context.static_int(size, "the padding"), INT64_MIN / 4, INT64_MAX / 4);
+  };
   for (int i = 0; i < count; i += 2) {
-    const int64_t before = context.static_int(sizes[i], "the padding");
-    x = padded(context, x, x.rank() - 1 - i / 2, before,
-               context.static_int(sizes[i + 1], "the padding"), filler);
+    const int64_t before = amount(sizes[i]);
+    x = padded(context, x, x.rank() - 1 - i / 2, before, amount(sizes[i + 1]), filler);
   }
   return x;
 }
@@ -303,9 +307,9 @@ Value one_hot(Call& call) {
   Context& context = call.context;
   const Values a = bind_on_device(call, "input|tensor num_classes");
   Device& device = *context.device;
-  Tensor index = cast(device, index_tensor(context, a[0]), DType::I64);
-  const Tensor classes = iota(device, context.axis(a[1]), DType::I64);
-  Tensor lanes = classes;
+  const Tensor index = cast(device, index_tensor(context, a[0]), DType::I64);
+  Tensor lanes = iota(device, context.axis(a[1]), DType::I64);
+  check_allocation(context, lanes.shape);
   for (int i = 0; i < index.rank(); ++i) lanes = unsqueeze(lanes, 0);
   return cast(device, map(device, OpKind::Eq, {unsqueeze(index, index.rank()), lanes}), DType::I64);
 }
@@ -315,7 +319,8 @@ Value one_hot(Call& call) {
 void add_piece_builtins(BuiltinTable& table) {
   table.add("dl.subscript", [](Call& call) {
     const Values a = bind_on_device(call, "tensor index");
-    return subscript(call.context, call.context.tensor(a[0]), a[1]);
+    return subscript(call.context, call.context.tensor(a[0]),
+                     make_sequence(call.context.one_or_more(a[1])));
   });
   table.add("torch.cat torch.concat torch.concatenate", cat);
   table.add("torch.stack", stack);

@@ -139,6 +139,17 @@ Value squeezed(Call& call) {
   return x;
 }
 
+/// A run-time slice that keeps its size need not become a constant.
+Extent extent_within(Context& context, const Shape& shape, const Value& size) {
+  for (ir::Axis* axis : real_axes(shape)) {
+    if (axis->length == nullptr || !size.is<Expr>()) continue;
+    const Host& host = context.host;
+    if (host.resolve(context.device->length_of(axis)) == host.resolve(size.get<Expr>()))
+      return {1, {axis}};
+  }
+  return context.extent(size);
+}
+
 Value reshaped(Call& call, const Value& x, const Values& sizes) {
   Context& context = call.context;
   if (const auto* tensor = x.as<HostTensor>()) {
@@ -154,7 +165,7 @@ Value reshaped(Call& call, const Value& x, const Values& sizes) {
   }
   const Tensor tensor = context.tensor(x);
   std::vector<Extent> extents;
-  for (const Value& size : sizes) extents.push_back(context.extent(size));
+  for (const Value& size : sizes) extents.push_back(extent_within(context, tensor.shape, size));
   return reshape(*context.device, tensor, extents);
 }
 
@@ -174,8 +185,7 @@ Tensor regroup_bits(Device& device, Tensor x, DType dtype) {
   const int rank = x.rank();
   const Shape shape = x.shape;
   const bool widens = dtype == wide;
-  if (rank > 0 && widens && shape.back() != nullptr && shape.back()->length != nullptr)
-    device.pin(shape.back());
+
   if (rank == 0 || (widens && fixed_lanes(shape.back()) % ratio != 0)) {
     throw device.host
         .error(Code::Shape, fmt("a tensor of shape {} cannot be viewed as a dtype of {} bytes",
@@ -210,6 +220,7 @@ Value reinterpreted(Context& context, const Value& input, DType dtype) {
   const bool resizes = ir::size_bytes(x.dtype()) != ir::size_bytes(dtype);
   if (resizes || dtype == DType::Bool || x.dtype() == DType::Bool)
     convert(ir::bits_type(x.dtype()));
+  if (resizes && x.rank() > 0) context.pin(x.shape.back());
   if (resizes) x = regroup_bits(device, x, ir::bits_type(dtype));
   convert(dtype);
   return x;

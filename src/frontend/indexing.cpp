@@ -75,14 +75,21 @@ Expr clamped(Context& context, const Value& bound, const Expr& size, const Expr&
   return as_int(given) == 0 ? zero : pick(at_most(given, size), given, size);
 }
 
-/// The axis of a range of `length` elements from `start` on, if it is a tile or a multiple of one.
-ir::Axis* scaled_tile(Device& device, const Polynomial& length, const Polynomial& start) {
-  const auto scaled = [&](ir::Axis* axis, int64_t factor) {
+/// The axis of a range over `length` elements from `start` on, if it is a tile or a multiple of
+/// one.
+ir::Axis* scaled_tile(Device& device, const Polynomial& length, const Polynomial& start,
+                      int64_t step) {
+  const auto scaled = [&](ir::Axis* axis, int64_t factor) -> ir::Axis* {
+    if (factor % step != 0) return nullptr;
     Extent extent = extent_of({axis});
-    extent.factor *= factor;
-    return factor == 1 ? axis : axis_of(device, extent);
+    extent.factor *= factor / step;
+    return factor == step ? axis : axis_of(device, extent);
   };
-  const std::vector<Polynomial::Term>& terms = length.terms();
+  // A range that ends less than a step early has as many lanes.
+  std::vector<Polynomial::Term> terms = length.terms();
+  std::erase_if(terms, [&](const Polynomial::Term& term) {
+    return term.values.empty() && term.factor < 0 && term.factor > -step;
+  });
   for (const ir::Range& loop : device.loops) {
     const int64_t factor = length.factor_of(loop.stop);
     const bool spans_tile =
@@ -204,7 +211,7 @@ ir::Axis* range_axis(Context& context, const Value& begin, const Value& end, int
   }
   const Polynomial start(context.index(begin, "a bound"));
   const Polynomial length = Polynomial(context.index(end, "a bound")) - start;
-  if (ir::Axis* axis = step == 1 ? scaled_tile(*context.device, length, start) : nullptr)
+  if (ir::Axis* axis = step > 0 ? scaled_tile(*context.device, length, start, step) : nullptr)
     return axis;
   Expr distance = integer(0);
   for (const Polynomial::Term& term : length.terms()) {

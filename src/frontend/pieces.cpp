@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "frontend/arithmetic.h"
+#include "frontend/creation.h"
 #include "frontend/indexing.h"
 
 namespace deuteron::frontend {
@@ -16,10 +16,6 @@ bool is_whole(const Device& device, ir::Axis* axis) {
   if (part != device.parts.end())
     return part->second.stride * axis->block < part->second.whole->block;
   return !is_real(axis) || (axis->block > 0 && valid_multiple(device, axis) == axis->block);
-}
-
-Tensor index_number(Device& device, int64_t number) {
-  return splat(device.kernel.index(number), {});
 }
 
 Tensor slice_of(Context& context, const Tensor& x, int dim, const Slice& slice) {
@@ -38,6 +34,11 @@ Tensor slice_of(Context& context, const Tensor& x, int dim, const Slice& slice) 
                       map(device, OpKind::Add, {splat(range.begin, {}), steps}));
 }
 
+Tensor indices_of(Device& device, const Tile& tile) {
+  const Tensor first = splat(first_index(device, tile), {});
+  return map(device, OpKind::Add, {first, iota(device, tile.range.axis, first.dtype())});
+}
+
 Tensor indexed(Context& context, const Tensor& x, int dim, const Value& item) {
   Device& device = *context.device;
   if (const auto* slice = item.as<Slice>()) return slice_of(context, x, dim, *slice);
@@ -49,19 +50,15 @@ Tensor indexed(Context& context, const Tensor& x, int dim, const Value& item) {
     return squeeze(device,
                    extract(device, fill_masked(device, x, dim, int64_t{0}), dim, 0, nullptr), dim);
   }
-  const Lanes lanes(context, x, dim, "index");
-  if (literal) return lanes.at(*literal);
   const auto* tile = item.as<Tile>();
-  const Tensor index = tile == nullptr
-                           ? index_tensor(context, item)
-                           : map(device, OpKind::Add,
-                                 {splat(first_index(device, *tile), {}),
-                                  iota(device, tile->range.axis, device.kernel.index_dtype)});
-  if (tile != nullptr && !is_slice(x.shape[dim] == nullptr ? empty_axis() : x.shape[dim])) {
+  if (tile != nullptr && is_real(x.shape[dim]) && !is_slice(x.shape[dim])) {
     throw context
         .error(Code::Index, fmt("{} cannot be indexed by a tile along a tile", describe(x)))
         .help("write ':' there; a device tensor holds one tile, whose lanes count from 0");
   }
+  if (literal) return Lanes(context, x, dim, "index").at(*literal);
+  const Tensor index = tile == nullptr ? index_tensor(context, item) : indices_of(device, *tile);
+  const Lanes lanes(context, x, dim, "index");
   return select_lanes(context, lanes.part(0, lanes.size()), dim, index);
 }
 
@@ -71,7 +68,9 @@ Lanes::Lanes(Context& context, Tensor x, int dim, std::string_view what)
     : context_(&context), x_(std::move(x)), dim_(dim) {
   Device& device = *context.device;
   ir::Axis* axis = x_.shape[dim];
+  bool has_parts = false;
   for (ir::Axis* factor : factors_of(axis)) {
+    has_parts = has_parts || device.parts.contains(factor);
     context.pin(factor);
     if (is_whole(device, factor)) continue;
     throw context
@@ -84,12 +83,14 @@ Lanes::Lanes(Context& context, Tensor x, int dim, std::string_view what)
             "constant block_size that divides the loop's length");
   }
   size_ = fixed_lanes(axis);
-  if (device.parts.contains(axis)) x_ = fill_masked(device, x_, dim, int64_t{0});
+  if (has_parts) x_ = fill_masked(device, x_, dim, int64_t{0});
 }
 
 Tensor Lanes::part(int64_t begin, int64_t length, int64_t step) const {
   Device& device = *context_->device;
-  return extract(device, x_, dim_, begin, device.slice(length), step);
+  ir::Axis* axis = device.slice(length);
+  if (length > size_) check_allocation(*context_, {axis});
+  return extract(device, x_, dim_, begin, axis, step);
 }
 
 Tensor Lanes::at(int64_t index) const {
@@ -157,6 +158,13 @@ Tensor concatenate(Context& context, const Tensors& tensors, int dim) {
 }
 
 Tensor subscript(Context& context, const Tensor& x, const Value& subscript) {
+  const auto* list = subscript.as<Sequence>();
+  if (list != nullptr && list->kind == Sequence::Kind::List &&
+      std::any_of(list->items->begin(), list->items->end(),
+                  [](const Value& item) { return item.is_scalar(); })) {
+    throw context.error(Code::Index, "a device tensor cannot be indexed by a list of ints")
+        .help("use an index tensor, or torch.stack the lanes");
+  }
   const Values items = expand_subscript(context, subscript, x.rank());
   const auto is_gather = [](const Value& item) {
     return item.is<Tensor>() && item.get<Tensor>().rank() > 0;

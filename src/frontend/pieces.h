@@ -34,6 +34,10 @@ Tensor select_lanes(Context& context, const Tensor& x, int dim, const Tensor& in
 /// `gather`, where a negative index counts from the end of a slice.
 Tensor gather_lanes(Context& context, const Tensor& x, int dim, const Tensor& index);
 
+inline Tensor index_number(Device& device, int64_t number) {
+  return splat(device.kernel.index(number), {});
+}
+
 /// 0, 1, 2, ... along one dimension of `shape`, with the size 1 in the others.
 Tensor lane_numbers(Device& device, const Shape& shape, int dim);
 

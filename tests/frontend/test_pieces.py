@@ -1,5 +1,8 @@
 """Cutting up, putting together and reshaping device tensors, against PyTorch."""
 
+import itertools
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -75,6 +78,7 @@ def test_moving_lanes(backend, randn):
         lambda v, i: torch.roll(v, (-1, 11), (1, 2)),
         lambda v, i: v.repeat(1, 2, 3),
         lambda v, i: torch.tile(i, (2,)),
+        lambda v, i: v.repeat(1, 0, 2).sum(1),
         lambda v, i: v.repeat_interleave(2, dim=1),
         lambda v, i: v.tril(1) + torch.triu(v, diagonal=4),
         lambda v, i: v[:, None].movedim((1, 2), (-1, 1)).swapaxes(1, 2),
@@ -122,7 +126,7 @@ def test_run_time_subscripts(backend, randn):
             for j in dl.tile(n, block_size=4):
                 copy[i, j] = rows[:, j]
             rolled[i, :] = rows.roll(shift, 1)
-            first[i.begin] = rows[0, 1]
+            first[i.begin] = dl.subscript(rows, [0, 1])
         return sums, copy, rolled, first
 
     x = randn(6, 7)
@@ -244,3 +248,27 @@ def test_host_code_leaves_these_operators_to_python(randn, backend):
 
     x = randn(5)
     assert torch.equal(doubled(x), torch.cat([x, x.flip(0)]) * 2)
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+@pytest.mark.parametrize("seed", range(24))
+def test_any_reshape_counts_each_valid_lane_once(backend, seed):
+    @deuteron.kernel
+    def total(x, first: dl.constexpr, order: dl.constexpr, second: dl.constexpr):
+        out = x.new_zeros([2])
+        for i, j in dl.tile(x.shape[:2], block_size=[4, 8]):
+            v = (x[i, j, :] + 1).reshape(first).permute(order).reshape(second)
+            dl.atomic_add(out, [0], v.sum())
+            dl.atomic_add(out, [1], v.flatten().sum())
+        return out
+
+    choose = random.Random(seed)
+
+    def sizes():
+        cuts = [0, *sorted(choose.sample(range(1, 6), choose.randint(0, 3))), 6]
+        return tuple(2 ** (b - a) for a, b in itertools.pairwise(cuts))
+
+    first = sizes()
+    order = tuple(choose.sample(range(len(first)), len(first)))
+    x = torch.zeros(choose.randint(1, 9), choose.randint(1, 17), 2, dtype=torch.int64)
+    assert total(x, first, order, sizes()).tolist() == [x.numel()] * 2

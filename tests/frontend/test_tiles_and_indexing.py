@@ -451,7 +451,7 @@ def test_slices_of_run_time_sizes(backend):
             sums[0, t] = x[t, -1] + x[t, -3:].sum(1)
             sums[1, t] = x[t, 1::3].sum(1)
             sums[2, t] = x[t, :5].sum(1)
-            sums[3, t] = (x[t, :] * dl.arange(n)).sum(1)
+            sums[3, t] = (x[t, :] * dl.arange(n)).view(t, 1, n).sum(2).view(t)
         for i in dl.grid(m):
             rows[i, :] = flat[i * n : (i + 1) * n]
         return steps, halves, sums, rows
@@ -481,3 +481,37 @@ def test_the_bounds_of_a_slice_cancel(backend):
     x = randn(backend, 24)
     want = torch.stack([x[i * 5 : i * 5 + 5] + x[i // 2 : i // 2 + 5] for i in range(4)])
     assert_close(windows(x, 5), (want, x.view(3, 8)[:, :4].flatten()))
+
+
+@pytest.mark.parametrize("block", [None, 4])
+def test_a_stepped_range_over_a_scaled_tile_has_its_axis(backend, block):
+    @deuteron.kernel
+    def pairs(x, block: dl.constexpr):
+        out = x.new_empty([3, x.size(0) // 2])
+        for t in dl.tile(out.size(1), block_size=block):
+            start = t.begin * 2
+            out[0, t] = dl.arange(start, start + t.block_size * 2, step=2)
+            out[1, t] = x[start : 2 * t.end : 2] - x[start + 1 : 2 * t.end : 2]
+            out[2, t] = dl.split(x[start : 2 * t.end].view(t, 2))[1]
+        return out
+
+    x = randn(backend, 22)
+    evens = torch.arange(0.0, 22, 2, device=x.device)
+    assert_close(pairs(x, block), torch.stack([evens, x[::2] - x[1::2], x[1::2]]))
+
+
+def test_a_tile_may_index_two_dimensions_and_fill_a_slice(backend):
+    @deuteron.kernel
+    def diagonal_blocks(x):
+        out, padded, corner = torch.zeros_like(x), x.new_empty([3, 4]), x.new_empty([])
+        for t in dl.tile(x.size(0), block_size=4):
+            out[t, t] = x[t, t].T
+            padded[t.id, :] = x[t, 0]
+            if t.begin == 0:
+                corner[()] = x[-1, -1]
+        return out, padded, corner
+
+    x = randn(backend, 10, 10)
+    out = torch.block_diag(*(x[i : i + 4, i : i + 4].T for i in (0, 4, 8)))
+    padded = torch.cat([x[:, 0], x.new_zeros(2)]).view(3, 4)
+    assert_close(diagonal_blocks(x), (out, padded, x[-1, -1]))
