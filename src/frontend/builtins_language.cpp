@@ -2,9 +2,12 @@
 #include <algorithm>
 
 #include "frontend/arithmetic.h"
+#include "frontend/attributes.h"
 #include "frontend/builtins.h"
+#include "frontend/containers.h"
 #include "frontend/indexing.h"
 #include "frontend/operators.h"
+#include "frontend/strings.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -79,17 +82,68 @@ Value register_block_size(Call& call) {
     throw context.error(Code::Argument, fmt("a block size cannot be at least {}", least));
   }
   const Expr most = context.host_int(a[a[1].is<None>() ? 0 : 1], "the largest block size");
-  return context.host.register_block_size(least,
-                                          std::min(context.host.example(most), kLargestBlock));
+  return context.host.register_block_size(least, std::min(context.host.hint(most), kLargestBlock));
 }
 
 Value specialize(Context& context, const Value& value) {
   if (const auto* sequence = value.as<Sequence>()) {
-    Values items;
-    for (const Value& item : *sequence->items) items.push_back(specialize(context, item));
-    return make_sequence(items, sequence->kind, context.host.region);
+    Sequence copy = *sequence;
+    copy.items = std::make_shared<Values>(*copy.items);
+    if (copy.keys != nullptr) copy.keys = std::make_shared<Values>(*copy.keys);
+    copy.region = context.host.region;
+    for (Value& item : *copy.items) item = specialize(context, item);
+    return copy;
   }
-  return integer(context.static_int(value, "what is specialised"));
+  const std::optional<Expr> known = context.try_constant(value);
+  return known ? *known : integer(context.static_int(value, "what is specialised"));
+}
+
+/// The value of a tunable that the config does not name.
+Value default_of(Context& context, const Value& fragment) {
+  if (const std::optional<Value> value = find_attribute(context, fragment, "default_val"))
+    return *value;
+  throw context.error(Code::Type, fmt("a tunable needs a fragment, not {}", describe(fragment)))
+      .help(
+          "use PowerOfTwoFragment, IntegerFragment, EnumFragment or BooleanFragment, from "
+          "deuteron.autotuner");
+}
+
+Value register_tunable(Call& call) {
+  Context& context = call.context;
+  const Values a = call.bind("name fragment");
+  const Value fallback = default_of(context, a[1]);
+  const std::string name = static_text(context, a[0]);
+  const Object* chosen = context.host.user_tunable(name);
+  if (chosen == nullptr) return fallback.is_scalar() ? specialize(context, fallback) : fallback;
+  if (chosen->kind == Object::Kind::Text) return chosen->text;
+  if (chosen->kind == Object::Kind::None) return None{};
+  if (chosen->kind == Object::Kind::Bool || chosen->kind == Object::Kind::Int ||
+      chosen->kind == Object::Kind::Float) {
+    return context.host.scalar_input(*chosen, name);
+  }
+  throw context.error(Code::Config, fmt("the config's '{}' is no number or string", name))
+      .help("give it one of the fragment's values");
+}
+
+void add_tunables(BuiltinTable& table) {
+  table.add("dl.register_tunable", register_tunable);
+  table.add("deuteron.autotuner.PowerOfTwoFragment deuteron.autotuner.IntegerFragment",
+            [](Call& call) {
+              const Values a = call.bind("low high default_val?");
+              const Term wanted{&call.context, a[2].is<None>() ? a[0] : a[2]};
+              const Term clamped = wanted.apply(OpKind::Min, {&call.context, a[1]})
+                                       .apply(OpKind::Max, {&call.context, a[0]});
+              return make_record({{"low", a[0]}, {"high", a[1]}, {"default_val", clamped.value}});
+            });
+  table.add("deuteron.autotuner.EnumFragment", [](Call& call) {
+    const Value choices = call.bind("choices search_choices?")[0];
+    return make_record(
+        {{"choices", choices}, {"default_val", container_item(call.context, choices, integer(0))}});
+  });
+  table.add("deuteron.autotuner.BooleanFragment", [](Call& call) {
+    call.bind("");
+    return make_record({{"default_val", boolean(false)}});
+  });
 }
 
 Value arange(Call& call) {
@@ -140,6 +194,7 @@ void add_language_builtins(BuiltinTable& table) {
         call.context.items(make_range(call.context, call.bind("begin_or_end end? step?"))));
   });
   table.add("dl.register_block_size", register_block_size);
+  add_tunables(table);
   table.add("dl.specialize",
             [](Call& call) { return specialize(call.context, call.bind("value")[0]); });
   table.add("dl.constexpr", [](Call& call) { return call.bind("value")[0]; });

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "frontend/arithmetic.h"
+#include "frontend/budget.h"
 #include "frontend/operators.h"
 #include "frontend/strings.h"
 
@@ -13,7 +14,7 @@ namespace {
 
 using Kind = Sequence::Kind;
 
-constexpr int64_t kMaxLength = 16384;
+constexpr int64_t kMaxLength = 65536;
 constexpr int kMaxNesting = 32;
 
 bool is_text(const Value& value) { return value.is<std::string>() || value.is<Message>(); }
@@ -117,6 +118,7 @@ bool holds(const Value& value, const Sequence& list) {
 int64_t count_items(const Context& context, const Value& value, int depth) {
   if (const auto* text = value.as<std::string>()) return 1 + std::ssize(*text) / 64;
   if (const auto* message = value.as<Message>()) return std::ssize(message->pieces);
+  if (const auto* expr = value.as<Expr>()) return 1 + node_count(*expr) / 4;
   const Values* parts = value.is<Sequence>()    ? value.get<Sequence>().items.get()
                         : value.is<Slice>()     ? &value.get<Slice>().bounds
                         : value.is<Builtin>()   ? &value.get<Builtin>().self
@@ -244,14 +246,55 @@ Value container_item(Context& context, const Value& container, const Value& inde
 
 void set_container_item(Context& context, const Value& container, const Value& index,
                         const Value& item) {
+  if (is_dict(container)) return set_entry(context, container, index, item);
   Values& items = mutable_items(context, container, item);
-  const Sequence& sequence = container.get<Sequence>();
-  if (sequence.kind == Kind::Dict && !find_key(context, sequence, index)) {
-    sequence.keys->push_back(index.is_scalar() ? *context.try_constant(index) : index);
-    items.push_back(item);
+  const auto* slice = index.as<Slice>();
+  if (slice == nullptr) {
+    items[position_in(context, container, items.size(), index)] = item;
     return;
   }
-  items[position_in(context, container, items.size(), index)] = item;
+  if (!slice->bounds[2].is<None>())
+    context.wrong_type("the step of this slice", "None", slice->bounds[2]);
+  Values spliced =
+      slice_items(context, items,
+                  {{None{}, slice->bounds[0].is<None>() ? integer(0) : slice->bounds[0], None{}}});
+  const auto kept = std::ssize(spliced) + std::ssize(slice_items(context, items, *slice));
+  for (const Value& added : items_of(context, item)) spliced.push_back(added);
+  spliced.insert(spliced.end(), items.begin() + kept, items.end());
+  check_length(context, std::ssize(spliced));
+  items = std::move(spliced);
+}
+
+void set_entry(Context& context, const Value& container, const Value& key, const Value& item) {
+  Values& items = mutable_items(context, container, item);
+  const Sequence& sequence = container.get<Sequence>();
+  if (const std::optional<size_t> found = find_key(context, sequence, key)) {
+    items[*found] = item;
+    return;
+  }
+  constexpr int64_t kMaxKeys = 1024;  // Keys are searched one by one.
+  if (std::ssize(items) == kMaxKeys) {
+    throw context.error(Code::Limit, fmt("a dict cannot have more than {} keys", kMaxKeys))
+        .help("keep so much data in a tensor");
+  }
+  sequence.keys->push_back(key.is_scalar() ? *context.try_constant(key) : key);
+  items.push_back(item);
+}
+
+Value make_set(Context& context, const Values& items) {
+  const Value dict = make_dict({}, {}, context.host.region);
+  for (const Value& item : items) set_entry(context, dict, item, None{});
+  return make_sequence(context.items(dict));
+}
+
+Keywords keywords_of(Context& context, const Value& dict) {
+  if (!is_dict(dict)) context.wrong_type("what follows **", "a dict", dict);
+  Keywords keywords;
+  for (const Value& key : context.items(dict)) {
+    if (!key.is<std::string>()) context.wrong_type("a keyword", "a string", key);
+    keywords.emplace_back(key.get<std::string>(), (*dict.get<Sequence>().items)[keywords.size()]);
+  }
+  return keywords;
 }
 
 Value remove_item(Context& context, const Value& container, const Value& index) {
@@ -281,7 +324,9 @@ Values& mutable_items(Context& context, const Value& container, const Value& add
   if (sequence == nullptr || sequence->kind < Kind::List) {
     context.wrong_type("what is changed in place", "a list, a dict or a host tensor", container);
   }
-  const char* noun = sequence->kind == Kind::List ? "list" : "dict";
+  const char* noun = sequence->kind == Kind::List   ? "list"
+                     : sequence->kind == Kind::Dict ? "dict"
+                                                    : "class's instance";
   if (sequence->region != context.host.region) {
     throw context.error(Code::Unsupported, fmt("this {} cannot be changed here", noun))
         .help(fmt("a {} may change only in the run-time loop or branch that made it; build a new "
@@ -291,6 +336,7 @@ Values& mutable_items(Context& context, const Value& container, const Value& add
   if (holds(added, *sequence)) {
     throw context.error(Code::Unsupported, fmt("a {} cannot hold itself", noun));
   }
+  check_length(context, std::ssize(*sequence->items));
   return *sequence->items;
 }
 

@@ -46,6 +46,15 @@ std::optional<size_t> find_key(Context& context, const Sequence& sequence, const
 /// The items of a list or a dict that is about to take in `added`.
 Values& mutable_items(Context& context, const Value& container, const Value& added = {});
 
+/// Sets an item of a dict, or an attribute of an instance.
+void set_entry(Context& context, const Value& container, const Value& key, const Value& item);
+
+/// A set is a tuple of distinct constants.
+Value make_set(Context& context, const Values& items);
+
+/// The entries of a dict with string keys.
+Keywords keywords_of(Context& context, const Value& dict);
+
 /// Adds the entries of a dict, or a sequence of pairs.
 void update_dict(Context& context, const Value& dict, const Value& entries);
 

@@ -3,11 +3,10 @@
 #include <set>
 #include <utility>
 
+#include "frontend/budget.h"
+
 namespace deuteron::frontend {
 namespace {
-
-/// Keeps a mistaken `dl.static_range` from hanging the compiler.
-constexpr int64_t kMaxUnrolled = 4096;
 
 constexpr std::string_view kConstantHelp =
     "use a literal, a tensor's size, an int argument or the index of dl.static_range";

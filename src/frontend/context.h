@@ -30,6 +30,9 @@ class Context {
                       std::vector<std::pair<std::string, Value>> keywords)>
       call;
 
+  /// An attribute of an object from outside, or of an instance's class.
+  std::function<std::optional<Value>(const Value& object, const std::string& name)> look_up;
+
   Error error(Code code, std::string_view message) const { return host.error(code, message); }
   [[noreturn]] void wrong_type(std::string_view what, std::string_view wanted,
                                const Value& found) const;

@@ -1,3 +1,4 @@
+// Expressions, apart from calls.
 #include <algorithm>
 #include <utility>
 
@@ -21,23 +22,18 @@ std::string name_of_unsupported(const Node& node) {
   switch (node.kind) {
     case Syntax::Literal:
       return node.text;
-    case Syntax::Comprehension:
-      return fmt("a {} comprehension", node.text);
     case Syntax::Await:
       return "'await'";
-    case Syntax::Yield:
-      return "'yield'";
-    case Syntax::Set:
-      return "a set";
     default:
       return "unpacking in this place";
   }
 }
 
-Value readable(const Context& context, const std::string& subject, const Value& value) {
-  const auto* unbound = value.as<Unbound>();
-  if (unbound == nullptr) return value;
-  throw context.error(unbound->code, fmt("{} {}", subject, unbound->reason)).help(unbound->help);
+bool holds_foreign(const Value& value) {
+  const auto* sequence = value.as<Sequence>();
+  return value.is<Foreign>() ||
+         (sequence != nullptr &&
+          std::any_of(sequence->items->begin(), sequence->items->end(), holds_foreign));
 }
 
 }  // namespace
@@ -46,7 +42,11 @@ Value readable(const Context& context, const std::string& subject, const Value& 
 Value Evaluator::evaluate(const Node& node) {
   if (node.is_absent()) return None{};
   const Loc outer = std::exchange(host_.loc, node.loc);
-  Value value = evaluate_kind(node);
+  const Override deeper(depth_, depth_ + 1);
+  budget_.check_depth(depth_);
+  Value value = shortened(context_, evaluate_kind(node));
+  // A name adds nothing to what there is.
+  budget_.spend(1 + (node.kind == Syntax::Name ? 0 : weight_of(context_, value) / kItemsPerStep));
   host_.loc = outer;
   return value;
 }
@@ -67,6 +67,8 @@ Value Evaluator::evaluate_kind(const Node& node) {
       return make_sequence(evaluate_items(node));
     case Syntax::List:
       return make_sequence(evaluate_items(node), Kind::List, host_.region);
+    case Syntax::Set:
+      return make_set(context_, evaluate_items(node));
     case Syntax::Dict:
       return dictionary(node);
     case Syntax::Slice:
@@ -78,21 +80,21 @@ Value Evaluator::evaluate_kind(const Node& node) {
     case Syntax::Attribute:
       return attribute(evaluate(node[0]), node.text);
     case Syntax::Unary: {
-      const Value operand = evaluate(node[0]);
-      return or_python([&] { return unary(context_, node.text, operand); }, node.text + " {}",
-                       {.operands = {operand}});
+      const auto compute = [&](const Values& a) { return unary(context_, node.text, a[0]); };
+      PythonCode code{.operands = {evaluate(node[0])}};
+      if (node.text != "not") code.compute = compute;
+      return or_python([&] { return compute(code.operands); }, node.text + " {}", code);
     }
     case Syntax::Compare:
       return comparison(node, 1, evaluate(node[0]));
     case Syntax::Binary: {
       const Values operands = evaluate_items(node);
       return or_python([&] { return binary(context_, node.text, operands[0], operands[1]); },
-                       "{} " + node.text + " {}", {.operands = operands});
+                       "{} " + node.text + " {}", binary_code(node.text, operands));
     }
     case Syntax::Subscript: {
       const Values operands = evaluate_items(node);
-      return or_python([&] { return get_item(context_, operands[0], operands[1]); }, "{}[{}]",
-                       {.operands = operands});
+      return subscript_of(operands[0], operands[1]);
     }
     case Syntax::Logical: {
       const Value left = evaluate(node[0]);
@@ -104,15 +106,12 @@ Value Evaluator::evaluate_kind(const Node& node) {
       return choose(
           evaluate(node[0]), [&] { return evaluate(node[1]); }, [&] { return evaluate(node[2]); });
     case Syntax::Named:
-      assign(node[0], evaluate(node[1]));
-      return read(node[0].text);
+      return named(node);
     case Syntax::Comprehension:
-      if (node.text == "list" || node.text == "generator") {
-        Values items;
-        comprehend(node, 1, items);
-        return make_sequence(std::move(items), Kind::List, host_.region);
-      }
-      [[fallthrough]];
+      return comprehension(node);
+    case Syntax::Yield:
+      yield(node);
+      return None{};
     default:
       throw context_
           .error(Code::Unsupported,
@@ -128,13 +127,16 @@ Values Evaluator::evaluate_items(const Node& node) {
       items.push_back(evaluate(child));
       continue;
     }
-    for (const Value& item : context_.items(evaluate(child[0]))) items.push_back(item);
+    for (const Value& item : items_of(context_, evaluate(child[0]))) items.push_back(item);
+    check_length(context_, std::ssize(items));
   }
   return items;
 }
 
 const Value* Evaluator::find_variable(const std::string& name) const {
   for (const Frame* frame = frame_; frame != nullptr; frame = frame->parent) {
+    const auto declared = frame->declared.find(name);
+    if (declared != frame->declared.end() && declared->second == Syntax::Global) break;
     const auto found = frame->variables.find(name);
     if (found != frame->variables.end()) return &found->second;
   }
@@ -142,8 +144,9 @@ const Value* Evaluator::find_variable(const std::string& name) const {
 }
 
 Value Evaluator::read(const std::string& name) {
-  if (const Value* value = find_variable(name))
-    return readable(context_, fmt("'{}'", name), *value);
+  if (const Value* value = find_variable(name)) {
+    return value->is<Unbound>() ? readable(fmt("'{}'", name), *value) : *value;
+  }
   const auto known = globals_.find({frame_->origin, name});
   if (known != globals_.end()) return known->second;
   const std::optional<Object> object = environment_.lookup(*frame_->origin, name);
@@ -151,23 +154,32 @@ Value Evaluator::read(const std::string& name) {
   return globals_[{frame_->origin, name}] = import(*object, name);
 }
 
-Value Evaluator::attribute(const Value& object, const std::string& name) {
-  const auto* foreign = object.as<Foreign>();
-  if (foreign == nullptr) return get_attribute(context_, object, name);
-  const auto known = globals_.find({foreign->object, name});
-  if (known != globals_.end()) return known->second;
-  const std::optional<Object> found = environment_.attribute(*foreign->object, name);
-  if (!found) {
-    throw context_.error(Code::Name, fmt("{} has no attribute '{}'", foreign->object->text, name))
-        .help(kSeeManual);
+Value Evaluator::readable(const std::string& subject, const Value& value) const {
+  const auto* unbound = value.as<Unbound>();
+  if (unbound == nullptr) return value;
+  throw context_.error(unbound->code, fmt("{} {}", subject, unbound->reason)).help(unbound->help);
+}
+
+Value Evaluator::subscript_of(const Value& object, const Value& index) {
+  if (object.is<Iteration>())
+    return container_item(context_, make_sequence(context_.items(object)), index);
+  const bool is_instance = object.is<Sequence>() && object.get<Sequence>().kind == Kind::Instance;
+  if (is_instance || (context_.device != nullptr && has(object, "__getitem__"))) {
+    const Override spelling(callee_spelling_, std::string_view("__getitem__"));
+    return call_value(attribute(object, "__getitem__"), {index}, {});
   }
-  return globals_[{foreign->object, name}] = import(*found, name);
+  return or_python([&] { return get_item(context_, object, index); }, "{}[{}]",
+                   {.operands = {object, index}});
 }
 
 Value Evaluator::comparison(const Node& node, size_t at, const Value& left) {
   const Value right = evaluate(node[at][0]);
-  const Value holds = or_python([&] { return compare(context_, node[at].text, left, right); },
-                                "{} " + node[at].text + " {}", {.operands = {left, right}});
+  budget_.spend(weight_of(context_, left) + weight_of(context_, right));
+  const std::string& op = node[at].text;
+  const auto compute = [&](const Values& a) { return compare(context_, op, a[0], a[1]); };
+  PythonCode code{.operands = {left, right}};
+  if (op.find('i') == std::string::npos) code.compute = compute;  // All but `is` and `in`.
+  const Value holds = or_python([&] { return compute(code.operands); }, "{} " + op + " {}", code);
   if (at + 1 == node.children.size()) return holds;
   return choose(
       holds, [&] { return comparison(node, at + 1, right); }, [&] { return holds; });
@@ -176,8 +188,21 @@ Value Evaluator::comparison(const Node& node, size_t at, const Value& left) {
 Value Evaluator::formatted(const Node& node) {
   Message message;
   for (const Node& part : node.children) {
-    const bool is_field = part.kind == Syntax::Field;
-    append_field(context_, message, evaluate(is_field ? part[0] : part), is_field ? part.text : "");
+    if (part.kind != Syntax::Field) {
+      append_text(message, evaluate(part));
+      continue;
+    }
+    const Value value = evaluate(part[0]);
+    std::string format = part.text;
+    if (format.find('{') != std::string::npos) {
+      format.erase(format.find(':') + 1);
+      format += static_text(context_, evaluate(part[1]));
+    }
+    const bool is_for_python = context_.device == nullptr && is_run_time_object(value);
+    const std::optional<Value> text =
+        is_for_python ? ask_python("{}.format({})", {.operands = {"{0" + format + "}", value}})
+                      : std::nullopt;
+    text ? append_text(message, *text) : append_field(context_, message, value, format);
   }
   return simplest_form(message);
 }
@@ -195,25 +220,68 @@ Value Evaluator::dictionary(const Node& node) {
   return dict;
 }
 
+/// In a comprehension `:=` binds a variable of the function.
+Value Evaluator::named(const Node& node) {
+  Value value = evaluate(node[1]);
+  if (frame_->holder != nullptr && frame_->region != host_.region) {
+    throw context_
+        .error(Code::Unsupported, "':=' in a comprehension cannot stand under a run-time condition")
+        .help("write a loop");
+  }
+  const Override frame(frame_, frame_->holder != nullptr ? frame_->holder : frame_);
+  bind(node[0].text, value);
+  return value;
+}
+
+Value Evaluator::comprehension(const Node& node) {
+  Values items;
+  comprehend(node, 1, items);
+  if (node.text == "set") return make_set(context_, items);
+  Value list = make_sequence(std::move(items), Kind::List, host_.region);
+  if (node.text != "dict") return list;
+  Value dict = make_dict({}, {}, host_.region);
+  update_dict(context_, dict, list);
+  return dict;
+}
+
 void Evaluator::comprehend(const Node& node, size_t clause, Values& items) {
   if (clause == node.children.size()) {
-    items.push_back(evaluate(node[0]));
+    const bool is_pair = node[0].kind == Syntax::Pair;
+    items.push_back(is_pair ? make_sequence(evaluate_items(node[0])) : evaluate(node[0]));
+    check_length(context_, std::ssize(items));
     return;
   }
   const Node& header = node[clause];
-  const Values sources = context_.items(evaluate(header[1]));
-  Frame* outer = frame_;
-  frame_ = &frames_.emplace_back(Frame{outer->origin, outer, host_.region});
-  for (const Value& source : sources) {
-    assign(header[0], source);
-    const bool passes =
-        std::all_of(header.children.begin() + 2, header.children.end(), [&](const Node& test) {
-          return context_.static_bool(truth(context_, evaluate(test)),
-                                      "a comprehension's condition");
-        });
-    if (passes) comprehend(node, clause + 1, items);
+  const Values sources = items_of(context_, evaluate(header[1]));
+  const Override frame(frame_, &frames_.emplace_back(Frame{
+                                   .origin = frame_->origin,
+                                   .parent = frame_,
+                                   .region = host_.region,
+                                   .holder = frame_->holder != nullptr ? frame_->holder : frame_}));
+  const auto passes = [&](const Node& test) {
+    return context_.static_bool(truth(context_, evaluate(test)), "a comprehension's condition");
+  };
+  for (size_t i = 0; i < sources.size(); ++i) {
+    within(header, static_cast<int64_t>(i), [&] {
+      assign(header[0], sources[i]);
+      if (std::all_of(header.children.begin() + 2, header.children.end(), passes)) {
+        comprehend(node, clause + 1, items);
+      }
+    });
   }
-  frame_ = outer;
+}
+
+void Evaluator::yield(const Node& node) {
+  if (!frame_->yielded.is<Sequence>() || frame_->region != host_.region) {
+    throw context_
+        .error(Code::Unsupported,
+               "'yield' is not supported in a kernel, or under a run-time loop or branch")
+        .help("yield from a called function, in loops of constant length");
+  }
+  const Value value = evaluate(node[0]);
+  for (const Value& item : node.text == "from" ? items_of(context_, value) : Values{value}) {
+    mutable_items(context_, frame_->yielded, item).push_back(item);
+  }
 }
 
 Value Evaluator::choose(const Value& condition, const Thunk& if_true, const Thunk& if_false) {
@@ -227,26 +295,50 @@ Value Evaluator::choose(const Value& condition, const Thunk& if_true, const Thun
   branch(condition, arm(if_true), arm(if_false));
   const Value chosen = frame_->variables.at(name);
   frame_->variables.erase(name);
-  return readable(context_, "this expression", chosen);
+  return readable("this expression", chosen);
 }
 
 Value Evaluator::test(const Value& value) {
   return or_python([&] { return truth(context_, value); }, "{}.__bool__()", {.operands = {value}});
 }
 
+PythonCode Evaluator::binary_code(const std::string& op, Values operands) {
+  PythonCode code{.operands = std::move(operands)};
+  if (op != "@")
+    code.compute = [this, op](const Values& a) { return binary(context_, op, a[0], a[1]); };
+  return code;
+}
+
 Value Evaluator::or_python(const Thunk& native, std::string_view pattern, PythonCode code) {
+  if (context_.device != nullptr || pattern.empty()) return native();
+  const auto any_operand = [&](auto test) {
+    return std::any_of(code.operands.begin(), code.operands.end(), test);
+  };
+  if (any_operand(is_run_time_object)) {
+    if (const std::optional<Value> result = ask_python(pattern, code)) return *result;
+  }
   try {
     return native();
-  } catch (const NeedsPython&) {
-    if (context_.device != nullptr || pattern.empty()) throw;
-    code.expression = pattern;
-    for (size_t i = 0; i < code.operands.size(); ++i) {
-      code.expression.replace(code.expression.find("{}"), 2, operand_name(i));
-    }
-    const std::optional<Value> result = call_python(context_, environment_, code);
+  } catch (const Error& error) {
+    const bool needs_python = dynamic_cast<const NeedsPython*>(&error) != nullptr;
+    if (!needs_python && (error.code() == Code::Limit || !any_operand(holds_foreign))) throw;
+    const std::optional<Value> result = ask_python(pattern, std::move(code));
     if (!result) throw;
     return *result;
   }
+}
+
+std::optional<Value> Evaluator::ask_python(std::string_view pattern, PythonCode code) {
+  code.expression = pattern;
+  for (size_t i = 0; i < code.operands.size(); ++i) {
+    code.expression.replace(code.expression.find("{}"), 2, operand_name(i));
+  }
+  if (is_without_grad_) {
+    code.expression = fmt("__import__('torch').no_grad()(lambda: {})()", code.expression);
+  }
+  constexpr int64_t kStepsPerCallback = 500;
+  budget_.spend(kStepsPerCallback);
+  return call_python(context_, environment_, code);
 }
 
 }  // namespace deuteron::frontend

@@ -1,165 +1,127 @@
-// `for` statements. A loop's body is compiled again until it is clear which variables it carries,
-// since only running it shows which of its assignments are live.
+// `for` and `while`. A run-time loop's body is compiled again until it is clear which variables it
+// carries, since only running it shows which of its assignments are live.
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "frontend/arithmetic.h"
+#include "frontend/containers.h"
 #include "frontend/evaluator.h"
-#include "frontend/operators.h"
-#include "frontend/reductions.h"
-#include "ir/evaluate.h"
 
 namespace deuteron::frontend {
 namespace {
 
-/// For a bound that is loaded from memory.
-constexpr int64_t kUnknownExtent = 1024;
+/// Python would run every loop, so short ones are unrolled where their variables may be needed as
+/// constants afterwards. This many copies of a body compile about as fast as one.
+constexpr int64_t kFewCopies = 64;
 
-/// For a loop over one tile of an axis whose block size is still open.
-constexpr int64_t kUsualBlock = 128;
+/// How far host code and called functions unroll a `while` in the hope that it ends.
+constexpr int64_t kManyRounds = 1024;
+constexpr int64_t kManySteps = 50'000;
 
-const ir::Range* loop_of(const Device& device, const ir::Value* value) {
-  for (const ir::Range& loop : device.loops) {
-    if (loop.position == value || loop.stop == value) return &loop;
+std::optional<int64_t> constant_length(const Host& host, const Iteration& range) {
+  std::vector<Expr> bounds;
+  for (const Value& bound : {range.begins[0], range.ends[0], range.steps[0]}) {
+    if (!bound.is<Expr>()) return std::nullopt;
+    bounds.push_back(host.resolve(bound.get<Expr>()));
+    if (!as_int(bounds.back())) return std::nullopt;
   }
-  return nullptr;
+  if (as_int(bounds[2]) == 0) return std::nullopt;
+  return as_int(trip_count(bounds[0], bounds[1], bounds[2]));
 }
 
-/// A likely value of an integer scalar; a loop's index counts as the loop's end.
-std::optional<int64_t> estimate(const Device& device, const ir::Value* value, int budget = 8) {
-  if (!ir::is_int(value->dtype()) || budget == 0) return std::nullopt;
-  if (const auto known = fold(value)) return std::get<int64_t>(*known);
-  if (const ir::Range* loop = loop_of(device, value))
-    return estimate(device, loop->end, budget - 1);
-  const ir::Op* op = value->def;
-  if (op == nullptr) return value->owner == nullptr ? std::optional(value->hint) : std::nullopt;
-  if (op->kind == OpKind::Cast) return estimate(device, op->operands[0], budget - 1);
-  if (!ir::is_pointwise(op->kind) || op->operands.size() != 2) return std::nullopt;
-  const std::optional<int64_t> a = estimate(device, op->operands[0], budget - 1);
-  const std::optional<int64_t> b = estimate(device, op->operands[1], budget - 1);
-  if (!a || !b) return op->kind == OpKind::Min ? (a ? a : b) : std::nullopt;
-  return std::get<int64_t>(ir::evaluate(op->kind, DType::I64, *a, *b));
-}
-
-int64_t estimate_extent(const Device& device, const ir::Range& range) {
-  const ir::Range* outer = loop_of(device, range.begin);
-  if (outer != nullptr && outer->stop == range.end && outer->axis != nullptr) {
-    return outer->axis->block > 0 ? outer->axis->block
-                                  : std::min(outer->axis->size_hint, kUsualBlock);
-  }
-  const std::optional<int64_t> end = estimate(device, range.end);
-  if (!end) return kUnknownExtent;
-  const int64_t extent = *end - estimate(device, range.begin).value_or(0);
-  return extent > 0 ? extent : *end;
-}
-
-std::string index_name(const Node& target, size_t part, size_t count) {
-  if (target.kind == Syntax::Name) return count == 1 ? target.text : fmt("{}{}", target.text, part);
-  const bool is_named = target.children.size() == count && target[part].kind == Syntax::Name;
-  return is_named ? target[part].text : fmt("i{}", part);
-}
-
-bool is_on_host(const Iteration& iteration, size_t part) {
-  const Value& step = iteration.steps[part];
-  return iteration.begins[part].is<Expr>() && iteration.ends[part].is<Expr>() &&
-         (step.is<Expr>() || step.is<None>());
-}
-
-void check_direction(Context& context, const Iteration& iteration, size_t part) {
-  if (iteration.kind != Iteration::Kind::Tile || !is_on_host(iteration, part)) return;
-  const std::optional<int64_t> begin = as_int(iteration.begins[part].get<Expr>());
-  const std::optional<int64_t> end = as_int(iteration.ends[part].get<Expr>());
-  if (begin && end && *end < *begin) {
-    throw context
-        .error(Code::Loop, fmt("this loop ends at {}, before its start at {}", *end, *begin))
-        .help("to loop over several dimensions, put their sizes in a list: dl.tile([m, n])");
-  }
-}
-
-/// The bounds of the root are constants or parameters.
-ir::Value* bound_of(Context& context, const Value& bound) {
-  if (!bound.is<Expr>()) return context.index(bound, "a loop's bound");
-  const Expr expr = context.host_int(bound, "a loop's bound");
-  context.host.admit_index(expr);
-  return context.device->parameter(expr, context.device->kernel.index_dtype);
-}
-
-ir::Axis* axis_for(Context& context, const Value& block_size, size_t part,
-                   const std::string& name) {
-  Device& device = *context.device;
-  if (block_size.is<None>()) return device.tile_axis(static_cast<int>(part), name, 0);
-  ir::Axis* axis = block_size.is<Expr>() ? device.registered_axis(block_size.get<Expr>()) : nullptr;
-  if (axis != nullptr) return axis;
-  const int64_t block = context.static_int(block_size, "a block size");
-  if (block < 1)
-    throw context.error(Code::Loop, fmt("a block size must be positive, not {}", block));
-  return device.tile_axis(static_cast<int>(part), name, block);
+/// Whether a variable has become unreadable because a loop could not carry it.
+bool has_lost_any(const Variables& before, const Variables& after) {
+  return std::any_of(after.begin(), after.end(), [&](const auto& entry) {
+    const auto* unbound = entry.second.template as<Unbound>();
+    const auto old = before.find(entry.first);
+    return unbound != nullptr && unbound->code == Code::Type && old != before.end() &&
+           !old->second.template is<Unbound>();
+  });
 }
 
 }  // namespace
 
-/// One dimension of a loop. A step that the IR cannot take makes it count iterations instead.
-struct Evaluator::LoopHeader {
-  ir::Range range;
-  std::string name;
-  Value begin;  // None unless it counts iterations.
-  Value step;
-  std::optional<Tensor> lengths;  // Of a jagged loop.
-
-  /// Moves into `opened`, the loop that was made from `range`, and gives what it yields.
-  Value enter(Context& context, const ir::Range& opened) const {
-    if (opened.axis != nullptr && context.device->loop_over(opened.axis) != nullptr) {
-      throw context
-          .error(Code::Loop,
-                 fmt("loops that share the block size '{}' cannot be nested", opened.axis->name))
-          .help("register a block size for each");
-    }
-    context.device->loops.push_back(opened);
-    opened.position->name = name;
-    if (lengths && lengths->rank() > 0) context.device->jagged[opened.axis] = *lengths;
-    if (opened.axis != nullptr) return Tile{opened};
-    const Term position{&context, weak_scalar(opened.position)};
-    if (begin.is<None>()) return position.value;
-    return weak_scalar(context.index(
-        (Term{&context, begin} + position * Term{&context, step}).value, "a loop's index"));
+Evaluator::Checkpoint Evaluator::checkpoint() const {
+  Checkpoint made{*frame_,     host_.loc,           host_.region,
+                  host_.block, host_.block->size(), host_.plan.kernels.size()};
+  if (const Device* device = context_.device) {
+    made.ops = device->ops;
+    made.op_count = device->ops->size();
+    made.loops = device->loops;
+    made.jagged = device->jagged;
   }
-};
+  return made;
+}
 
-void Evaluator::execute_for(const Node& loop) {
-  if (!loop[3].children.empty()) {
-    throw context_.error(Code::Unsupported, "'else' after a loop is not supported in kernels")
-        .help("set a flag before break, and test it after the loop");
+void Evaluator::rewind(const Checkpoint& checkpoint) {
+  *frame_ = checkpoint.frame;
+  host_.loc = checkpoint.loc;
+  host_.region = checkpoint.region;
+  host_.block = checkpoint.block;
+  host_.block->resize(checkpoint.statement_count);
+  host_.plan.kernels.resize(checkpoint.kernel_count);
+  if (Device* device = context_.device) {
+    device->ops = checkpoint.ops;
+    device->ops->resize(checkpoint.op_count);
+    device->loops = checkpoint.loops;
+    device->jagged = checkpoint.jagged;
   }
-  const Value iterable = evaluate(loop[1]);
-  const auto* iteration = iterable.as<Iteration>();
+}
+
+void Evaluator::within(const Node& node, int64_t index, const Action& action) {
+  Path longer = path_;
+  longer.emplace_back(&node, index);
+  const Override path(path_, std::move(longer));
+  budget_.spend(1);
+  action();
+}
+
+void Evaluator::execute_loop(const Node& loop) {
+  const Value iterable = loop.kind == Syntax::For ? evaluate(loop[1]) : Value{};
   Variables outer_flags;
-  for (const char* flag : {kSkip, kBroken}) outer_flags.insert(frame_->variables.extract(flag));
+  for (const char* flag : {kSkip, kBroken, kGoesOn}) {
+    outer_flags.insert(frame_->variables.extract(flag));
+  }
   frame_->variables[kBroken] = boolean(false);
-  const auto unbind_targets = [&] {
-    for_each_bound_name(loop[0], [&](const std::string& name) {
-      frame_->host_names.erase(name);
-      frame_->variables[name] =
-          Unbound{"is the index of a loop that has ended", "read it inside the loop"};
-    });
-  };
-  if (iteration == nullptr) {
-    const Values items = context_.items(iterable);
-    if (!items.empty()) unbind_targets();
-    unroll(loop, items);
-    if (!same(frame_->variables.at(kBroken), boolean(false))) unbind_targets();
-  } else {
-    unbind_targets();
-    if (context_.device != nullptr) {
-      nest(loop, *iteration, Values(iteration->ends.size()));
-    } else if (iteration->kind == Iteration::Kind::Range) {
-      host_loop(loop, *iteration);
-    } else {
-      launch(loop, *iteration);
+  ++frame_->loop_depth;
+  loop.kind == Syntax::For ? execute_for(loop, iterable) : execute_while(loop);
+  --frame_->loop_depth;
+
+  Variables& variables = frame_->variables;
+  const Value broken = variables.contains(kBroken) ? variables.at(kBroken) : boolean(false);
+  for (const char* flag : {kSkip, kBroken, kGoesOn}) variables.erase(flag);
+  variables.merge(outer_flags);
+  // A return ends the loops round this one too.
+  for (const char* flag : {kSkip, kBroken}) {
+    if (variables.contains(kReturned) && variables.contains(flag)) {
+      variables[flag] = variables.at(kReturned);
     }
   }
-  for (const char* flag : {kSkip, kBroken}) frame_->variables.erase(flag);
-  frame_->variables.merge(outer_flags);
+  const Node& otherwise = loop.children.back();
+  if (otherwise.children.empty() || frame_->exited) return;
+  branch(
+      broken, [] {},
+      [&] {
+        mark_unskipped();
+        execute_block(otherwise);
+      });
+}
+
+void Evaluator::execute_for(const Node& loop, const Value& iterable) {
+  const auto* iteration = iterable.as<Iteration>();
+  if (iteration == nullptr) return unroll(loop, items_of(context_, iterable));
+  if (iteration->kind == Iteration::Kind::Range) return range_loop(loop, *iteration);
+  unbind_targets(loop);
+  if (context_.device == nullptr) return launch(loop, *iteration);
+  nest(loop, *iteration, Values(iteration->ends.size()));
+}
+
+void Evaluator::unbind_targets(const Node& loop) {
+  for_each_bound_name(loop[0], [&](const std::string& name) {
+    frame_->host_names.erase(name);
+    frame_->variables[name] =
+        Unbound{"is the index of a loop that has ended", "read it inside the loop"};
+  });
 }
 
 void Evaluator::run_body(const Node& loop, const Value& index) {
@@ -171,190 +133,238 @@ void Evaluator::run_body(const Node& loop, const Value& index) {
 }
 
 void Evaluator::unroll(const Node& loop, const Values& items) {
-  for (const Value& item : items) {
-    if (!frame_->exited) run_body(loop, item);
+  if (!items.empty()) unbind_targets(loop);
+  for (size_t i = 0; i < items.size() && !frame_->exited && !flag_is(kBroken, true); ++i) {
+    within(loop, static_cast<int64_t>(i), [&] { run_body(loop, items[i]); });
+  }
+  if (!flag_is(kBroken, false) && !flag_is(kBroken, true)) unbind_targets(loop);
+}
+
+/// In a kernel's own device code a `range` is a `dl.grid`. Elsewhere it is plain Python, whose body
+/// may need the index as a constant, append to a list or change a shape.
+void Evaluator::range_loop(const Node& loop, const Iteration& range) {
+  const bool is_on_host = context_.device == nullptr;
+  const auto at_run_time = [&] {
+    unbind_targets(loop);
+    is_on_host ? host_for(loop, range) : nest(loop, range, Values(1));
+  };
+  if (!is_on_host && frame_ == &frames_.front()) return at_run_time();
+  const std::optional<int64_t> length = constant_length(host_, range);
+  const bool is_short = length && *length <= kFewCopies / unrolled_copies_;
+  const auto unrolled = [&] {
+    const Values items = context_.items(range);
+    const int64_t copies = unrolled_copies_ * std::max<int64_t>(std::ssize(items), 1);
+    const Override count(unrolled_copies_, std::min(copies, kFewCopies + 1));
+    unroll(loop, items);
+  };
+  // Each copy of a top-level loop would be a kernel to compile.
+  if (is_short && !(is_on_host && has_syntax(loop[2], Syntax::For))) return unrolled();
+  if (!length || *length > kMaxUnrolled) return at_run_time();
+  const Checkpoint start = checkpoint();
+  try {
+    at_run_time();
+    if (!is_short || !has_lost_any(start.frame.variables, frame_->variables)) return;
+  } catch (const Error& error) {
+    if (error.code() == Code::Limit) throw;
+  }
+  rewind(start);
+  unrolled();
+}
+
+/// The condition is tested before the loop and again at the end of each round, so that it may have
+/// effects, and the loop itself tests only a flag.
+void Evaluator::execute_while(const Node& loop) {
+  const Value holds = test(evaluate(loop[0]));
+  frame_->variables[kGoesOn] = holds;
+  if (unroll_while(loop)) return;
+  context_.device == nullptr ? host_while(loop) : device_while(loop);
+  const bool can_leave = has_syntax(loop[1], Syntax::Return) || has_syntax(loop[1], Syntax::Raise);
+  if (flag_is(kGoesOn, true) && (context_.device != nullptr || !can_leave)) {
+    throw context_.error(Code::Loop, "this loop never ends")
+        .help("change what its condition tests, or leave it with break");
   }
 }
 
-void Evaluator::host_loop(const Node& loop, const Iteration& range) {
+void Evaluator::run_round(const Node& loop) {
+  frame_->variables[kSkip] = boolean(false);
+  mark_unskipped();
+  execute_block(loop[1]);
+  frame_->variables.erase(kSkip);
+  if (frame_->exited) return;
+  const Value goes_on = choose(
+      Value(frame_->variables.at(kBroken)), [] { return boolean(false); },
+      [&] { return test(evaluate(loop[0])); });
+  frame_->variables[kGoesOn] = goes_on;
+}
+
+/// Says whether constants alone brought the loop to its end. If not, it leaves no trace.
+bool Evaluator::unroll_while(const Node& loop) {
+  if (!flag_is(kGoesOn, true)) return flag_is(kGoesOn, false);
+  Path place = path_;
+  place.emplace_back(&loop, 0);
+  if (run_time_loops_.contains(place)) return false;
+  const Checkpoint start = checkpoint();
+  const int64_t last_step = budget_.spent() + kManySteps;
+  const bool is_python = context_.device == nullptr || frame_ != &frames_.front();
+  const int64_t rounds = is_python ? kManyRounds : kFewCopies / unrolled_copies_;
+  const Override count(unrolled_copies_, std::min(unrolled_copies_ * 8, kFewCopies + 1));
+  const auto is_worth_it = [&] {
+    return budget_.spent() < last_step &&
+           host_.plan.kernels.size() <= start.kernel_count + kFewCopies;
+  };
+  for (int64_t i = 0; i < rounds && flag_is(kGoesOn, true) && is_worth_it(); ++i) {
+    within(loop, i, [&] { run_round(loop); });
+    if (frame_->exited || flag_is(kGoesOn, false)) return true;
+  }
+  // A list that those rounds changed stays changed, but the run-time loop will refuse to change it.
+  run_time_loops_.insert(place);
+  rewind(start);
+  return false;
+}
+
+/// What one run-time loop carries. It starts from what the same loop was found to carry when the
+/// loops round it were last compiled; otherwise each level of a nest would double the work.
+class Evaluator::Carries {
+ public:
+  Carries(Evaluator& evaluator, const char* where, const ir::Axis* own_axis)
+      : start(evaluator.checkpoint()),
+        findings_(evaluator.findings_[evaluator.path_]),
+        where_(where),
+        own_axis_(own_axis) {
+    restart();
+  }
+
+  const Checkpoint start;
+  Variables before;
+  Differences differences{{}, ""};
+
+  /// Takes in the variables at the end of the body, and says whether all was foreseen.
+  bool foresaw(const Variables& after) {
+    if (after.contains(kResult) && !before.contains(kResult)) {
+      findings_.result = placeholder(after.at(kResult));
+      restart();
+      return false;
+    }
+    if (differences.add(after)) return false;
+    differences.record(findings_);
+    return true;
+  }
+
+ private:
+  void restart() {
+    before = start.frame.variables;
+    if (findings_.result) before.emplace(kResult, *findings_.result);
+    differences = Differences(before, where_, own_axis_);
+    differences.recall(findings_);
+  }
+
+  Findings& findings_;
+  const char* where_;
+  const ir::Axis* own_axis_;
+};
+
+void Evaluator::host_for(const Node& loop, const Iteration& range) {
   const Expr begin = context_.host_int(range.begins[0], "a loop's bound");
   const Expr end = context_.host_int(range.ends[0], "a loop's bound");
   const Expr step = context_.host_int(range.steps[0], "a loop's step");
   host_.check(negation(equal(step, integer(0))), Code::Loop, {{"a range's step cannot be 0"}});
-  plan::Block* outer = host_.block;
-  const Variables before = frame_->variables;
-  const auto statement_count = static_cast<int>(outer->size());
-  const auto kernel_count = static_cast<int>(host_.plan.kernels.size());
-  Differences carried(before, "round a host loop");
-  while (true) {
-    std::vector<Expr> slots;
-    const Variables entry =
-        carried.map(before, [&](const std::string& name, const Value& part, const Form& form) {
-          return slots.emplace_back(host_variable(name, part, form));
-        });
-    const Expr index = host_.variable(begin, index_name(loop[0], 0, 1),
-                                      std::min(host_.multiple_of(begin), host_.multiple_of(step)));
-    plan::For statement{index.slot, begin, end, step};
-    host_.block = &statement.body;
-    const Variables after = run_arm(entry, [&] { run_body(loop, index); });
-    const bool exits = std::exchange(frame_->exited, false);
-    if (!exits && carried.add(after)) {
-      host_.block = outer;
-      outer->erase(outer->begin() + statement_count, outer->end());
-      host_.plan.kernels.erase(host_.plan.kernels.begin() + kernel_count, host_.plan.kernels.end());
-      continue;
+  const Expr index = host_.variable(begin, loop[0].kind == Syntax::Name ? loop[0].text : "i",
+                                    std::min(host_.multiple_of(begin), host_.multiple_of(step)));
+  plan::Block body = host_loop(loop, [&] { run_body(loop, index); });
+  host_.emit(plan::For{index.slot, begin, end, step, std::move(body)});
+}
+
+void Evaluator::host_while(const Node& loop) {
+  plan::Block body = host_loop(loop, [&] { run_round(loop); });
+  host_.emit(plan::While{frame_->variables.at(kGoesOn).get<Expr>(), std::move(body)});
+}
+
+/// Gives the loop's body, and leaves the carried variables in slots that the body sets.
+plan::Block Evaluator::host_loop(const Node& loop, const Action& body) {
+  plan::Block block;
+  within(loop, 0, [&] {
+    Carries carries(*this, "round a host loop", nullptr);
+    Differences& carried = carries.differences;
+    for (;; rewind(carries.start)) {
+      std::vector<Expr> slots;
+      const Variables entry = carried.map(
+          carries.before, [&](const std::string& name, const Value& part, const Form& form) {
+            return slots.emplace_back(host_variable(name, part, form));
+          });
+      block.clear();
+      const Override inside(host_.block, &block);
+      const Variables after = run_arm(entry, body);
+      const bool exits = std::exchange(frame_->exited, false);
+      if (!exits && !carries.foresaw(after)) continue;
+      // The new values may depend on each other's old ones, so all are computed before any is set.
+      Values nexts;
+      carried.map(exits ? entry : after,
+                  [&](const std::string& name, const Value& part, const Form& form) {
+                    return nexts.emplace_back(host_variable(name, part, form));
+                  });
+      for (size_t i = 0; i < slots.size(); ++i) assign_slot(slots[i], nexts[i]);
+      auto slot = slots.begin();
+      frame_->variables = carried.map(
+          carries.before, [&](const std::string&, const Value&, const Form&) { return *slot++; });
+      return;
     }
-    // The new values may depend on each other's old ones, so all are computed before any is set.
-    Values nexts;
-    carried.map(exits ? entry : after,
-                [&](const std::string& name, const Value& part, const Form& form) {
-                  return nexts.emplace_back(host_variable(name, part, form));
-                });
-    for (size_t i = 0; i < slots.size(); ++i) assign_slot(slots[i], nexts[i]);
-    host_.block = outer;
-    host_.emit(std::move(statement));
-    auto slot = slots.begin();
-    frame_->variables =
-        carried.map(before, [&](const std::string&, const Value&, const Form&) { return *slot++; });
-    return;
-  }
-}
-
-void Evaluator::launch(const Node& loop, const Iteration& iteration) {
-  frame_->variables.erase(kBroken);
-  Variables before = frame_->variables;
-  for (const auto& [name, value] : before) {
-    if (!value.is<Unbound>() && name != "_") frame_->host_names.insert(name);
-  }
-  // What the body reveals, such as a large global tensor, may call for wider indices.
-  for (bool is_done = false; !is_done;) {
-    Device device(host_, host_.plan.name);
-    context_.device = &device;
-    run_arm(before, [&] { open_root(loop, iteration); });
-    context_.device = nullptr;
-    is_done = device.kernel.index_dtype == host_.index_dtype();
-    if (is_done) device.launch();
-  }
-  for_each_bound_name(loop, [&](const std::string& name) {
-    if (frame_->host_names.contains(name)) return;
-    before[name] = Unbound{"was bound in the device code of an earlier loop",
-                           "store it in a tensor there, and read that", Code::HostCode};
   });
-  frame_->variables = std::move(before);
-  frame_->host_names.clear();
-  has_launched_ = true;
+  return block;
 }
 
-/// Dimensions whose bounds lie in tensors cannot belong to the root, and become loops within it.
-void Evaluator::open_root(const Node& loop, const Iteration& iteration) {
+void Evaluator::device_while(const Node& loop) {
   Device& device = *context_.device;
-  std::vector<LoopHeader> headers;
-  std::vector<ir::Range> ranges;
-  for (size_t part = 0; part < iteration.ends.size(); ++part) {
-    if (!is_on_host(iteration, part)) continue;
-    headers.push_back(header_of(loop, iteration, part));
-    ranges.push_back(headers.back().range);
-  }
-  if (ranges.empty()) ranges.push_back({device.kernel.index(0), device.kernel.index(1)});
-  device.open(ranges);
-  ranges = std::exchange(device.loops, {});
-  Values indices(iteration.ends.size());
-  for (size_t part = 0, next = 0; part < indices.size(); ++part) {
-    if (!is_on_host(iteration, part)) continue;
-    indices[part] = headers[next].enter(context_, ranges[next]);
-    ++next;
-  }
-  nest(loop, iteration, indices);
-}
-
-Evaluator::LoopHeader Evaluator::header_of(const Node& loop, const Iteration& iteration,
-                                           size_t part) {
-  check_direction(context_, iteration, part);
-  LoopHeader header{.name = index_name(loop[0], part, iteration.ends.size())};
-  Value begin = iteration.begins[part];
-  Value end = iteration.ends[part];
-  const Value& step = iteration.steps[part];
-  const std::optional<int64_t> literal =
-      step.is<Expr>() ? as_int(host_.resolve(step.get<Expr>())) : std::nullopt;
-  if (iteration.kind == Iteration::Kind::Jagged) {
-    header.lengths = end.get<Tensor>();
-    std::vector<int> dims(header.lengths->rank());
-    std::iota(dims.begin(), dims.end(), 0);
-    end = reduce(*context_.device, OpKind::Max, *header.lengths, dims);
-  }
-  if (iteration.kind == Iteration::Kind::Tile || header.lengths) {
-    header.range.axis = axis_for(context_, step, part, header.name);
-  } else if (literal == 0) {
-    throw context_.error(Code::Loop, "a range's step cannot be 0");
-  } else if (literal > 0) {
-    header.range.step = *literal;
-  } else {
-    for (const Value& bound : {begin, end, step}) bound_of(context_, bound);
-    header.begin = std::exchange(begin, integer(0));
-    header.step = step;
-    const Term distance = Term{&context_, header.begin} - Term{&context_, end};
-    end = (-distance.apply(OpKind::FloorDiv, {&context_, step})).value;
-  }
-  if (begin.is<Expr>() && end.is<Expr>()) end = larger(begin.get<Expr>(), end.get<Expr>());
-  header.range.begin = bound_of(context_, begin);
-  header.range.end = bound_of(context_, end);
-  if (ir::Axis* axis = header.range.axis) {
-    axis->size_hint = std::max(axis->size_hint, estimate_extent(*context_.device, header.range));
-  }
-  return header;
-}
-
-/// Opens a loop for each of `indices` that is still None.
-void Evaluator::nest(const Node& loop, const Iteration& iteration, Values indices) {
-  const auto open =
-      std::find_if(indices.begin(), indices.end(), [](const Value& x) { return x.is<None>(); });
-  if (open == indices.end()) {
-    run_body(loop, iteration.yields_tuples ? make_sequence(indices) : indices[0]);
-    return;
-  }
-  device_loop(header_of(loop, iteration, open - indices.begin()), [&](const Value& index) {
-    *open = index;
-    nest(loop, iteration, indices);
+  device_loop(loop, nullptr, [&](const ir::Loop& made) {
+    const Tensor goes_on = context_.tensor(frame_->variables.at(kGoesOn));
+    device.builder().op(OpKind::Break, {device.emit(OpKind::Not, {goes_on.value})});
+    // Random numbers depend on the position of each loop round them, so the rounds are counted.
+    const size_t counter = ir::add_carry(device.kernel, made, device.kernel.index(0));
+    ir::Range rounds = made.range();
+    rounds.position = made.carried(counter);
+    rounds.position->name = "round";
+    rounds.stop = made.next(counter) =
+        device.emit(OpKind::Add, {rounds.position, device.kernel.index(1)});
+    device.loops.push_back(rounds);
+    run_round(loop);
   });
 }
 
-void Evaluator::device_loop(const LoopHeader& header,
-                            const std::function<void(const Value&)>& body) {
+/// Without a range the loop is endless. `body` adds the loop to those of the device.
+void Evaluator::device_loop(const Node& loop, const ir::Range* range,
+                            const std::function<void(const ir::Loop&)>& body) {
   Device& device = *context_.device;
-  std::vector<ir::Op*>* outer = device.ops;
-  const size_t op_count = outer->size();
-  const Variables before = frame_->variables;
-  Differences carried(before, "round a loop", header.range.axis);
-  while (true) {
-    std::vector<ir::Value*> inits;
-    carried.map(before, [&](const std::string&, const Value& part, const Form& form) {
-      inits.push_back(to_form(part, form));
-      return part;
-    });
-    const ir::Loop made = device.builder().loop(header.range, inits);
-    size_t next = 0;
-    const Variables entry =
-        carried.map(before, [&](const std::string& name, const Value&, const Form& form) {
-          made.carried(next)->name = made.op->results[next]->name = name;
-          return form.wrap(made.carried(next++));
-        });
-    device.ops = &made.body().ops;
-    const Variables after = run_arm(entry, [&] { body(header.enter(context_, made.range())); });
-    const bool is_settled = !carried.add(after);
-    if (is_settled) {
+  budget_.check_loop_depth(device.loops.size() + 1);
+  within(loop, 0, [&] {
+    Carries carries(*this, "round a loop", range != nullptr ? range->axis : nullptr);
+    Differences& carried = carries.differences;
+    for (;; rewind(carries.start)) {
+      std::vector<ir::Value*> inits;
+      carried.map(carries.before, [&](const std::string&, const Value& part, const Form& form) {
+        inits.push_back(to_form(part, form));
+        return part;
+      });
+      const ir::Loop made = range != nullptr ? device.builder().loop(*range, inits)
+                                             : device.builder().endless_loop(inits);
+      size_t next = 0;
+      const Variables entry =
+          carried.map(carries.before, [&](const std::string& name, const Value&, const Form& form) {
+            made.carried(next)->name = made.op->results[next]->name = name;
+            return form.wrap(made.carried(next++));
+          });
+      const Override inside(device.ops, &made.body().ops);
+      const Variables after = run_arm(entry, [&] { body(made); });
+      if (!carries.foresaw(after)) continue;
       next = 0;
       frame_->variables =
           carried.map(after, [&](const std::string&, const Value& part, const Form& form) {
             made.next(next) = to_form(part, form);
             return form.wrap(made.op->results[next++]);
           });
+      device.loops = carries.start.loops;
+      device.jagged = carries.start.jagged;
+      return;
     }
-    device.loops.pop_back();
-    device.jagged.erase(header.range.axis);
-    device.ops = outer;
-    if (is_settled) return;
-    outer->resize(op_count);
-  }
+  });
 }
 
 }  // namespace deuteron::frontend

@@ -1,7 +1,10 @@
+// Statements, apart from loops and jumps.
 #include <algorithm>
-#include <array>
 #include <utility>
 
+#include "frontend/arithmetic.h"
+#include "frontend/attributes.h"
+#include "frontend/containers.h"
 #include "frontend/evaluator.h"
 #include "frontend/operators.h"
 #include "frontend/strings.h"
@@ -9,19 +12,28 @@
 namespace deuteron::frontend {
 namespace {
 
-bool is_true(const Value& value) { return value.is<Expr>() && as_int(value.get<Expr>()) == 1; }
-bool is_false(const Value& value) { return value.is<Expr>() && as_int(value.get<Expr>()) == 0; }
+/// `import a.b` binds `a`.
+std::string name_bound_by(const Node& alias) {
+  return alias[0].is_absent() ? alias.text.substr(0, alias.text.find('.')) : alias[0].text;
+}
 
-/// A path that skips the rest of a loop's body never reads what it left unbound, so any number of
-/// the right type will do for it.
-void fill_unbound(Variables& skipping, const Variables& other) {
-  for (const auto& [name, value] : other) {
-    Value& own = skipping.emplace(name, Unbound{}).first->second;
-    if (own.is<Unbound>() && value.is_numeric()) own = value.is<Expr>() ? value : boolean(false);
+/// A message, for an error at compile time.
+std::string text_of(Message message) {
+  for (auto& piece : message.pieces) {
+    const auto* field = std::get_if<plan::Field>(&piece);
+    if (field != nullptr && !is_constant(field->value)) piece = std::string("?");
   }
+  return simplest_form(message).get<std::string>();
 }
 
 }  // namespace
+
+bool has_syntax(const Node& node, Syntax kind) {
+  if (node.kind == kind) return true;
+  return node.kind != Syntax::Def && node.kind != Syntax::Lambda &&
+         std::any_of(node.children.begin(), node.children.end(),
+                     [&](const Node& child) { return has_syntax(child, kind); });
+}
 
 void for_each_bound_name(const Node& node, const std::function<void(const std::string&)>& visit) {
   size_t count = node.children.size();
@@ -29,6 +41,12 @@ void for_each_bound_name(const Node& node, const std::function<void(const std::s
     case Syntax::Name:
     case Syntax::Def:
       visit(node.text);
+      return;
+    case Syntax::Alias:
+      visit(name_bound_by(node));
+      return;
+    case Syntax::ImportFrom:
+      for (size_t i = 1; i < count; ++i) for_each_bound_name(node[i], visit);
       return;
     case Syntax::Assign:
       --count;
@@ -42,10 +60,16 @@ void for_each_bound_name(const Node& node, const std::function<void(const std::s
       [[fallthrough]];
     case Syntax::If:
     case Syntax::While:
+    case Syntax::With:
+    case Syntax::Case:
       for (const Node& child : node.children) {
         if (child.kind == Syntax::Block) for_each_bound_name(child, visit);
       }
       return;
+    case Syntax::Match:
+      for (size_t i = 1; i < count; ++i) for_each_bound_name(node[i], visit);
+      return;
+    case Syntax::Import:
     case Syntax::Block:
     case Syntax::Tuple:
     case Syntax::List:
@@ -59,23 +83,21 @@ void for_each_bound_name(const Node& node, const std::function<void(const std::s
 
 void Evaluator::execute_block(const Node& block, size_t first) {
   for (size_t i = first; i < block.children.size() && !frame_->exited; ++i) {
-    const auto skip = frame_->variables.find(kSkip);
-    if (skip == frame_->variables.end() || is_false(skip->second)) {
-      execute(block[i]);
-      continue;
-    }
-    branch(
-        Value(skip->second), [&] { frame_->variables[kSkip] = boolean(true); },
-        [&] {
-          frame_->variables[kSkip] = boolean(false);
-          execute_block(block, i);
-        });
-    return;
+    if (!flag_is(kSkip, false)) return unless_skipped([&] { execute_block(block, i); });
+    execute(block[i]);
   }
 }
 
 void Evaluator::execute(const Node& statement) {
   const Loc outer = std::exchange(host_.loc, statement.loc);
+  const Override deeper(depth_, depth_ + 1);
+  budget_.check_depth(depth_);
+  budget_.spend(1);
+  execute_kind(statement);
+  host_.loc = outer;
+}
+
+void Evaluator::execute_kind(const Node& statement) {
   switch (statement.kind) {
     case Syntax::Pass:
       break;
@@ -98,17 +120,19 @@ void Evaluator::execute(const Node& statement) {
       bind(statement.text, define(statement));
       break;
     case Syntax::Delete:
-      for_each_bound_name(statement[0], [&](const std::string& name) {
-        bind(name, Unbound{"has been deleted", "remove the del statement"});
-      });
+      execute_delete(statement[0]);
       break;
     case Syntax::If:
       branch(
           evaluate(statement[0]), [&] { execute_block(statement[1]); },
           [&] { execute_block(statement[2]); });
       break;
+    case Syntax::Match:
+      execute_cases(statement, 1, evaluate(statement[0]));
+      break;
     case Syntax::For:
-      execute_for(statement);
+    case Syntax::While:
+      execute_loop(statement);
       break;
     case Syntax::Return:
       execute_return(statement);
@@ -123,28 +147,54 @@ void Evaluator::execute(const Node& statement) {
     case Syntax::Continue:
       execute_jump(statement);
       break;
-    case Syntax::While:
-      throw context_.error(Code::Unsupported, "'while' is not supported in kernels")
-          .help("loop over a range that is long enough, and leave it with break");
+    case Syntax::Import:
+    case Syntax::ImportFrom:
+      execute_import(statement);
+      break;
+    case Syntax::With:
+      execute_with(statement);
+      break;
+    case Syntax::Global:
+    case Syntax::Nonlocal:
+      for (const Node& name : statement.children) {
+        frame_->declared[name.text] = statement.kind;
+        frame_->variables.erase(name.text);
+      }
+      break;
     default:
       throw context_
           .error(Code::Unsupported, fmt("'{}' is not supported in kernels", statement.text))
           .help("move it out of the kernel");
   }
-  host_.loc = outer;
 }
 
 void Evaluator::assign(const Node& target, const Value& value) {
   if (target.kind == Syntax::Name) return bind(target.text, value);
   if (target.kind == Syntax::Tuple || target.kind == Syntax::List) return unpack(target, value);
-  if (target.kind != Syntax::Subscript) {
-    throw context_.error(Code::Unsupported, "a kernel can assign only to names and subscripts");
-  }
   const Value object = evaluate(target[0]);
-  set_item(context_, object, evaluate(target[1]), value);
+  if (target.kind == Syntax::Attribute) return set_attribute(object, target.text, value);
+  store_item(object, evaluate(target[1]), value);
+}
+
+void Evaluator::store_item(const Value& object, const Value& index, const Value& item) {
+  const Thunk native = [&] {
+    set_item(context_, object, index, item);
+    return None{};
+  };
+  or_python(native, object.is<Sequence>() ? "" : "{}.__setitem__({}, {})",
+            {.operands = {object, index, item},
+             .is_discarded = true,
+             .is_in_place = object.is<HostTensor>()});
 }
 
 void Evaluator::bind(const std::string& name, Value value) {
+  if (const auto declared = frame_->declared.find(name); declared != frame_->declared.end()) {
+    throw context_
+        .error(Code::Unsupported,
+               fmt("a kernel cannot assign to the {} name '{}'",
+                   declared->second == Syntax::Global ? "global" : "captured", name))
+        .help("return the new value, or store it in a tensor");
+  }
   if (frame_->host_names.contains(name)) {
     throw context_
         .error(Code::HostCode, fmt("device code cannot rebind the host variable '{}'", name))
@@ -162,7 +212,8 @@ void Evaluator::unpack(const Node& target, const Value& value) {
     throw context_.error(Code::Type, fmt("{} cannot be unpacked", describe(value)))
         .help("to loop over several dimensions, put their sizes in a list: dl.tile([m, n])");
   }
-  Values items = context_.items(value);
+  Values items = items_of(context_, value);
+  budget_.spend(std::ssize(items));
   const std::vector<Node>& names = target.children;
   const auto star = std::find_if(names.begin(), names.end(),
                                  [](const Node& name) { return name.kind == Syntax::Starred; });
@@ -181,59 +232,64 @@ void Evaluator::unpack(const Node& target, const Value& value) {
   }
 }
 
+void Evaluator::execute_delete(const Node& target) {
+  if (target.kind == Syntax::Name) {
+    bind(target.text, Unbound{"has been deleted", "remove the del statement"});
+  } else if (target.kind == Syntax::Subscript) {
+    const Values place = evaluate_items(target);
+    remove_item(context_, place[0], place[1]);
+  } else if (target.kind == Syntax::Tuple || target.kind == Syntax::List) {
+    for (const Node& part : target.children) execute_delete(part);
+  } else {
+    throw context_.error(Code::Unsupported, "a kernel can delete only names and items")
+        .help("remove the del statement");
+  }
+}
+
 void Evaluator::execute_update(const Node& statement) {
   const Node& target = statement[0];
   if (target.kind != Syntax::Subscript) return assign(target, updated(evaluate(target), statement));
   const Values place = evaluate_items(target);
-  set_item(context_, place[0], place[1],
-           updated(get_item(context_, place[0], place[1]), statement));
+  store_item(place[0], place[1], updated(subscript_of(place[0], place[1]), statement));
 }
 
 Value Evaluator::updated(const Value& old, const Node& statement) {
   const Value operand = evaluate(statement[1]);
-  const Thunk native = [&] { return update(context_, statement.text, old, operand); };
+  const Thunk native = [&] {
+    Value result = shortened(context_, update(context_, statement.text, old, operand));
+    budget_.spend(weight_of(context_, result) / kItemsPerStep);
+    return result;
+  };
+  PythonCode code = binary_code(statement.text, {old, operand});
   if (context_.device != nullptr || !old.is<HostTensor>()) {
-    return or_python(native, "{} " + statement.text + " {}", {.operands = {old, operand}});
+    return or_python(native, "{} " + statement.text + " {}", code);
   }
   static const std::map<std::string, std::string> kMethods{
       {"+", "add"},     {"-", "sub"},     {"*", "mul"},   {"/", "truediv"}, {"//", "floordiv"},
       {"%", "mod"},     {"**", "pow"},    {"&", "and"},   {"|", "or"},      {"^", "xor"},
       {"<<", "lshift"}, {">>", "rshift"}, {"@", "matmul"}};
-  or_python(native, "{}.__i" + kMethods.at(statement.text) + "__({})",
-            {.operands = {old, operand}, .is_discarded = true, .is_in_place = true});
+  code.is_discarded = code.is_in_place = true;
+  or_python(native, "{}.__i" + kMethods.at(statement.text) + "__({})", code);
   return old;
 }
 
-void Evaluator::execute_return(const Node& statement) {
-  const bool ends_kernel = frame_ == &frames_.front();
-  if (ends_kernel) context_.require_host("'return'");
-  if (!ends_kernel && host_.region != frame_->region) {
-    throw context_
-        .error(Code::Unsupported, "a called function cannot return from a run-time loop or branch")
-        .help("assign the result there, and return it at the end");
-  }
-  frame_->result = evaluate(statement[0]);
-  if (ends_kernel) host_.emit(plan::Return{host_.result_of(frame_->result)});
-  frame_->exited = true;
-}
-
 void Evaluator::execute_assert(const Node& statement) {
-  const Value holds = test(evaluate(statement[0]));
+  Value holds = test(evaluate(statement[0]));
+  if (context_.device != nullptr) {
+    if (const std::optional<Expr> known = context_.try_constant(holds)) holds = *known;
+  }
   if (is_true(holds)) return;
   if (!is_false(holds)) context_.require_host("an assertion that is not decided at compile time");
   Message message;
   append_text(message, statement[1].is_absent() ? std::string("this assertion fails")
                                                 : evaluate(statement[1]));
-  if (context_.device != nullptr) {
-    const Value text = simplest_form(message);
-    throw context_.error(Code::Assertion,
-                         text.is<std::string>() ? text.get<std::string>() : "this assertion fails");
-  }
+  if (context_.device != nullptr) throw context_.error(Code::Assertion, text_of(message));
   host_.check(holds.get<Expr>(), Code::Assertion, message);
 }
 
 void Evaluator::execute_raise(const Node& statement) {
-  context_.require_host("'raise'");
+  const bool is_certain = frame_->is_on_device && host_.region == frame_->region;
+  if (!is_certain) context_.require_host("'raise'");
   const Node& raised = statement[0];
   const bool is_call = raised.kind == Syntax::Call;
   Message message{{std::string(is_call ? raised[0].spelling : raised.spelling)}};
@@ -241,128 +297,97 @@ void Evaluator::execute_raise(const Node& statement) {
     message.pieces.emplace_back(i == 1 ? ": " : ", ");
     append_text(message, evaluate(raised[i]));
   }
+  if (is_certain) throw context_.error(Code::Assertion, text_of(message));
   host_.check(boolean(false), Code::Assertion, message);
   frame_->exited = true;
 }
 
-void Evaluator::execute_jump(const Node& statement) {
-  Variables& variables = frame_->variables;
-  if (!variables.contains(kSkip)) throw context_.error(Code::Syntax, "this stands in no loop");
-  variables[kSkip] = boolean(true);
-  if (statement.kind == Syntax::Continue) return;
-  if (!variables.contains(kBroken)) {
-    throw context_
-        .error(Code::Loop, "'break' cannot end a top-level loop, whose iterations have no order")
-        .help("skip an iteration with continue");
+void Evaluator::execute_import(const Node& statement) {
+  const bool is_from = statement.kind == Syntax::ImportFrom;
+  for (size_t i = is_from ? 1 : 0; i < statement.children.size(); ++i) {
+    const Node& alias = statement[i];
+    const std::string name = name_bound_by(alias);
+    Value value = module_named(is_from ? statement[0].text : alias.text);
+    if (is_from) {
+      const std::string path = statement[0].text;
+      const std::optional<Value> member = look_up(value, alias.text);
+      value = member ? *member : module_named(fmt("{}.{}", path, alias.text));
+    } else if (alias[0].is_absent()) {
+      value = module_named(name);
+    }
+    bind(name, value);
   }
-  variables[kBroken] = boolean(true);
 }
 
-void Evaluator::branch(const Value& condition, const Action& if_true, const Action& if_false) {
-  const Value holds = test(condition);
-  if (const auto* expr = holds.as<Expr>()) {
-    // Host code gets a plan for each outcome, so that its branches may differ in any way.
-    const Expr known =
-        context_.device != nullptr ? host_.resolve(*expr) : host_.specialize(*expr).value_or(*expr);
-    if (is_constant(known)) return as_int(known) != 0 ? if_true() : if_false();
+/// Kernels record no gradients, so these managers matter only to calls back into Python.
+void Evaluator::execute_with(const Node& statement) {
+  const Override without_grad(is_without_grad_, is_without_grad_);
+  for (size_t i = 1; i < statement.children.size(); ++i) {
+    const Node& manager = statement[i][0];
+    const bool is_plain_call = manager.kind == Syntax::Call && manager.children.size() == 1;
+    const Value callee = is_plain_call ? evaluate(manager[0]) : Value{};
+    const std::string name = path_of(context_, callee);
+    if (name == "torch.autograd.grad_mode.no_grad" ||
+        name == "torch.autograd.grad_mode.inference_mode") {
+      is_without_grad_ = true;
+    } else if (name != "contextlib.nullcontext") {
+      throw context_
+          .error(Code::Unsupported,
+                 "'with' is not supported in kernels, except for torch.no_grad() and "
+                 "torch.inference_mode()")
+          .help("put the with statement round the call of the kernel");
+    }
+    if (!statement[i][1].is_absent()) assign(statement[i][1], None{});
   }
-  if (context_.device != nullptr) return device_branch(holds, if_true, if_false);
-  host_branch(holds.get<Expr>(), if_true, if_false);
+  execute_block(statement[0]);
 }
 
-Variables Evaluator::run_arm(const Variables& before, const Action& arm) {
-  frame_->variables = before;
-  const int outer = std::exchange(host_.region, ++region_count_);
-  arm();
-  host_.region = outer;
-  return frame_->variables;
-}
-
-Differences Evaluator::compare_arms(std::array<Variables, 2>& arms) {
-  for (size_t i = 0; i < arms.size(); ++i) {
-    Variables& arm = arms.at(i);
-    if (arm.contains(kSkip) && is_true(arm.at(kSkip))) fill_unbound(arm, arms.at(1 - i));
+void Evaluator::execute_cases(const Node& statement, size_t first, const Value& subject) {
+  if (first == statement.children.size()) return;
+  const Override deeper(depth_, depth_ + 1);
+  const Node& clause = statement[first];
+  Value holds = matches(clause[0], subject);
+  if (!clause[1].is_absent()) {
+    holds = choose(
+        holds, [&] { return test(evaluate(clause[1])); }, [] { return boolean(false); });
   }
-  Differences differences(arms[0], "through a run-time branch");
-  differences.add(arms[1]);
-  return differences;
+  branch(
+      holds, [&] { execute_block(clause[2]); },
+      [&] { execute_cases(statement, first + 1, subject); });
 }
 
-void Evaluator::device_branch(const Value& condition, const Action& if_true,
-                              const Action& if_false) {
-  Device& device = *context_.device;
-  std::vector<ir::Op*>* outer = device.ops;
-  ir::Value* flag = context_.tensor(condition).value;
-  ir::Op* op = device.builder().begin_if(flag);
-  const Variables before = frame_->variables;
-  std::array<Variables, 2> arms;
-  for (size_t i = 0; i < arms.size(); ++i) {
-    device.ops = &op->regions[i].ops;
-    arms.at(i) = run_arm(before, i == 0 ? if_true : if_false);
+Value Evaluator::matches(const Node& pattern, const Value& subject) {
+  const auto combine = [&](OpKind kind, const Value& a, const Value& b) {
+    return arithmetic(context_, kind, {a, b});
+  };
+  if (pattern.kind == Syntax::Name) {
+    if (pattern.text != "_") bind(pattern.text, subject);
+    return boolean(true);
   }
-  const Differences differences = compare_arms(arms);
-  for (size_t i = 0; i < arms.size(); ++i) {
-    device.ops = &op->regions[i].ops;
-    differences.map(arms.at(i), [&](const std::string&, const Value& part, const Form& form) {
-      op->regions[i].yields.push_back(to_form(part, form));
-      return part;
-    });
+  if (pattern.kind == Syntax::As) {
+    bind(pattern[1].text, subject);
+    return matches(pattern[0], subject);
   }
-  device.ops = outer;
-  frame_->variables =
-      differences.map(arms[0], [&](const std::string& name, const Value&, const Form& form) {
-        return form.wrap(device.kernel.add_result(op, {form.dtype, real_axes(form.shape)}, name));
-      });
-}
-
-void Evaluator::host_branch(const Expr& condition, const Action& if_true, const Action& if_false) {
-  plan::Block* outer = host_.block;
-  plan::If statement{condition};
-  const std::array blocks{&statement.then_body, &statement.else_body};
-  const Variables before = frame_->variables;
-  std::array<Variables, 2> arms;
-  std::array<bool, 2> exits{};
-  for (size_t i = 0; i < arms.size(); ++i) {
-    host_.block = blocks.at(i);
-    arms.at(i) = run_arm(before, i == 0 ? if_true : if_false);
-    exits.at(i) = std::exchange(frame_->exited, false);
+  if (pattern.kind == Syntax::Binary && pattern.text == "|") {
+    const Value first = matches(pattern[0], subject);
+    return is_true(first) ? first : combine(OpKind::Or, first, matches(pattern[1], subject));
   }
-  if (exits[0] || exits[1]) {
-    frame_->variables = arms.at(exits[0] ? 1 : 0);
-    frame_->exited = exits[0] && exits[1];
-  } else {
-    const Differences differences = compare_arms(arms);
-    std::vector<Expr> slots;
-    host_.block = blocks[0];
-    frame_->variables =
-        differences.map(arms[0], [&](const std::string& name, const Value& part, const Form& form) {
-          return slots.emplace_back(host_variable(name, part, form));
-        });
-    host_.block = blocks[1];
-    auto slot = slots.begin();
-    differences.map(arms[1], [&](const std::string&, const Value& part, const Form&) {
-      assign_slot(*slot++, part);
-      return part;
-    });
+  if (pattern.kind == Syntax::Call || pattern.kind == Syntax::Dict ||
+      has_syntax(pattern, Syntax::Starred)) {
+    throw context_.error(Code::Unsupported, "this pattern is not supported in kernels")
+        .help("match constants and tuples of them, or test with if");
   }
-  host_.block = outer;
-  host_.emit(std::move(statement));
-}
-
-ir::Value* Evaluator::to_form(const Value& value, const Form& form) {
-  Device& device = *context_.device;
-  return materialize(device, broadcast_to(device, context_.tensor(value, form.dtype), form.shape));
-}
-
-Expr Evaluator::host_variable(const std::string& name, const Value& value, const Form& form) {
-  const DType type = ir::is_float(form.dtype) ? DType::F64 : form.dtype;
-  const Expr slot = host_.variable(cast(value.get<Expr>(), type), name);
-  assign_slot(slot, value);
-  return slot;
-}
-
-void Evaluator::assign_slot(const Expr& slot, const Value& value) {
-  host_.emit(plan::Assign{slot.slot, cast(value.get<Expr>(), slot.type)});
+  if (pattern.kind != Syntax::Tuple && pattern.kind != Syntax::List) {
+    return test(compare(context_, pattern.kind == Syntax::Constant ? "is" : "==", subject,
+                        evaluate(pattern)));
+  }
+  const auto* sequence = subject.as<Sequence>();
+  Value all = boolean(sequence != nullptr && sequence->kind <= Sequence::Kind::List &&
+                      sequence->items->size() == pattern.children.size());
+  for (size_t i = 0; i < pattern.children.size() && !is_false(all); ++i) {
+    all = combine(OpKind::And, all, matches(pattern[i], (*sequence->items)[i]));
+  }
+  return all;
 }
 
 }  // namespace deuteron::frontend

@@ -44,8 +44,8 @@ void append_text(Message& message, const Value& value) {
     pieces.emplace_back("torch." + torch_name(*dtype));
   } else if (const auto* device = value.as<DeviceName>()) {
     pieces.emplace_back(device->text);
-  } else if (const auto* sequence = value.as<Sequence>()) {
-    append_sequence(message, *sequence);
+  } else if (value.is<Sequence>() && value.get<Sequence>().kind != Kind::Instance) {
+    append_sequence(message, value.get<Sequence>());
   } else {
     pieces.emplace_back(describe(value));
   }
@@ -82,6 +82,52 @@ std::string repr(const Value& value) {
   append_repr(message, value);
   const Value text = simplest_form(message);
   return text.is<std::string>() ? text.get<std::string>() : describe(value);
+}
+
+std::string static_text(Context& context, const Value& value) {
+  if (const auto* text = value.as<std::string>()) return *text;
+  if (!value.is<Message>()) context.wrong_type("this argument", "a string", value);
+  Message message = value.get<Message>();
+  for (auto& piece : message.pieces) {
+    auto* field = std::get_if<plan::Field>(&piece);
+    if (field != nullptr) field->value = context.try_constant(field->value).value_or(field->value);
+  }
+  const Value text = simplest_form(message);
+  if (!text.is<std::string>()) context.wrong_type("this string", "a constant", value);
+  return text.get<std::string>();
+}
+
+Value brace_format(Context& context, const std::string& format, const Values& arguments,
+                   const Keywords& keywords) {
+  const auto misfit = [&] {
+    return context.error(Code::Argument, "this format does not fit its values")
+        .help("write an f-string");
+  };
+  Message message;
+  size_t next = 0;
+  for (size_t at = 0; at < format.size();) {
+    const size_t brace = std::min(format.find_first_of("{}", at), format.size());
+    append_text(message, format.substr(at, brace - at));
+    if (brace == format.size()) break;
+    if (format[brace + 1] == format[brace]) {
+      append_text(message, format.substr(brace, 1));
+      at = brace + 2;
+      continue;
+    }
+    const size_t end = format.find('}', brace + 1);
+    if (format[brace] == '}' || end == std::string::npos) throw misfit();
+    const size_t name_end = format.find_first_of("!:}", brace);
+    std::string name = format.substr(brace + 1, name_end - brace - 1);
+    if (name.empty()) name = to_text(next++);
+    const Value* value = nullptr;
+    for (size_t i = 0; i < arguments.size(); ++i)
+      value = name == to_text(i) ? &arguments[i] : value;
+    for (const auto& keyword : keywords) value = name == keyword.first ? &keyword.second : value;
+    if (value == nullptr) throw misfit();
+    append_field(context, message, *value, format.substr(name_end, end - name_end));
+    at = end + 1;
+  }
+  return simplest_form(message);
 }
 
 Value percent_format(Context& context, const std::string& format, const Value& arguments) {

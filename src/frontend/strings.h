@@ -16,6 +16,13 @@ void append_field(Context& context, Message& message, const Value& value, std::s
 /// `repr(value)`, or a description of a value that has run-time parts.
 std::string repr(const Value& value);
 
+/// A string, if need be by specialising the kernel on the numbers in it.
+std::string static_text(Context& context, const Value& value);
+
+/// `format.format(*arguments, **keywords)`.
+Value brace_format(Context& context, const std::string& format, const Values& arguments,
+                   const Keywords& keywords);
+
 /// `format % arguments`.
 Value percent_format(Context& context, const std::string& format, const Value& arguments);
 

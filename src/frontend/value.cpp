@@ -46,7 +46,8 @@ bool alike(const Tile& a, const Tile& b) {
   return a.range.position == b.range.position && a.offset == b.offset;
 }
 bool alike(const Sequence& a, const Sequence& b) {
-  return a.kind == b.kind && same_keys(a, b) && all_same(*a.items, *b.items);
+  return a.kind == b.kind && same_keys(a, b) &&
+         (a.items == b.items || all_same(*a.items, *b.items));
 }
 bool alike(const Slice& a, const Slice& b) { return all_same(a.bounds, b.bounds); }
 bool alike(const Iteration& a, const Iteration& b) {
@@ -60,7 +61,10 @@ bool alike(const Function& a, const Function& b) {
   return a.definition == b.definition && a.origin == b.origin && a.parent == b.parent &&
          all_same(a.defaults, b.defaults);
 }
-bool alike(const Foreign& a, const Foreign& b) { return a.object->handle == b.object->handle; }
+bool alike(const Foreign& a, const Foreign& b) {
+  const bool is_run_time = a.object->sample != nullptr || b.object->sample != nullptr;
+  return is_run_time ? a.object == b.object : a.object->handle == b.object->handle;
+}
 
 std::string describe_scalar(DType dtype) {
   return std::array{"a bool", "an int", "a float"}.at(category(dtype));
@@ -75,7 +79,8 @@ Value& Value::operator=(Value&& other) noexcept = default;
 Value::~Value() = default;
 
 bool same_view(const HostTensor& a, const HostTensor& b) {
-  return a.base == b.base && a.sizes == b.sizes && a.strides == b.strides && a.offset == b.offset;
+  return a.base == b.base && a.dtype == b.dtype && a.sizes == b.sizes && a.strides == b.strides &&
+         a.offset == b.offset;
 }
 
 ir::Axis* empty_axis() {
@@ -146,6 +151,8 @@ std::string describe(const Value& value) {
           [](const StackTensor&) -> Text { return "a stack of tensors"; },
           [](const Tile&) -> Text { return "a tile"; },
           [](const Sequence& sequence) {
+            if (sequence.kind == Sequence::Kind::Instance)
+              return fmt("an instance of {}", sequence.type->text);
             constexpr std::array kNames{"tuple", "shape", "list", "dict"};
             return fmt("a {} of length {}", kNames.at(static_cast<size_t>(sequence.kind)),
                        sequence.items->size());

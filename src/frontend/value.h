@@ -91,16 +91,17 @@ struct Tile {
   ir::Value* offset = nullptr;  // The `k` of `tile + k`, if any.
 };
 
-/// Lists and dicts are mutable, so copies of a sequence share its items.
+/// An instance is an object of a Python class that the kernel has made. Lists, dicts and instances
+/// are mutable, so copies of a sequence share its items.
 struct Sequence {
-  enum class Kind { Tuple, Size, List, Dict };
+  enum class Kind { Tuple, Size, List, Dict, Instance };
 
   Kind kind = Kind::Tuple;
   std::shared_ptr<Values> items;
-  /// Of a dict: its keys, which are constants. Of a named tuple or a dataclass: its fields' names.
+  /// Of a dict: its keys, which are constants. Of a named tuple or an instance: its fields' names.
   std::shared_ptr<Values> keys;
-  int region = -1;               // The `Host::region` in which a list or a dict was made.
-  const Object* type = nullptr;  // The class of a named tuple or a dataclass, if it is known.
+  int region = -1;               // The `Host::region` in which a mutable one was made.
+  const Object* type = nullptr;  // The class of a named tuple or an instance, if it is known.
 };
 
 struct Slice {

@@ -32,12 +32,13 @@ Value map_parts(const Value& value, const std::function<Value(const Value&)>& re
   if (!value.is<Sequence>()) return replace(value);
   Sequence sequence = value.get<Sequence>();
   sequence.items = std::make_shared<Values>(*sequence.items);
+  if (sequence.keys != nullptr) sequence.keys = std::make_shared<Values>(*sequence.keys);
   for (Value& item : *sequence.items) item = map_parts(item, replace);
   return sequence;
 }
 
 std::optional<Form> form_of(const Value& value) {
-  if (const auto* expr = value.as<Expr>()) return Form{std::min(expr->type, DType::F32), {}, true};
+  if (const auto* expr = value.as<Expr>()) return Form{expr->type, {}, true};
   if (const auto* x = value.as<Tensor>()) return Form{x->dtype(), x->shape, x->weak};
   return std::nullopt;
 }
@@ -75,6 +76,17 @@ Unbound unmergeable(const Value& a, const Value& b, const std::string& where) {
 }
 
 }  // namespace
+
+Value placeholder(const Value& value) {
+  return map_parts(value, [](const Value& part) -> Value {
+    if (part.is<Expr>() && is_constant(part.get<Expr>())) return part;
+    if (part.is_numeric()) return boolean(false);
+    const bool may_hold_values = part.is<Tile>() || part.is<Slice>() || part.is<Iteration>() ||
+                                 part.is<StackTensor>() || part.is<Function>() ||
+                                 (part.is<Builtin>() && !part.get<Builtin>().self.empty());
+    return may_hold_values ? Value{} : part;
+  });
+}
 
 Tensor Form::wrap(ir::Value* value) const {
   return weak ? weak_scalar(value) : dense(value, shape);
@@ -115,6 +127,40 @@ bool Differences::add(const Variables& other) {
     revealed = true;
   }
   return revealed;
+}
+
+void Differences::recall(const Findings& findings) {
+  for (const auto& [name, value] : first_) {
+    if (value.is<Unbound>()) continue;
+    Pairs parts;
+    pair_parts(value, value, parts);
+    std::vector<std::optional<Form>>& forms = given_[name];
+    for (const auto& part : parts) forms.push_back(form_of(part.first));
+  }
+  if (given_ == findings.given) {
+    forms_ = findings.carried;
+    for (const auto& [name, value] : findings.lost) first_[name] = value;
+    return;
+  }
+  // Other types may lead to other forms, but what differed will differ again.
+  for (const auto& [name, carried] : findings.carried) {
+    const auto given = given_.find(name);
+    if (given == given_.end() || given->second.size() != carried.size()) continue;
+    std::vector<std::optional<Form>>& forms = forms_[name] = given->second;
+    for (size_t i = 0; i < forms.size(); ++i) {
+      if (!carried[i]) forms[i].reset();
+    }
+  }
+}
+
+void Differences::record(Findings& findings) const {
+  findings.given = given_;
+  findings.carried = forms_;
+  findings.lost.clear();
+  for (const auto& entry : given_) {
+    const Value& value = first_.at(entry.first);
+    if (value.is<Unbound>()) findings.lost.emplace(entry.first, value);
+  }
 }
 
 Variables Differences::map(const Variables& path, const Replace& replace) const {

@@ -25,6 +25,21 @@ struct Form {
   bool operator==(const Form&) const = default;
 };
 
+/// A value like `value` for a path that never reads it. It merges with `value`, and holds nothing
+/// that only the other path computes.
+Value placeholder(const Value& value);
+
+/// For each variable, a form or none for each of its parts.
+using Forms = std::map<std::string, std::vector<std::optional<Form>>>;
+
+/// What a loop was found to do to the variables.
+struct Findings {
+  Forms given;    // Of all the variables before it,
+  Forms carried;  // and of the parts that differ.
+  Variables lost;
+  std::optional<Value> result;  // A placeholder for what it returns.
+};
+
 /// Finds the numbers and tensors, within variables and their tuples, that differ between paths. A
 /// variable that differs in any other way becomes `Unbound`, so that only reading it is an error.
 class Differences {
@@ -36,6 +51,10 @@ class Differences {
   /// Takes another path into account, and tells whether that revealed anything new.
   bool add(const Variables& other);
 
+  /// Before any path is added: assumes the differences that `record` has noted.
+  void recall(const Findings& findings);
+  void record(Findings& findings) const;
+
   using Replace =
       std::function<Value(const std::string& name, const Value& part, const Form& form)>;
 
@@ -46,7 +65,8 @@ class Differences {
   Variables first_;
   std::string where_;
   const ir::Axis* own_axis_;
-  std::map<std::string, std::vector<std::optional<Form>>> forms_;
+  Forms given_;  // Set by `recall`.
+  Forms forms_;
 };
 
 }  // namespace deuteron::frontend

@@ -34,12 +34,8 @@ DEVICE = [
     ("name", "no attribute 'nothing'", "dl.nothing(v)"),
     ("name", "'w' has no value", "if n > 0:\n    w = v\nout[i, j] = w"),
     ("name", "index of a loop that has ended", "for k in range(2):\n    pass\nv = v + k"),
-    ("unsupported", "'while' is not", "while n: pass"),
     ("unsupported", "'with' is not", "with x: pass"),
-    ("unsupported", "'import' is not", "import os"),
-    ("unsupported", "a set is not", "s = {1}"),
     ("unsupported", "an imaginary number", "v = v * 1j"),
-    ("unsupported", "'else' after a loop", "for k in range(2): pass #\nelse: pass"),
     ("unsupported", "'torch.nonzero' is not", "torch.nonzero(v)"),
     ("unsupported", "several devices", "dl.remote_barrier()"),
     ("unsupported", "only to names and subscripts", "x.grad = v"),
@@ -51,6 +47,7 @@ DEVICE = [
     ("argument", "too many arguments", "v.exp(2)"),
     ("argument", "lacks the argument 'v'", "forever()"),
     ("argument", "'nine' is not a float", "v = v * float('nine')"),
+    ("type", "what this call returns differs", "early(v)"),
     ("type", "a tile is not a number", "v = v * i"),
     ("type", "cannot compute with the host tensor 'x'", "v = v + x"),
     ("type", "neither true nor false", "if v > 0: pass"),
@@ -158,13 +155,9 @@ def test_host_code(tmp_path, code, cause, text):
     check(provoke(tmp_path, host=text), code, cause, text.splitlines())
 
 
-@pytest.mark.parametrize(
-    ("function", "cause", "line"),
-    [("forever", "nested too deeply", "return forever(v)"), ("early", "cannot return", "return v")],
-)
-def test_an_error_in_a_called_function_names_the_call(tmp_path, function, cause, line):
-    error = provoke(tmp_path, device=f"{function}(v)")
-    check(error, "unsupported", cause, [line])
+def test_an_error_in_a_called_function_names_the_call(tmp_path):
+    error = provoke(tmp_path, device="forever(v)")
+    check(error, "limit", "nested too deeply", ["return forever(v)"])
     assert "misuse.py:16:9: note: in this call" in str(error)
 
 
