@@ -25,6 +25,8 @@ Value* base_two(Builder& builder, Value* exponent) {
 }
 
 bool is_total(Value* value) {
+  if (value->is(OpKind::Select) && value->def->operands[1]->constant)
+    return is_total(value->def->operands[2]);
   if (value->is(OpKind::For)) {
     const auto& results = value->def->results;
     return is_total(Loop{value->def}.next(std::ranges::find(results, value) - results.begin()));

@@ -1,0 +1,73 @@
+"""Atomics where threads hold copies, beside dots, and between blocks that wait for each other."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import deuteron.language as dl
+
+pytestmark = pytest.mark.cuda_only
+
+
+def split_product(a, b, out):
+    for i, j, part in dl.tile([*out.shape, a.size(1)], block_size=[None, None, 128]):
+        acc = dl.zeros([i, j], dtype=torch.float32)
+        for k in dl.tile(part.begin, part.end):
+            acc = dl.dot(a[i, k], b[k, j], acc=acc)
+        dl.atomic_add(out, [i, j], acc)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "call"),
+    [(torch.float32, "atomic_add_floats<2>"), (torch.bfloat16, "atomic_add_halves")],
+)
+def test_split_product_adds_vectors(dtype, call, scheduled, randn):
+    a, b = randn(100, 328).sign().bfloat16(), randn(328, 72).sign().bfloat16()
+    out = a.new_zeros([100, 72], dtype=dtype)
+    scheduled(split_product, a, b, out, has=["tma_load", call], tensor_cores=1)
+    assert_close(out.float(), a.float() @ b.float(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("threads", [32, 256])
+def test_copies_count_once_and_agree(threads, scheduled, randn):
+    def take_tickets(x, counters, next_row):
+        out = torch.zeros_like(x)
+        for r in dl.tile(x.size(0), block_size=2):
+            tickets = dl.atomic_add(counters, [r], x[r, :].amax(1))
+            out[r, :] = x[r, :] + tickets[:, None]
+            dl.atomic_add(next_row, [0], 1)
+        return out
+
+    x = randn(7, 200).mul(9).int()
+    counters, next_row = x[:, 0].clone(), x.new_zeros(1)
+    got = scheduled(take_tickets, x, counters, next_row, threads=threads, tiled_slices=0)
+    assert_close((got, counters), (x + x[:, :1], x[:, 0] + x.amax(1)))
+    assert next_row.item() == 4
+
+
+def test_lock_guards_plain_accesses(scheduled, randn):
+    def locked_sum(x, total, lock):
+        for r in dl.grid(x.size(0)):
+            while dl.atomic_cas(lock, [0], 0, 1, sem="acquire") != 0:
+                pass
+            total[:] = total[:] + x[r, :]
+            dl.atomic_xchg(lock, [0], 0, sem="release")
+
+    x = randn(300, 260).mul(9).int()
+    total = torch.zeros_like(x[0])
+    scheduled(locked_sum, x, total, x.new_zeros(1), has=["fence_global"], threads=128)
+    assert_close(total, x.sum(0, dtype=torch.int32))
+
+
+def test_blocks_wait_for_earlier_ones(scheduled, randn):
+    def chained_sums(x, turn):
+        out = torch.zeros([x.size(0) + 1, x.size(1)], dtype=x.dtype, device=x.device)
+        for r in dl.grid(x.size(0)):
+            while dl.atomic_add(turn, [0], 0, sem="acquire") != r:
+                pass
+            out[r + 1, :] = out[r, :] + x[r, :]
+            dl.atomic_add(turn, [0], 1, sem="release")
+        return out[1:]
+
+    x = randn(40, 100).mul(9).long()
+    assert_close(scheduled(chained_sums, x, x.new_zeros(1), threads=64), x.cumsum(0))
