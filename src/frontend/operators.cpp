@@ -158,6 +158,7 @@ Value update(Context& context, std::string_view op, const Value& a, const Value&
 }
 
 Value get_item(Context& context, const Value& object, const Value& index) {
+  if (object.is<StackTensor>()) return load(context, object, index);
   if (const auto* x = object.as<HostTensor>()) {
     if (context.device != nullptr) return load(context, *x, index);
     return subscript_view(context, *x, index);
@@ -170,6 +171,7 @@ Value get_item(Context& context, const Value& object, const Value& index) {
 }
 
 void set_item(Context& context, const Value& object, const Value& index, const Value& item) {
+  if (object.is<StackTensor>()) return store(context, object, index, item);
   if (const auto* x = object.as<HostTensor>()) {
     if (context.device != nullptr) return store(context, *x, index, item);
     return transfer(context, subscript_view(context, *x, index), item);
