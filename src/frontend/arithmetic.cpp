@@ -52,6 +52,9 @@ DType comparison_type(Context& context, DType dtype, const Values& operands) {
 /// As in PyTorch, a negative exponent gives 0, unless the base is 1 or -1.
 Tensor varying_power(Term base, const Term& exponent) {
   const DType dtype = base.dtype();
+  if (base.tensor().weak && base.tensor().value->as_int() == 2) {
+    return (base.lift(1).to(dtype) << exponent).tensor();
+  }
   const Term is_unit = base.abs().equals(1);
   Term result = (exponent & 1).equals(0).select(1, base);
   for (int bit = 1; bit < 8 * ir::size_bytes(dtype); ++bit) {

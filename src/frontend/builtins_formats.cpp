@@ -135,16 +135,17 @@ class ScaledMatrix {
     return gather(device, factor.tensor(), 1, lanes.floor_div(group_lanes()).tensor());
   }
 
-  /// How many lanes share a scale: the format's number if that fits, else an equal part of the row.
-  Term group_lanes() const {
-    const int64_t usual = (is_byte(scale_->dtype()) ? 32 : 16) / (is_packed() ? 2 : 1);
+  /// How many lanes share a scale.
+  int64_t group_lanes() const {
+    const int64_t group = (is_byte(scale_->dtype()) ? 32 : 16) / (is_packed() ? 2 : 1);
     const int64_t lanes = context_.static_int(context_.size_of(depth()), "the inner size");
     const int64_t scales =
         context_.static_int(context_.size_of(scale_->shape[1]), "a scale's size");
-    if (scales == (lanes + usual - 1) / usual) return data_.lift(usual);
-    if (scales > 0 && lanes % scales == 0) return data_.lift(lanes / scales);
+    const int64_t wanted = (lanes + group - 1) / group;
+    if (scales == wanted) return group;
     throw context_
-        .error(Code::DotShape, fmt("{} scales do not divide a row of {} elements", scales, lanes))
+        .error(Code::DotShape,
+               fmt("a row of {} elements takes {} scales, not {}", lanes, wanted, scales))
         .help("the scales of an [M, K] and a [K, N] matrix are [M, K // 32] and [N, K // 32]");
   }
 

@@ -47,7 +47,7 @@ Term times_log(const Term& x, const Term& y, const Term& log) {
 
 Term log_add_exp2(const Term& a, const Term& b) {
   const Term gap = a.equals(b).select(0, (a - b).abs());
-  return a.max(b) + (-gap).apply(OpKind::Exp2).log1p() * std::numbers::log2e;
+  return a.max(b) + (-gap).apply(OpKind::Exp2).log1p() / std::numbers::ln2;
 }
 
 Term entropy(const Term& x) { return (x < 0).select(-double{INFINITY}, -times_log(x, x, x.log())); }

@@ -79,11 +79,14 @@ Term extent_of_loop(Call& call, const ir::Range& loop) {
   return int64_of(call, weak_scalar(loop.end), "") - int64_of(call, weak_scalar(loop.begin), "");
 }
 
-/// `offset` followed by the row-major position of each element within the full extents of `shape`.
-Term append_position(Call& call, Term offset, const Shape& shape) {
+Term int64_constant(Call& call, int64_t number) { return int64_of(call, integer(number), ""); }
+
+/// The row-major position of each element within the full extents of the tiles of `shape`.
+Term positions(Call& call, const Shape& shape) {
   Context& context = call.context;
   Device& device = *context.device;
-  offset = offset.lift(broadcast_to(device, offset.tensor(), shape));
+  check_allocation(context, shape);
+  Term offset{&context, splat(device.kernel.constant(DType::I64, int64_t{0}), shape)};
   for (int dim = 0; dim < static_cast<int>(shape.size()); ++dim) {
     ir::Axis* axis = shape[dim];
     if (!is_real(axis)) continue;
@@ -103,13 +106,6 @@ Term append_position(Call& call, Term offset, const Shape& shape) {
     }
   }
   return offset;
-}
-
-Term int64_constant(Call& call, int64_t number) { return int64_of(call, integer(number), ""); }
-
-Term positions(Call& call, const Shape& shape) {
-  check_allocation(call.context, shape);
-  return append_position(call, int64_constant(call, 0), shape);
 }
 
 Words seeded_words(Call& call, const Value& seed, const Term& offsets) {
@@ -172,11 +168,20 @@ const HostTensor& launch_seed(Device& device) {
 Words fresh_words(Call& call, const Shape& shape) {
   constexpr int64_t kMixer = 0x2545F4914F6CDD1D;
   Device& device = *call.context.device;
-  const Shape tiles = extent_of(shape).tiles;
+  Shape spanned = real_axes(shape);
+  for (const ir::Axis* axis : real_axes(shape)) {
+    spanned.insert(spanned.end(), axis->factors.begin(), axis->factors.end());
+  }
   Term stream = int64_constant(call, ++device.draws);
+  const auto mix = [&](ir::Value* number) { stream = stream * kMixer + weak_scalar(number); };
   for (const ir::Range& loop : device.loops) {
-    if (std::find(tiles.begin(), tiles.end(), loop.axis) != tiles.end()) continue;
-    stream = stream * kMixer + weak_scalar(loop.position);
+    if (std::find(spanned.begin(), spanned.end(), loop.axis) == spanned.end()) {
+      mix(loop.position);
+    } else {
+      // Positions are unique only among tiles of the same range.
+      mix(loop.begin);
+      mix(loop.end);
+    }
   }
   return philox(seed_of(call, launch_seed(device)), positions(call, shape), stream);
 }

@@ -54,6 +54,8 @@ Value Reduction::finish(const Term& x, DType dtype, const Value& keepdim) const 
 void Reduction::warn_if_partial(const ir::Axis* axis) const {
   if (!is_real(axis)) return;
   for (const ir::Axis* factor : axis->factors) warn_if_partial(factor);
+  const auto part = context_.device->parts.find(axis);
+  if (part != context_.device->parts.end()) warn_if_partial(part->second.whole);
   const ir::Range* loop = context_.device->loop_over(axis);
   if (loop == nullptr || axis->block == 1) return;
   const std::optional<int64_t> begin = loop->begin->as_int();

@@ -66,7 +66,9 @@ def test_other_spellings_of_products(backend):
         for _ in dl.grid(1):
             v, e = a[:, :], eights[:, :]
             rounded = e @ e
-            assert rounded.dtype == e.dtype and dl.dot(e, e, out_dtype=torch.half).dtype == torch.half
+            assert (
+                rounded.dtype == e.dtype and dl.dot(e, e, out_dtype=torch.half).dtype == torch.half
+            )
             out[0] = rounded
             out[1] = torch.addmm(v, e, e)
             out[2] = torch.addmm(v, v, v, beta=0.5, alpha=2)
@@ -81,6 +83,19 @@ def test_other_spellings_of_products(backend):
     want.append((a @ a[1] + a[0] @ a[1])[:, None].expand(8, 8))
     got = products(a.to(backend.device), a.to(backend.device, E4M3))
     assert torch.equal(got.cpu(), torch.stack(want))
+
+
+def test_a_batch_of_one_broadcasts(backend):
+    @deuteron.kernel
+    def product(a, b):
+        out = a.new_empty([a.size(0), a.size(1), b.size(1)], dtype=torch.float32)
+        for g, i in dl.tile(a.shape[:2]):
+            out[g, i, :] = dl.dot(a[g, i, :], b[None, :, :])
+        return out
+
+    a, b = small_numbers(3, 5, 7, dtype=torch.half), small_numbers(7, 2, dtype=torch.half)
+    got = product(a.to(backend.device), b.to(backend.device))
+    assert torch.equal(got.cpu(), a.float() @ b.float())
 
 
 def test_unpacking(backend):
@@ -142,7 +157,9 @@ def test_block_scaled_products(backend, left, right, scale_dtype):
         out = a.new_empty([a.size(0), b.size(1)], dtype=torch.float32)
         for i, j in dl.tile(out.shape):
             acc = dl.full([i, j], 1.0)
-            out[i, j] = dl.dot_scaled(a[i, :], a_scale[i, :], left, b[:, j], b_scale[j, :], right, acc)
+            out[i, j] = dl.dot_scaled(
+                a[i, :], a_scale[i, :], left, b[:, j], b_scale[j, :], right, acc
+            )
         return out
 
     *a, rows = scaled_matrix(20, 96, left, scale_dtype)

@@ -65,7 +65,7 @@ CASES = [
     ("shape", "no 7 elements", lambda v, *_: v.topk(7)),
     ("shape", "normalized_shape", lambda v, *_: F.layer_norm(v, [5])),
     ("shape", "contiguous storage", lambda v, _, s: dl.load_bfloat16_x16_to_float16(s, 0)),
-    ("dot-shape", "4 scales", lambda v, *_: scaled(v, scale=dl.zeros([1, 4], torch.uint8))),
+    ("dot-shape", "1 scales, not 4", lambda v, *_: scaled(v, scale=dl.zeros([1, 4], torch.uint8))),
     ("dot-shape", "meet 6 bytes", lambda v, *_: scaled(v, "e2m1", dtype=torch.uint8)),
     ("limit", "more than 67108864", lambda v, *_: dl.zeros([2**20, 2**20])),
     ("limit", "more than 67108864", lambda v, *_: dl.full([2**40, 2**40], 1)),

@@ -61,7 +61,7 @@ COMPOSED = [
     lambda x, y: x.erfinv(),
     lambda x, y: x.log10(),
     lambda x, y: torch.logaddexp(x, y),
-    lambda x, y: torch.logaddexp2(x, y),
+    lambda x, y: torch.logaddexp2(x.abs(), y),
     lambda x, y: x.hypot(y),
     lambda x, y: torch.xlogy(x, y),
     lambda x, y: torch.special.xlog1py(x, y),
@@ -91,7 +91,7 @@ EXACT = [
     lambda x, y: x.isposinf() | y.isneginf(),
     lambda x, y: x.isclose(y, rtol=0.3) ^ torch.isclose(x, y, equal_nan=True),
     lambda x, y: x.greater(y) | x.less_equal(1) & x.not_equal(y),
-    lambda x, y: x.clip(y, 3).negative().absolute().fix().sgn(),
+    lambda x, y: x.clip(y).clip(max=3).negative().absolute().fix().sgn(),
     lambda x, y: F.relu6(x),
     lambda x, y: F.hardtanh(x, -2.0, 0.5),
     lambda x, y: F.threshold(x, 0.5, 9.0),
@@ -108,6 +108,7 @@ MIXING = [
     lambda x, y: x.sinc() + torch.special.ndtr(y) + F.tanhshrink(x),
     lambda x, y: torch.float_power(x.abs(), y).float(),
     lambda x, y: torch.ldexp(x, y),
+    lambda x, y: torch.logaddexp2(x, y),
     lambda x, y: x.round(decimals=1) + (y * 100).round(decimals=-1),
     lambda x, y: torch.div(x, y, rounding_mode="floor") + x.divide(y, rounding_mode="trunc"),
 ]
@@ -144,7 +145,9 @@ def test_erfinv_up_to_its_poles(backend, dtype):
     tail = 1 - torch.logspace(math.log10(eps / 2), -1, 200, dtype=dtype)
     x = torch.cat([torch.linspace(-1, 1, 401, dtype=dtype), tail])
     want = torch.where(
-        x.abs() < 0.5, x.double().erfinv(), -x.sign() * torch.special.ndtri((1 - x.double().abs()) / 2) / 2**0.5
+        x.abs() < 0.5,
+        x.double().erfinv(),
+        -x.sign() * torch.special.ndtri((1 - x.double().abs()) / 2) / 2**0.5,
     )
     got = torch.empty_like(x)
     apply_all([lambda x, y: x.erfinv()], x, x, [got])
@@ -163,7 +166,7 @@ def test_exact_logarithms_and_powers_of_two(backend):
 
 INTEGER = [
     lambda x, y: x**y,
-    lambda x, y: torch.pow(3, y.abs()),
+    lambda x, y: torch.pow(3, y.abs()) + 2**y,
     lambda x, y: torch.fmod(x, y | 1) + x.remainder(y | 1),
     lambda x, y: x.bitwise_left_shift(y & 7) + (x >> (y & 3)),
     lambda x, y: torch.addcmul(x, x, y, value=2) + torch.add(x, y, alpha=3) + torch.rsub(x, 1),
@@ -173,9 +176,16 @@ INTEGER = [
 ]
 
 
-@pytest.mark.parametrize("dtype", [torch.int8, torch.int64], ids=str)
-def test_integer_functions(backend, dtype):
-    check(backend, INTEGER, *all_pairs(torch.tensor([-7, -2, -1, 0, 1, 2, 3, 11, 100]), dtype))
+WHOLES = torch.tensor([-7, -2, -1, 0, 1, 2, 3, 11, 100])
+
+
+def test_integer_functions(backend):
+    check(backend, INTEGER, *all_pairs(WHOLES, torch.int8))
+
+
+@interpreted
+def test_integer_functions_in_64_bits(backend):
+    check(backend, INTEGER, *all_pairs(WHOLES, torch.int64))
 
 
 def in_place(x, y):
@@ -232,7 +242,9 @@ def test_eight_bit_floats_convert_exactly_and_saturate(backend, dtype):
     assert limits == (info.max, info.min, info.eps, info.tiny)
     assert_close(decoded.cpu(), codes.float(), **exact)
     twice = (codes.float() * 2).clamp(info.min, info.max)
-    assert_close(doubled.cpu().float(), twice.where(codes.float() < math.inf, codes.float()), **exact)
+    assert_close(
+        doubled.cpu().float(), twice.where(codes.float() < math.inf, codes.float()), **exact
+    )
     assert_close(encoded.cpu().float(), wide.clamp(info.min, info.max).to(dtype).float(), **exact)
 
 

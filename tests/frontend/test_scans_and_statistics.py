@@ -54,6 +54,7 @@ ORDERS = [
     lambda v: v.aminmax(dim=1).min,
     lambda v: torch.aminmax(v, dim=1, keepdim=True)[1],
     lambda v: v.count_nonzero(1),
+    lambda v: v.amax(1),
     lambda v: v.sort().values,
     lambda v: torch.sort(v, dim=1, descending=True, stable=True).indices,
     lambda v: v.argsort(stable=True),
