@@ -221,11 +221,7 @@ Value refuse_breakpoint(Call& call) {
 
 void add_inline_builtins(BuiltinTable& table) {
   table.add("dl.inline_asm_elementwise", on_device(inline_assembly));
-  table.add("builtins.print", on_device(print));
-  table.add("dl.device_print", [](Call& call) {
-    if (call.context.device != nullptr) return on_device(print)(call);
-    return call.context.call(Builtin{"builtins.print"}, call.arguments, call.keywords);
-  });
+  table.add("builtins.print dl.device_print", on_device(print));
   table.add("dl.breakpoint", refuse_breakpoint);
   table.add("builtins.breakpoint", on_device(refuse_breakpoint));
 }

@@ -15,6 +15,9 @@ class UserCombination {
  public:
   UserCombination(Call& call, const Value& function, const Value& input)
       : context_(call.context), function_(function), is_tuple_(input.is<Sequence>()) {
+    if (function.is<Foreign>() && context_.look_up(function, "_is_kernel")) {
+      function_ = context_.look_up(function, "fn").value_or(function);
+    }
     for (const Value& item : context_.one_or_more(input)) {
       tensors.push_back(input_of(call, item).tensor());
     }

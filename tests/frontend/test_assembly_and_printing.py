@@ -57,7 +57,6 @@ def test_assembly_compiles_to_ptx():
 def test_printing_skips_masked_lanes(backend, capfd):
     @deuteron.kernel
     def show(x, n):
-        dl.device_print("host", n)
         for t in dl.tile(x.size(0), block_size=4):
             print("lane", t.index, x[t], x[t] > 1, n)
             dl.device_print(f"{x.dtype} sum:", x[t].sum())
@@ -68,7 +67,6 @@ def test_printing_skips_masked_lanes(backend, capfd):
         torch.cuda.synchronize()
     assert sorted(capfd.readouterr().out.splitlines()) == [
         "100% torch.Size([3])",
-        "host 7",
         "lane 0 0.5 False 7",
         "lane 1 2 True 7",
         "lane 2 -3 False 7",

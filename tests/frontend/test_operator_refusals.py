@@ -49,7 +49,7 @@ CASES = [
     ("type", "or of its bits", lambda v, *_: scaled(v, "e4m3")),
     ("type", "a scale must be", lambda v, *_: scaled(v, scale=v)),
     ("type", "a host tensor of", lambda v, x, _: dl.load_bfloat16_x16_to_float16(x, 0)),
-    ("unsupported", "pointwise", lambda v, x, _: dl.reduce(lambda a, b: x[0, a], v.int(), 1)),
+    ("unsupported", "pointwise", lambda v, x, _: dl.reduce(lambda a, b: x[0, a.int()], v, 1)),
     ("unsupported", "matrix norms", lambda v, *_: torch.linalg.norm(v, 2)),
     ("unsupported", "cannot stop", lambda v, *_: dl.breakpoint()),
     ("argument", "order of a norm", lambda v, *_: v.norm("nuc")),
