@@ -59,6 +59,11 @@ std::string unquoted(std::string_view text) {
   return plain;
 }
 
+/// Whether the word means something else where an op's first attribute stands.
+bool is_reserved(std::string_view word) {
+  return word == "true" || word == "false" || word == "if" || word == "carry";
+}
+
 /// A value about to be defined, with its type if that is spelt.
 struct Definition {
   Token name;
@@ -342,6 +347,9 @@ class Parser {
     while (in_.at(Kind::Word)) {
       const Token& key = in_.take();
       in_.expect("=");
+      if (is_reserved(key.text)) {
+        throw Error(Code::Syntax, key.loc, fmt("'{}' cannot name an attribute", key.text));
+      }
       if (!op->attrs.emplace(key.text, parse_attribute()).second) {
         throw Error(Code::Syntax, key.loc, fmt("'{}' is given twice", key.text));
       }

@@ -20,6 +20,8 @@ using ir::Value;
 
 // A search looks at this many ops downstream of a maximum, so that the pass takes linear time.
 constexpr size_t kMostFollowers = 128;
+// And at this many that scale or round the scores, so that its recursion stays shallow.
+constexpr size_t kMostSteps = 32;
 
 /// The values that one `LogSumExp` op can give. It goes where `top` is defined.
 struct Match {
@@ -72,6 +74,7 @@ class Matcher {
   /// both after the same `f`: this finds scores that are scaled and rounded apart from their top.
   std::optional<Match> match(const Match& whole) const {
     if (auto found = match_as_is(whole)) return found;
+    if (whole.steps.size() >= kMostSteps) return std::nullopt;
     for (const Op* on_top : uses_.of(whole.top)) {
       if (!keeps_order(on_top) || uses_.parent(on_top) != uses_.parent(whole.top->def)) continue;
       for (const Op* step : uses_.of(whole.scores)) {
@@ -224,19 +227,19 @@ class Matcher {
 
 /// Divides `scores` by the positive constant factors in it, and multiplies `scale` by them. A lane
 /// that is selected to be -inf is so at any scale.
-Value* take_out_scale(Value* scores, double& scale, ir::Builder& builder) {
+Value* take_out_scale(Value* scores, double& scale, ir::Builder& builder, size_t depth = 0) {
   const Op* op = scores->def;
-  if (op == nullptr) return scores;
+  if (op == nullptr || depth >= kMostSteps) return scores;
   if (const double factor = constant_factor(op);
       is_usable_factor(scale * factor) && op->operands[0]->type == scores->type) {
     scale *= factor;
-    return take_out_scale(op->operands[0], scale, builder);
+    return take_out_scale(op->operands[0], scale, builder, depth + 1);
   }
   if (op->kind != OpKind::Select) return scores;
   for (const int arm : {1, 2}) {
     if (!is_constant(op->operands[3 - arm], -HUGE_VAL)) continue;
     std::vector<Value*> operands = op->operands;
-    operands[arm] = take_out_scale(operands[arm], scale, builder);
+    operands[arm] = take_out_scale(operands[arm], scale, builder, depth + 1);
     if (operands != op->operands) return builder.value(OpKind::Select, operands, scores->type);
   }
   return scores;

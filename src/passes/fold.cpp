@@ -63,14 +63,14 @@ Value* move_before_broadcast(const Op* op, Builder& builder) {
 /// The dtype that a float's values were widened from. Picking among them, as a maximum does, makes
 /// no new ones.
 DType original_dtype(const Value* x) {
-  const Op* op = x->def;
-  if (x->is(OpKind::Cast)) {
-    const DType from = op->operands[0]->dtype();
-    return ir::is_narrow_float(from) && !ir::is_narrow_float(x->dtype()) ? from : x->dtype();
-  }
-  const bool picks = x->is(OpKind::Reduce) &&
-                     (ir::combiner_of(op) == OpKind::Max || ir::combiner_of(op) == OpKind::Min);
-  return picks || x->is(OpKind::Broadcast) ? original_dtype(op->operands[0]) : x->dtype();
+  const auto picks = [](const Op* op) {
+    if (op == nullptr || op->kind != OpKind::Reduce) return false;
+    return ir::combiner_of(op) == OpKind::Max || ir::combiner_of(op) == OpKind::Min;
+  };
+  while (picks(x->def) || x->is(OpKind::Broadcast)) x = x->def->operands[0];
+  if (!x->is(OpKind::Cast)) return x->dtype();
+  const DType from = x->def->operands[0]->dtype();
+  return ir::is_narrow_float(from) && !ir::is_narrow_float(x->dtype()) ? from : x->dtype();
 }
 
 int significand_bits(DType dtype) {

@@ -137,6 +137,7 @@ TEST(IrText, ErrorsHaveAPlace) {
   EXPECT_CONTAINS(error_with("4:copies", "4:lots"), "expected a layout");
   EXPECT_CONTAINS(error_with(" strides=[1, 8:i32]", ""), "expected 'strides'");
   EXPECT_CONTAINS(error_with("dim=0", "dim=0 dim=0"), "'dim' is given twice");
+  EXPECT_CONTAINS(error_with("dim=0", "dim=0 true=0"), "'true' cannot name an attribute");
   EXPECT_CONTAINS(error_with("%flag: bool", "%flag: $"), "no complete token");
   EXPECT_CONTAINS(error_of([] { ir::parse_kernel(""); }), "but found the end of the text");
 }

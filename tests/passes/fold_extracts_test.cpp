@@ -31,7 +31,13 @@ void expect_folded(std::string_view before, std::string_view after) {
   expect_rewrite(simplify, stored(before), stored(after));
 }
 
-void expect_kept(std::string_view ops) { expect_folded(ops, ops); }
+/// The kernel is not run, as the interpreter reports lanes that do not exist.
+void expect_kept(std::string_view ops) {
+  ir::Kernel kernel = ir::parse_kernel(stored(ops));
+  const std::string before = anonymous_text(kernel);
+  simplify(kernel);
+  EXPECT_EQ(anonymous_text(kernel), before);
+}
 
 const std::string kLoad = "%x = load x[%i + m, n]\n";
 
