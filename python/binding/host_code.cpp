@@ -21,12 +21,6 @@ std::shared_ptr<void> hold(nb::object object) {
 /// A value that fits the description, with tensors on the meta device.
 nb::object stand_in(const Call& call, const Object& object) {
   if (object.sample != nullptr) return nb::borrow(static_cast<PyObject*>(object.sample.get()));
-  if (object.kind == Object::Kind::None) return nb::none();
-  if (object.kind == Object::Kind::Tuple || object.kind == Object::Kind::List) {
-    nb::list items;
-    for (const Object& item : object.items) items.append(stand_in(call, item));
-    return object.kind == Object::Kind::List ? nb::object(items) : nb::tuple(items);
-  }
   if (object.kind == Object::Kind::Bool) return nb::bool_(std::get<int64_t>(object.number) != 0);
   if (object.kind == Object::Kind::Int || object.kind == Object::Kind::Float) {
     return std::visit([](auto number) { return nb::cast(number); }, object.number);
@@ -52,9 +46,16 @@ Object describe(nb::handle traced) {
   Object object{
       .kind = Kind::Opaque, .text = str_of(sample.type().attr("__name__")), .sample = hold(sample)};
   if (kind == "none") return {};
-  if (kind == "bool") return {.kind = Kind::Bool, .number = int64_t{nb::cast<bool>(sample)}};
-  if (kind == "int") return {.kind = Kind::Int, .number = nb::cast<int64_t>(sample)};
-  if (kind == "float") return {.kind = Kind::Float, .number = nb::cast<double>(sample)};
+  if (kind == "bool" || kind == "int" || kind == "float") {
+    return {.kind = kind == "bool"  ? Kind::Bool
+                    : kind == "int" ? Kind::Int
+                                    : Kind::Float,
+            .number = kind == "float" ? ir::Number{nb::cast<double>(sample)}
+                                      : nb::cast<int64_t>(nb::int_(sample)),
+            .depends_on_data = nb::cast<bool>(traced.attr("depends_on_data"))};
+  }
+  if (const auto dtype = PyTorch::get().to_dtype(sample))
+    return {.kind = Kind::DType, .dtype = *dtype};
   if (kind == "tuple" || kind == "list") {
     object.kind = kind == "tuple" ? Kind::Tuple : Kind::List;
     for (const nb::handle item : traced.attr("items")) object.items.push_back(describe(item));
@@ -83,6 +84,10 @@ class Receiver {
         return;
       case Yield::Kind::None:
         if (!value.is_none()) refuse("None", value);
+        return;
+      case Yield::Kind::DType:
+        if (PyTorch::get().to_dtype(value) != yield.dtype)
+          refuse(str_of(PyTorch::get().from_dtype(yield.dtype)), value);
         return;
       case Yield::Kind::Scalar:
         frame_.scalars[yield.slot] = to_number(yield.dtype, value);
@@ -154,8 +159,12 @@ class Receiver {
     if (const ir::Ints expected = learn(yield, yield.sizes, sizes); expected != sizes) {
       refuse(fmt("a tensor of shape [{}]", join(expected)), value);
     }
-    if (yield.kind == Yield::Kind::View)
-      learn(yield, yield.strides, ints_of(tensor.attr("stride")()));
+    const ir::Ints strides = ints_of(tensor.attr("stride")());
+    const ir::Ints expected = learn(yield, yield.strides, strides);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      if (sizes[i] > 1 && strides[i] != expected[i])
+        refuse(fmt("a view with the strides [{}]", join(expected)), value);
+    }
     tensors.push_back(nb::borrow(value));
     frame_.tensors[yield.slot] = own(tensor);
   }

@@ -20,13 +20,41 @@ def _compile(expression: str) -> CodeType:
     return compile(f"({expression}\n)", "<kernel host code>", "eval")
 
 
+def _contents(container: list[Any] | dict[Any, Any]) -> list[int]:
+    items = [*container, *container.values()] if isinstance(container, dict) else container
+    return [id(item) for item in items]
+
+
+def _layouts(operands: Sequence[Any]) -> list[Any]:
+    tensors = (it for it in operands if isinstance(it, torch.Tensor))
+    return [(it.shape, it.stride(), it.data_ptr()) for it in tensors]
+
+
+def _rebuilt(model: tuple[Any, ...], items: list[Any]) -> Any:
+    """A named tuple of Python's or of PyTorch's, like `model`."""
+    return getattr(type(model), "_make", type(model))(items)
+
+
 def evaluate(function: FunctionType, expression: str, operands: Sequence[Any]) -> Any:
     scope = dict(function.__globals__)
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # The variable is not bound yet.
             scope[name] = cell.cell_contents
     scope.update((f"__operand{i}", operand) for i, operand in enumerate(operands))
-    return eval(_compile(expression), scope)
+    containers: list[tuple[Any, list[int]]] = []
+
+    def watched(container: Any) -> Any:
+        containers.append((container, _contents(container)))
+        return container
+
+    layouts = _layouts(operands)
+    value = eval(_compile(expression), scope | {"__watched": watched, "__rebuilt": _rebuilt})
+    # The plan has its own record of these, and would go on as if nothing had happened.
+    if layouts != _layouts(operands):
+        raise RuntimeError("a kernel's tensors cannot be resized, or given other memory, in place")
+    if any(_contents(container) != before for container, before in containers):
+        raise RuntimeError("Python code cannot change a list or a dict that the kernel holds")
+    return value
 
 
 def _viewed_operand(tensor: torch.Tensor, operands: Sequence[Any]) -> int:
@@ -79,6 +107,7 @@ class Traced:
     view_of: int = -1
     items: Sequence["Traced"] = ()
     keys: Sequence[str] = ()
+    depends_on_data: bool = False
 
 
 def _describe(value: Any, operands: Sequence[Any]) -> Traced:
@@ -100,13 +129,14 @@ def _describe(value: Any, operands: Sequence[Any]) -> Traced:
 
 def _merge(a: Traced, b: Traced) -> Traced:
     if {a.kind, b.kind} == {"int", "float"}:
-        return Traced("float", float(a.sample))
+        return Traced("float", float(a.sample), depends_on_data=True)
     differs = a.kind != b.kind or len(a.items) != len(b.items) or len(a.sizes) != len(b.sizes)
     if differs or (a.kind == "tensor" and a.sample.dtype != b.sample.dtype):
         return Traced("object", a.sample)
     return dataclasses.replace(
         a,
         sizes=[m if m == n else -1 for m, n in zip(a.sizes, b.sizes, strict=True)],
+        depends_on_data=True,
         view_of=max(a.view_of, b.view_of),
         items=[_merge(x, y) for x, y in zip(a.items, b.items, strict=True)],
     )
@@ -203,4 +233,4 @@ def trace(function: FunctionType, expression: str, operands: Sequence[Any]) -> T
             failures.append(failure)
     if not results:
         raise failures[0]
-    return functools.reduce(_merge, results)
+    return functools.reduce(_merge, results, results[0])

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "frontend/budget.h"
+#include "frontend/host_operations.h"
+#include "frontend/indexing.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -57,7 +59,8 @@ void pin_operands(const Device& device, const ir::Value* value) {
 }  // namespace
 
 void Context::wrong_type(std::string_view what, std::string_view wanted, const Value& found) const {
-  throw error(Code::Type, fmt("{} must be {}, not {}", what, wanted, describe(found)));
+  throw error(Code::Type, fmt("{} must be {}, not {}", what, wanted, describe(found)))
+      .help(fmt("give {} here", wanted));
 }
 
 Device& Context::require_device(std::string_view what) const {
@@ -99,13 +102,15 @@ bool Context::static_bool(const Value& value, std::string_view what) {
   return !value.is<None>() && static_int(value, what) != 0;
 }
 
-Expr Context::host_int(const Value& value, std::string_view what) const {
+Expr Context::host_int(const Value& value, std::string_view what) {
+  const auto* x = value.as<HostTensor>();
+  if (x != nullptr && device == nullptr && ir::is_int(x->dtype)) return item_of(*this, *x);
   const auto* expr = value.as<Expr>();
   if (expr == nullptr || expr->type == DType::F64) wrong_type(what, "an int of the host", value);
   return cast(*expr, DType::I64);
 }
 
-std::vector<Expr> Context::host_ints(const Value& sequence, std::string_view what) const {
+std::vector<Expr> Context::host_ints(const Value& sequence, std::string_view what) {
   if (!sequence.is<Sequence>()) return {host_int(sequence, what)};
   std::vector<Expr> ints;
   for (const Value& item : *sequence.get<Sequence>().items) ints.push_back(host_int(item, what));
@@ -117,7 +122,8 @@ int Context::dim(const Value& value, int rank) {
   if (dim < -rank || dim >= rank) {
     throw error(Code::Shape, rank == 0 ? "this tensor has no dimensions"
                                        : fmt("the dimension must be from {} to {}, not {}", -rank,
-                                             rank - 1, dim));
+                                             rank - 1, dim))
+        .help("count the dimensions from 0, or backwards from -1");
   }
   return static_cast<int>(dim < 0 ? dim + rank : dim);
 }
@@ -140,10 +146,12 @@ Values Context::items(const Value& value) {
   const int64_t begin = static_int(range->begins[0], "the start of an unrolled range");
   const int64_t end = static_int(range->ends[0], "the end of an unrolled range");
   const int64_t step = static_int(range->steps[0], "the step of an unrolled range");
-  if (step == 0) throw error(Code::Loop, "a range's step cannot be 0");
+  if (step == 0)
+    throw error(Code::Loop, "a range's step cannot be 0")
+        .help("give a positive or a negative step");
   const int64_t count = *as_int(trip_count(integer(begin), integer(end), integer(step)));
   if (count > kMaxUnrolled) {
-    throw error(Code::Loop, fmt("{} iterations are too many to unroll", count))
+    throw error(Code::Limit, fmt("{} iterations are too many to unroll", count))
         .help("loop with range or dl.grid");
   }
   Values all;
@@ -163,7 +171,11 @@ Value Context::numeric(const Value& value) {
     throw error(Code::Type, fmt("device code cannot compute with the host tensor '{}'", x->name))
         .help(fmt("load a part of it, as in {}[tile] or {}[:]", x->name, x->name));
   }
-  if (value.is<Tile>()) {
+  if (const auto* tile = value.as<Tile>()) {
+    if (tile->offset != nullptr) {
+      const Tensor lanes = iota(*device, tile->range.axis, device->kernel.index_dtype);
+      return map(*device, OpKind::Add, {splat(first_index(*device, *tile), {}), lanes});
+    }
     throw error(Code::Type, "a tile is not a number").help("use tile.index or tile.begin");
   }
   wrong_type("an operand", "a number or a tensor", value);

@@ -49,8 +49,9 @@ class Context {
   /// None counts as false.
   bool static_bool(const Value& value, std::string_view what);
 
-  Expr host_int(const Value& value, std::string_view what) const;
-  std::vector<Expr> host_ints(const Value& sequence, std::string_view what) const;
+  /// In host code a tensor of one integer will do.
+  Expr host_int(const Value& value, std::string_view what);
+  std::vector<Expr> host_ints(const Value& sequence, std::string_view what);
 
   /// A dimension below `rank`; it may count from the end.
   int dim(const Value& value, int rank);

@@ -193,7 +193,9 @@ ir::Axis* Device::axis(const std::string& key, ir::Axis fresh) {
 }
 
 ir::Axis* Device::slice(int64_t length) {
-  if (length < 0) throw host.error(Code::Shape, fmt("a tensor cannot have the size {}", length));
+  if (length < 0)
+    throw host.error(Code::Shape, fmt("a tensor cannot have the size {}", length))
+        .help("give a size of 0 or more");
   if (length <= 1) return length == 0 ? empty_axis() : nullptr;
   for (const auto& [known, size] : run_time_slices_) {
     if (host.example(size) == length) host.pin_sizes(size);  // The two may have to meet.
@@ -223,8 +225,8 @@ ir::Axis* Device::slice(const Expr& length) {
   }
   if (!host.depends_on_inputs_alone(size)) {
     host.check(both(less(integer(0), size), less(size, integer(ir::Axis::kUnbounded))), Code::Shape,
-               {{"a slice whose length depends on data cannot have ", size,
-                 " elements; cover it with a dl.tile loop"}});
+               {{"a slice whose length depends on data cannot have ", size, " elements"}},
+               "cover it with a dl.tile loop");
   }
   ir::Axis* made = kernel.add_axis({.name = host.name_of(size),
                                     .block = ir::Axis::kUnbounded,

@@ -78,6 +78,7 @@ struct Object {
   /// Of an Opaque result of a call back: the environment's own object that stood in for it when it
   /// was traced. `input` is then the slot that holds the real one.
   std::shared_ptr<void> sample;
+  bool depends_on_data = false;  // Of a number that a call back gives: tracing it needed data.
 };
 
 /// The world round a kernel. Each method gives nothing if there is no such object.

@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kNarrowLimit = (int64_t{1} << 31) - (int64_t{1} << 24);
 constexpr int64_t kLargestMultiple = 1024;
 constexpr int64_t kUsualBlock = 32;
+constexpr int64_t kUnknownSize = 4096;
 
 bool is_apply(const Expr& expr, OpKind op) { return expr.kind == ExprKind::Apply && expr.op == op; }
 
@@ -60,12 +61,12 @@ void Host::emit(decltype(plan::Statement::action) action) {
   block->push_back({std::move(action), loc});
 }
 
-void Host::check(const Expr& condition, Code code, Message message) {
-  plan::Check check{resolve(condition), code, std::move(message.pieces)};
+void Host::check(const Expr& condition, Code code, Message message, std::string help) {
+  plan::Check check{resolve(condition), code, std::move(message.pieces), std::move(help)};
   if (as_int(check.condition) == 1) return;
   if (region == 0 && depends_on_inputs_alone(condition) &&
       plan::evaluate_int(condition, examples_, loc) == 0) {
-    throw error(code, plan::message_of(check, examples_));
+    throw plan::error_of(check, examples_, loc);
   }
   if (region == 0) learn(check.condition);
   emit(std::move(check));
@@ -127,7 +128,28 @@ Expr Host::dimension_input(int input, int64_t value, Slot slot) {
 }
 
 Expr Host::learned_size(int64_t example, const std::string& name) {
-  return new_slot(DType::I64, example, {.name = name, .is_dimension = true, .least = 0});
+  return new_slot(
+      DType::I64, example,
+      {.name = name, .is_dimension = true, .least = 0, .hint = std::max(example, kUnknownSize)});
+}
+
+Expr Host::learned_number(DType type, const std::string& name) {
+  if (type != DType::I64) return variable(cast(integer(1), type), name);
+  return new_slot(type, int64_t{2}, {.name = name, .is_dimension = true, .hint = kUnknownSize});
+}
+
+Expr Host::foretold_number(const Expr& likely) {
+  return new_slot(likely.type, likely.constant,
+                  {.name = "number", .input = -2 - foretold_count_++});
+}
+
+Expr Host::settle(const Expr& slot) {
+  if (!options.assumptions.pinned_inputs.contains(slots_[slot.slot].input)) return slot;
+  const Expr likely = constant(slot.type, examples_[slot.slot]);
+  check(equal(slot, likely), Code::HostCode,
+        {{"this gave ", likely, " when the kernel was compiled for it, but now gives ", slot}},
+        "compute it outside the kernel, and pass it as an argument");
+  return likely;
 }
 
 const Object* Host::user_tunable(const std::string& name) {
@@ -151,6 +173,22 @@ int64_t Host::example(const Expr& expr) const {
   }
 }
 
+ir::Number Host::example_number(const Expr& expr, bool doubled) const {
+  std::vector<ir::Number> numbers = examples_;
+  for (size_t i = 0; doubled && i < slots_.size(); ++i) {
+    if (auto* real = std::get_if<double>(&numbers[i])) {
+      *real *= 2;
+    } else if (slots_[i].is_dimension || !slots_[i].is_input) {
+      numbers[i] = std::max<int64_t>(2 * std::get<int64_t>(numbers[i]), 1);
+    }
+  }
+  try {
+    return plan::evaluate(resolve(expr), numbers);
+  } catch (const Error&) {
+    return cast(integer(1), expr.type).constant;
+  }
+}
+
 int64_t Host::hint(const Expr& expr) const {
   std::vector<ir::Number> typical = examples_;
   for (size_t i = 0; i < slots_.size(); ++i) {
@@ -171,6 +209,13 @@ void Host::for_each_slot(const Expr& expr, const std::function<void(const Slot&)
 bool Host::depends_on_inputs_alone(const Expr& expr) const {
   bool alone = true;
   for_each_slot(expr, [&](const Slot& slot) { alone = alone && slot.is_input; });
+  return alone;
+}
+
+bool Host::depends_on_sizes_alone(const Expr& expr) const {
+  bool alone = true;
+  for_each_slot(resolve(expr),
+                [&](const Slot& slot) { alone = alone && slot.is_dimension && slot.least; });
   return alone;
 }
 
@@ -202,6 +247,8 @@ void Host::pin_tunable(int tunable) const {
 void Host::pin_block_sizes(const Expr& expr) const {
   for_each_slot(expr, [&](const Slot& slot) {
     if (slot.block_size) pin_tunable(slot.block_size->tunable);
+    Assumptions pinned = options.assumptions;
+    if (slot.input < -1 && pinned.pinned_inputs.insert(slot.input).second) throw Recompile{pinned};
   });
 }
 
@@ -362,8 +409,8 @@ bool Host::is_narrow(const Expr& expr) {
   const Expr fits = both(less(integer(-kNarrowLimit), expr), less(expr, integer(kNarrowLimit)));
   if (const auto decided = decide(fits)) return *decided;
   if (example(fits) == 0) return false;
-  check(fits, Code::Index,
-        {{expr, " is too large for 32-bit index arithmetic; set index_dtype=torch.int64"}});
+  check(fits, Code::Index, {{expr, " is too large for 32-bit index arithmetic"}},
+        "set index_dtype=torch.int64");
   return true;
 }
 
@@ -421,7 +468,8 @@ HostTensor Host::tensor_input(const Object& object, const std::string& name) {
 
 HostTensor Host::allocate(DType dtype, const std::vector<Expr>& sizes, std::vector<Expr> strides) {
   for (const Expr& size : sizes) {
-    check(at_most(integer(0), size), Code::Shape, {{"a tensor cannot have the size ", size}});
+    check(at_most(integer(0), size), Code::Shape, {{"a tensor cannot have the size ", size}},
+          "give a size of 0 or more");
   }
   HostTensor tensor = adopt(dtype, sizes, std::move(strides));
   emit(plan::Allocate{tensor.base, dtype, sizes, tensor.strides});

@@ -1,6 +1,7 @@
 // Builds a launch plan, and knows what can be said about its scalars at compile time.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <optional>
@@ -35,7 +36,7 @@ class Host {
   void emit(decltype(plan::Statement::action) action);
 
   /// Makes sure of `condition`: now, if it is already clear that this call breaks it.
-  void check(const Expr& condition, Code code, Message message);
+  void check(const Expr& condition, Code code, Message message, std::string help = "");
 
   // Scalars.
 
@@ -48,6 +49,9 @@ class Host {
   /// The value in the call that is being compiled, or a guess at it.
   int64_t example(const Expr& expr) const;
 
+  /// The same for any type; `doubled` in a call whose run-time numbers are all twice as large.
+  ir::Number example_number(const Expr& expr, bool doubled) const;
+
   /// A typical value among the calls that the plan accepts, for a cost model.
   int64_t hint(const Expr& expr) const;
 
@@ -59,12 +63,13 @@ class Host {
   /// Compiles again, with constants for the run-time sizes in `expr`, unless it has none.
   void pin_sizes(const Expr& expr) const;
 
-  /// The same for its registered block sizes.
+  /// The same for its registered block sizes and foretold numbers.
   void pin_block_sizes(const Expr& expr) const;
   void pin_tunable(int tunable) const;
 
   /// Whether `expr` varies with a size that a tensor has only at run time.
   bool has_run_time_size(const Expr& expr) const;
+  bool depends_on_sizes_alone(const Expr& expr) const;
   bool depends_on_inputs_alone(const Expr& expr) const;
 
   /// `expr` with the constants that `specialize` has made of it or of its parts.
@@ -72,6 +77,15 @@ class Host {
 
   /// A slot for a size or a stride that only a call back can tell.
   Expr learned_size(int64_t example, const std::string& name);
+
+  /// A slot for a number that is read from a tensor, or that a call back gives.
+  Expr learned_number(DType type, const std::string& name);
+
+  /// The same for a number that Python computes from constants, and should always be `likely`.
+  Expr foretold_number(const Expr& likely);
+
+  /// Once such a slot is set: its constant, under a check, if that is needed; else the slot.
+  Expr settle(const Expr& slot);
 
   /// The constant that the config holds for `dl.register_tunable(name, ...)`, or null.
   const Object* user_tunable(const std::string& name);
@@ -140,7 +154,10 @@ class Host {
   int storage_of(const HostTensor& tensor) const { return bases_.at(tensor.base).storage; }
   void mark_written(const HostTensor& tensor);
 
-  plan::Result result_of(const Value& value);  // In results.cpp.
+  /// Keeps `object` for as long as the plan is being built.
+  const Object* keep(Object object) { return &objects_.emplace_back(std::move(object)); }
+
+  plan::Result result_of(const Value& value);  // In python_values.cpp.
 
  private:
   struct Slot {
@@ -149,7 +166,7 @@ class Host {
     int64_t multiple = 1;
     std::optional<BlockSize> block_size;
     bool is_dimension = false;  // A size or a stride of a tensor.
-    int input = -1;
+    int input = -1;  // What `Assumptions::pinned_inputs` calls it; foretold numbers count down.
     std::optional<int64_t> least;
     std::optional<int64_t> hint;
   };
@@ -167,6 +184,7 @@ class Host {
   Expr fold_by_bounds(const Expr& expr) const;
   void learn(const Expr& condition);
 
+  std::deque<Object> objects_;
   std::vector<Slot> slots_;
   std::vector<ir::Number> examples_;
   std::vector<std::pair<Expr, Expr>> specialized_;
@@ -174,6 +192,7 @@ class Host {
   std::map<std::string, int> tunables_;  // By place, since code may be compiled more than once.
   std::vector<std::pair<HostTensor, Expr>> dynamic_inputs_;  // Each with its address.
   std::vector<Expr> slice_lengths_;
+  int foretold_count_ = 0;
   bool needs_wide_indices_ = false;
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "frontend/context.h"
+
 namespace deuteron::frontend {
 namespace {
 
@@ -109,7 +111,11 @@ Span clamp_slice(Host& host, const Slice& slice, const Expr& size) {
     const Value& value = slice.bounds[i];
     if (value.is<None>()) return std::nullopt;
     if (value.is<Expr>() && value.get<Expr>().type == DType::I64) return value.get<Expr>();
-    throw host.error(Code::Index, fmt("a slice's bounds are ints, not {}", describe(value)));
+    const Error error =
+        host.error(Code::Index, fmt("a slice's bounds are ints, not {}", describe(value)))
+            .help("convert them with int()");
+    if (value.is<HostTensor>()) throw NeedsPython(error);
+    throw Error(error);
   };
   const auto clamp = [&](const Expr& bound) {
     return choose(less(bound, integer(0)), larger(bound + size, integer(0)), smaller(bound, size));
@@ -204,7 +210,9 @@ HostTensor expand(Host& host, const HostTensor& x, const Sizes& sizes) {
   const Message message = with_sizes(
       fmt("a tensor of shape {} cannot expand to ", describe_sizes(host, x.sizes)), sizes);
   const int extra = static_cast<int>(sizes.size()) - x.rank();
-  if (extra < 0) throw host.error(Code::Shape, "a tensor cannot expand to fewer dimensions");
+  if (extra < 0)
+    throw host.error(Code::Shape, "a tensor cannot expand to fewer dimensions")
+        .help("give a size for each of its dimensions");
   HostTensor result = x;
   result.sizes.insert(result.sizes.begin(), extra, integer(1));
   result.strides.insert(result.strides.begin(), extra, integer(0));

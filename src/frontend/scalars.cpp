@@ -17,7 +17,8 @@ DType operand_type(OpKind op, DType widest, const Loc& loc) {
   const bool shifts = op == OpKind::Shl || op == OpKind::Shr;
   const bool is_logical = op == OpKind::Not || (op >= OpKind::And && op <= OpKind::Xor);
   if ((shifts || is_logical) && widest == DType::F64) {
-    throw Error(Code::Type, loc, "a bitwise operator needs integers, not floats");
+    throw Error(Code::Type, loc, "a bitwise operator needs integers, not floats")
+        .help("convert the operands with int()");
   }
   if (is_logical || op == OpKind::Select) return widest;
   return std::max(widest, DType::I64);

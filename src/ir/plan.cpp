@@ -13,7 +13,7 @@ using ir::DType;
 using ir::OpKind;
 
 [[noreturn]] void fail(const Loc& loc, std::string_view what) {
-  throw Error(Code::HostCode, loc, what);
+  throw Error(Code::HostCode, loc, what).help("test the operands first, or pass other arguments");
 }
 
 [[noreturn]] void overflow(const Loc& loc) { fail(loc, "this integer does not fit in 64 bits"); }
@@ -250,6 +250,12 @@ std::string message_of(const Check& check, const std::vector<Number>& slots) {
     }
   }
   return text;
+}
+
+Error error_of(const Check& check, const std::vector<Number>& slots, const Loc& loc) {
+  return Error(check.code, loc, message_of(check, slots))
+      .help(check.help.empty() ? "change this line, or call the kernel with arguments that suit it"
+                               : check.help);
 }
 
 }  // namespace deuteron::plan

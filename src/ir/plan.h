@@ -93,9 +93,11 @@ struct Check {
   Expr condition;
   Code code = Code::Assertion;
   std::vector<std::variant<std::string, Field>> message;
+  std::string help;
 };
 
 std::string message_of(const Check& check, const std::vector<Number>& slots);
+Error error_of(const Check& check, const std::vector<Number>& slots, const Loc& loc);
 
 /// Uninitialised memory on the plan's device, aligned to 16 bytes or more. Sizes are never
 /// negative; strides count elements and describe a permutation of a contiguous tensor.
@@ -164,6 +166,7 @@ struct Yield {
   enum class Kind {
     Ignored,
     None,
+    DType,     // Just `dtype`.
     Scalar,    // A bool, an int or a float, as `dtype` says.
     Tensor,    // On the plan's device. It is copied unless contiguous, 16-byte aligned and new.
     View,      // The same, but taken as it is: it may share memory with an operand.

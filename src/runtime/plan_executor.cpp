@@ -38,7 +38,7 @@ class Executor {
 
   const plan::Result* run(const plan::Check& check, const Loc& loc) {
     if (integer(check.condition, loc) != 0) return nullptr;
-    throw Error(check.code, loc, message_of(check, frame_.scalars));
+    throw error_of(check, frame_.scalars, loc);
   }
 
   const plan::Result* run(const plan::Allocate& allocate, const Loc& loc) {
