@@ -118,7 +118,9 @@ def _describe(value: Any, operands: Sequence[Any]) -> Traced:
     if isinstance(value, int) and -(2**63) <= value < 2**63:
         return Traced("int", value)
     if isinstance(value, torch.Tensor) and value.layout == torch.strided:
-        return Traced("tensor", value, value.shape, value.stride(), _viewed_operand(value, operands))
+        return Traced(
+            "tensor", value, value.shape, value.stride(), _viewed_operand(value, operands)
+        )
     if not isinstance(value, tuple | list) or len(value) > _MOST_ITEMS:
         return Traced("object", value)
     keys = getattr(value, "_fields", None) or getattr(value, "__match_args__", ())

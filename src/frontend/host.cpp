@@ -38,20 +38,22 @@ plan::Plan Host::finish() {
   if (dynamic_inputs_.empty()) return std::move(plan);
   Assumptions found = options.assumptions;
   std::vector<HostTensor> tensors;
-  Expr aligned = boolean(true);
+  Expr aligned = aligned_rows_;
   for (const auto& [tensor, address] : dynamic_inputs_) tensors.push_back(tensor);
   found.has_matrices = std::any_of(tensors.begin(), tensors.end(), is_matrix);
   for (const auto& [tensor, address] : dynamic_inputs_) {
-    aligned = both(aligned, is_aligned(tensor, address, found.has_matrices));
+    aligned = both(aligned, frontend::is_aligned(tensor, address, found.has_matrices));
   }
   std::erase_if(slice_lengths_, [&](const Expr& it) { return !depends_on_inputs_alone(it); });
   const Expr large = is_large(tensors, slice_lengths_);
   found.has_slices = !slice_lengths_.empty();
-  found.is_aligned = example(aligned) != 0;
+  const bool is_aligned = example(aligned) != 0;
+  // What was assumed may have shaped the code, so giving up alignment is final.
+  if (found.has_matrices == options.assumptions.has_matrices) found.is_aligned &= is_aligned;
   found.is_large = example(large) != 0;
   if (found != options.assumptions) throw Recompile{found};
   for (const Expr& guard :
-       {found.is_aligned ? aligned : negation(aligned), found.is_large ? large : negation(large)}) {
+       {is_aligned ? aligned : negation(aligned), found.is_large ? large : negation(large)}) {
     if (!is_constant(guard)) plan.guards.push_back(guard);
   }
   return std::move(plan);
@@ -472,8 +474,26 @@ HostTensor Host::allocate(DType dtype, const std::vector<Expr>& sizes, std::vect
           "give a size of 0 or more");
   }
   HostTensor tensor = adopt(dtype, sizes, std::move(strides));
+  align_rows(tensor);
   emit(plan::Allocate{tensor.base, dtype, sizes, tensor.strides});
   return tensor;
+}
+
+/// The rows of a result count for the class of a call as those of its arguments do.
+void Host::align_rows(const HostTensor& allocation) {
+  const auto outranks = [&](const auto& input) { return input.first.rank() > allocation.rank(); };
+  if (!is_matrix(allocation) ||
+      std::any_of(dynamic_inputs_.begin(), dynamic_inputs_.end(), outranks))
+    return;
+  for (int i = 0; i < allocation.rank(); ++i) {
+    const Expr size = resolve(allocation.sizes[i]);
+    if (as_int(allocation.strides[i]) != 1 || size.kind != ExprKind::Slot) continue;
+    Slot& slot = slots_[size.slot];
+    if (!slot.is_input || !slot.is_dimension) continue;
+    const int64_t vector = kVectorBytes / ir::size_bytes(allocation.dtype);
+    aligned_rows_ = both(aligned_rows_, divides(vector, size));
+    if (options.assumptions.is_aligned) slot.multiple = std::max(slot.multiple, vector);
+  }
 }
 
 HostTensor Host::adopt(DType dtype, const std::vector<Expr>& sizes, std::vector<Expr> strides) {

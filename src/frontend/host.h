@@ -182,6 +182,7 @@ class Host {
   void for_each_slot(const Expr& expr, const std::function<void(const Slot&)>& visit) const;
   std::optional<int64_t> least(const Expr& expr) const;
   Expr fold_by_bounds(const Expr& expr) const;
+  void align_rows(const HostTensor& allocation);
   void learn(const Expr& condition);
 
   std::deque<Object> objects_;
@@ -192,6 +193,7 @@ class Host {
   std::map<std::string, int> tunables_;  // By place, since code may be compiled more than once.
   std::vector<std::pair<HostTensor, Expr>> dynamic_inputs_;  // Each with its address.
   std::vector<Expr> slice_lengths_;
+  Expr aligned_rows_ = boolean(true);
   int foretold_count_ = 0;
   bool needs_wide_indices_ = false;
 };

@@ -13,10 +13,6 @@ constexpr int64_t kSmallSide = 512;
 constexpr int64_t kLargeSide = 4096;
 constexpr int64_t kBatch = 16;
 
-Expr divides(int64_t factor, const Expr& number) {
-  return equal(apply(OpKind::Mod, {number, integer(factor)}), integer(0));
-}
-
 }  // namespace
 
 std::vector<DimensionFacts> facts_of(const Object& tensor, const Assumptions& assumed) {
@@ -42,6 +38,10 @@ std::vector<DimensionFacts> facts_of(const Object& tensor, const Assumptions& as
     }
   }
   return all;
+}
+
+Expr divides(int64_t factor, const Expr& number) {
+  return equal(apply(OpKind::Mod, {number, integer(factor)}), integer(0));
 }
 
 bool is_matrix(const HostTensor& tensor) {

@@ -1,9 +1,10 @@
 // Calls with run-time sizes fall into four classes, and each class shares its compiled kernels.
 //
 // A call is *aligned* if all its tensors start at multiples of 16 bytes, and its matrices (or its
-// vectors, if it has no matrix) have rows and strides that are such multiples too. That allows
-// vector accesses and TMA. Whether it is *large* decides only what sizes the cost model plans for,
-// so that the first call of a class does not decide the speed of the others.
+// vectors, if it has no matrix) have rows and strides that are such multiples too, as do the
+// matrices that it allocates. That allows vector accesses and TMA. Whether it is *large* decides
+// only what sizes the cost model plans for, so that the first call of a class does not decide the
+// speed of the others.
 #pragma once
 
 #include <vector>
@@ -23,6 +24,8 @@ struct DimensionFacts {
 };
 
 std::vector<DimensionFacts> facts_of(const Object& tensor, const Assumptions& assumed);
+
+Expr divides(int64_t factor, const Expr& number);
 
 /// Whether more than one size is not 1.
 bool is_matrix(const HostTensor& tensor);

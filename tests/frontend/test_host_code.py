@@ -232,7 +232,7 @@ def test_python_runs_what_the_plan_cannot(backend):
     for x in (ramp(backend, 40, 3), ramp(backend, 40, 3) - 1):
         shifted = (x.cumsum(1) - x.mean()) * 2
         shifted[0] += 1
-        with pytest.warns(deuteron.KernelWarning, match="PyTorch runs this"):
+        with pytest.warns(deuteron.KernelWarning, match="on every call"):
             normalise.reset()
             got = normalise(x)
         # Terms of both signs, summed in an order that depends on the block size.
