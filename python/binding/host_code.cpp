@@ -45,30 +45,28 @@ Object describe(nb::handle traced) {
   const nb::object sample = traced.attr("sample");
   Object object{
       .kind = Kind::Opaque, .text = str_of(sample.type().attr("__name__")), .sample = hold(sample)};
-  if (kind == "none") return {};
+  if (kind == "none") object.kind = Kind::None;
   if (kind == "bool" || kind == "int" || kind == "float") {
-    return {.kind = kind == "bool"  ? Kind::Bool
-                    : kind == "int" ? Kind::Int
-                                    : Kind::Float,
-            .number = kind == "float" ? ir::Number{nb::cast<double>(sample)}
-                                      : nb::cast<int64_t>(nb::int_(sample)),
-            .depends_on_data = nb::cast<bool>(traced.attr("depends_on_data"))};
+    object.kind = kind == "bool" ? Kind::Bool : kind == "int" ? Kind::Int : Kind::Float;
+    object.number = kind == "float" ? ir::Number{nb::cast<double>(sample)}
+                                    : nb::cast<int64_t>(nb::int_(sample));
+    object.depends_on_data = nb::cast<bool>(traced.attr("depends_on_data"));
   }
-  if (const auto dtype = PyTorch::get().to_dtype(sample))
-    return {.kind = Kind::DType, .dtype = *dtype};
   if (kind == "tuple" || kind == "list") {
     object.kind = kind == "tuple" ? Kind::Tuple : Kind::List;
     for (const nb::handle item : traced.attr("items")) object.items.push_back(describe(item));
     for (const nb::handle key : traced.attr("keys")) object.keys.push_back(str_of(key));
   }
-  if (kind != "tensor") return object;
-  const std::optional<ir::DType> dtype = PyTorch::get().to_dtype(sample.attr("dtype"));
+  if (kind != "tensor" && kind != "dtype") return object;
+  const std::optional<ir::DType> dtype =
+      PyTorch::get().to_dtype(kind == "dtype" ? sample : nb::object(sample.attr("dtype")));
   if (!dtype) return object;
-  return {.kind = Kind::Tensor,
-          .dtype = *dtype,
-          .sizes = ints_of(traced.attr("sizes")),
-          .strides = ints_of(traced.attr("strides")),
-          .storage = nb::cast<int>(traced.attr("view_of"))};
+  object.kind = kind == "dtype" ? Kind::DType : Kind::Tensor;
+  object.dtype = *dtype;
+  object.sizes = ints_of(traced.attr("sizes"));
+  object.strides = ints_of(traced.attr("strides"));
+  object.storage = nb::cast<int>(traced.attr("view_of"));
+  return object;
 }
 
 class Receiver {
@@ -189,7 +187,8 @@ nb::object run_host_code(const Call& call, const std::string& expression, const 
   } catch (const nb::python_error& cause) {
     if (!cause.matches(PyExc_Exception)) throw;
     const nb::object error = to_exception(
-        Error(Code::HostCode, loc, fmt("this raised {}", view_of(nb::repr(cause.value())))));
+        Error(Code::HostCode, loc, fmt("this raised {}", view_of(nb::repr(cause.value()))))
+            .help("correct this line, or the arguments that it is given"));
     error.attr("__cause__") = cause.value();
     PyErr_SetObject(error.type().ptr(), error.ptr());
     throw nb::python_error();

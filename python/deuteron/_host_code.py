@@ -100,7 +100,7 @@ def summary(value: object) -> str:
 class Traced:
     """What all the results of an expression have in common."""
 
-    kind: str  # "none", "bool", "int", "float", "tensor", "tuple", "list" or "object".
+    kind: str  # "none", "bool", "int", "float", "dtype", "tensor", "tuple", "list" or "object".
     sample: Any
     sizes: Sequence[int] = ()  # -1 where they depend on data.
     strides: Sequence[int] = ()
@@ -113,6 +113,8 @@ class Traced:
 def _describe(value: Any, operands: Sequence[Any]) -> Traced:
     if value is None:
         return Traced("none", value)
+    if isinstance(value, torch.dtype):
+        return Traced("dtype", value)
     if isinstance(value, bool | float):
         return Traced("bool" if isinstance(value, bool) else "float", value)
     if isinstance(value, int) and -(2**63) <= value < 2**63:

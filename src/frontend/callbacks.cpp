@@ -1,10 +1,11 @@
 // The rest of the plan is compiled for what a call back will give, so that must be foretold: the
 // environment traces it on stand-ins for its operands. If their sizes are known only at run time it
-// is traced again on larger ones, which shows how the result's sizes follow them. What the traces
+// is traced again on other sizes, which shows how the result's sizes follow them. What the traces
 // do not settle, the plan learns as it runs; what they do, it checks.
 #include "frontend/callbacks.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "frontend/host_operations.h"
@@ -16,6 +17,12 @@ namespace {
 
 using Kind = Object::Kind;
 using plan::Yield;
+using Scenario = Host::Scenario;
+
+constexpr std::array kScenarios{Scenario::Actual, Scenario::Doubled, Scenario::Scrambled};
+
+/// One part of the result, in as many of `kScenarios` as could be traced.
+using Traces = std::vector<const Object*>;
 
 /// The expression, with the numbers, tensors and objects within its operands as the operands.
 std::optional<std::string> flatten(const PythonCode& code, Values& leaves) {
@@ -39,7 +46,7 @@ std::optional<std::string> flatten(const PythonCode& code, Values& leaves) {
 
 bool same_form(const Object& a, const Object& b) {
   return a.kind == b.kind && a.dtype == b.dtype && a.sizes.size() == b.sizes.size() &&
-         std::equal(a.items.begin(), a.items.end(), b.items.begin(), b.items.end(), same_form);
+         a.items.size() == b.items.size();
 }
 
 class Tracer {
@@ -58,6 +65,7 @@ class Tracer {
           varies_ = varies_ || !is_constant(*number);
         } else {
           note_size(*number);
+          largest_int_ = std::max(largest_int_, as_int(host_.resolve(*number)).value_or(0));
         }
       }
     }
@@ -65,18 +73,19 @@ class Tracer {
 
   /// Makes places for the result, and fills in `yield`.
   std::optional<Value> foretell(Yield& yield) {
-    const std::optional<Object> first = trace(false);
-    if (!first) return std::nullopt;
-    std::optional<Object> second;
+    const std::optional<Object> actual = trace(Scenario::Actual);
+    if (!actual) return std::nullopt;
+    std::vector<Object> results{*actual};
     try {
-      if (varies_) second = trace(true);
+      while (varies_ && results.size() < kScenarios.size()) {
+        results.push_back(trace(kScenarios.at(results.size())).value());
+      }
     } catch (const Error&) {
-      second.reset();  // It takes only some sizes.
+      is_unsure_ = true;  // It takes only some sizes.
     }
-    if (second && same_form(*first, *second)) return receive(*first, *second, yield);
-    for (const Expr& size : sizes_) host_.pin_sizes(size);
-    is_unsure_ = varies_;
-    return receive(*first, *first, yield);
+    Traces traces;
+    for (const Object& result : results) traces.push_back(&result);
+    return receive(traces, yield);
   }
 
  private:
@@ -89,11 +98,11 @@ class Tracer {
       sizes_.push_back(known);
   }
 
-  int64_t example(const Expr& size, bool doubled) const {
-    return std::get<int64_t>(host_.example_number(size, doubled));
+  int64_t example(const Expr& size, Scenario scenario) const {
+    return std::get<int64_t>(host_.example_number(size, scenario));
   }
 
-  Object describe(const Value& leaf, bool doubled) const {
+  Object describe(const Value& leaf, Scenario scenario) const {
     if (const Object* object = python_object(leaf)) return *object;
     if (const auto* text = leaf.as<std::string>()) return {.kind = Kind::Text, .text = *text};
     if (const auto* dtype = leaf.as<DType>()) return {.kind = Kind::DType, .dtype = *dtype};
@@ -101,21 +110,21 @@ class Tracer {
       return {.kind = number->type == DType::Bool  ? Kind::Bool
                       : number->type == DType::I64 ? Kind::Int
                                                    : Kind::Float,
-              .number = host_.example_number(*number, doubled)};
+              .number = host_.example_number(*number, scenario)};
     }
     const HostTensor& x = leaf.get<HostTensor>();
     Object object{.kind = Kind::Tensor, .dtype = x.dtype};
-    const Sizes strides = doubled ? strides_like(host_, x) : x.strides;
+    const Sizes strides = scenario != Scenario::Actual ? strides_like(host_, x) : x.strides;
     for (int i = 0; i < x.rank(); ++i) {
-      object.sizes.push_back(std::max<int64_t>(example(x.sizes[i], doubled), 0));
-      object.strides.push_back(std::max<int64_t>(example(strides[i], doubled), 0));
+      object.sizes.push_back(std::max<int64_t>(example(x.sizes[i], scenario), 0));
+      object.strides.push_back(std::max<int64_t>(example(strides[i], scenario), 0));
     }
     return object;
   }
 
-  std::optional<Object> trace(bool doubled) const {
+  std::optional<Object> trace(Scenario scenario) const {
     std::vector<Object> operands;
-    for (const Value& leaf : leaves_) operands.push_back(describe(leaf, doubled));
+    for (const Value& leaf : leaves_) operands.push_back(describe(leaf, scenario));
     return environment_.trace(expression_, operands, host_.loc);
   }
 
@@ -125,26 +134,44 @@ class Tracer {
     return size;
   }
 
-  /// The size that was `first` and `second` in the two traces.
-  Expr size_for(int64_t first, int64_t second, Yield& yield) {
-    if (first < 0 || second < 0 || is_unsure_) return learn(first, yield);
-    if (first == second && (!varies_ || first == 1)) return integer(first);
+  /// The operand's size that the result has in dimension `dim`, if that is beyond doubt.
+  std::optional<Expr> matching_size(const Traces& traces, size_t dim) {
     std::optional<Expr> found;
     for (const Expr& size : sizes_) {
-      if (example(size, false) != first || example(size, true) != second) continue;
-      if (found && host_.decide(equal(*found, size)) != true) return learn(first, yield);
+      bool matches = !is_unsure_;
+      for (size_t i = 0; matches && i < traces.size(); ++i)
+        matches = example(size, kScenarios.at(i)) == traces[i]->sizes[dim];
+      if (!matches) continue;
+      if (found && host_.decide(equal(*found, size)) != true) return std::nullopt;
       found = size;
     }
-    return found ? *found : learn(first, yield);
+    // A bound may cut it off in calls that are larger than any trace.
+    const bool may_be_clamped =
+        found && !is_constant(*found) && largest_int_ > traces[0]->sizes[dim];
+    return may_be_clamped ? std::nullopt : found;
   }
 
-  Value receive_tensor(const Object& first, const Object& second, Yield& yield) {
-    const int viewed = std::max(first.storage, second.storage);
+  Expr size_for(const Traces& traces, size_t dim, Yield& yield) {
+    const int64_t size = traces[0]->sizes[dim];
+    const bool stays_one =
+        traces.size() > 1 && std::all_of(traces.begin(), traces.end(),
+                                         [&](const Object* it) { return it->sizes[dim] == 1; });
+    if (stays_one || (size >= 0 && !varies_)) return integer(size);
+    const std::optional<Expr> found = matching_size(traces, dim);
+    return found ? *found : learn(size, yield);
+  }
+
+  Value receive_tensor(const Traces& traces, Yield& yield) {
+    const Object& first = *traces[0];
+    int viewed = -1;
+    for (const Object* traced : traces) viewed = std::max(viewed, traced->storage);
     yield = {.kind = viewed < 0 ? Yield::Kind::Tensor : Yield::Kind::View, .dtype = first.dtype};
     for (size_t i = 0; i < first.sizes.size(); ++i) {
-      yield.sizes.push_back(size_for(first.sizes[i], second.sizes[i], yield));
+      yield.sizes.push_back(size_for(traces, i, yield));
       if (viewed < 0) continue;
-      const bool is_unit = first.strides[i] == 1 && second.strides[i] == 1;
+      const bool is_unit =
+          first.sizes[i] > 1 && std::all_of(traces.begin(), traces.end(),
+                                            [&](const Object* it) { return it->strides[i] == 1; });
       yield.strides.push_back(is_unit ? integer(1) : learn(first.strides[i], yield));
     }
     const HostTensor tensor =
@@ -173,11 +200,19 @@ class Tracer {
     return host_.keep(std::move(traced));
   }
 
-  Value receive_items(const Object& first, const Object& second, Yield& yield) {
+  Value receive_object(const Object& traced, Yield& yield) {
+    yield.kind = Yield::Kind::Object;
+    return Foreign{keep(traced, yield)};
+  }
+
+  Value receive_items(const Traces& traces, Yield& yield) {
+    const Object& first = *traces[0];
     yield.kind = Yield::Kind::Sequence;
     Values items;
     for (size_t i = 0; i < first.items.size(); ++i) {
-      items.push_back(receive(first.items[i], second.items[i], yield.items.emplace_back()));
+      Traces parts;
+      for (const Object* traced : traces) parts.push_back(&traced->items[i]);
+      items.push_back(receive(parts, yield.items.emplace_back()));
     }
     if (first.keys.empty()) {
       return make_sequence(items,
@@ -189,10 +224,15 @@ class Tracer {
     return make_record(fields, keep(first, yield));
   }
 
-  Value receive(const Object& first, const Object& second, Yield& yield) {
-    if (first.kind == Kind::Tensor) return receive_tensor(first, second, yield);
-    if (first.kind == Kind::Tuple || first.kind == Kind::List)
-      return receive_items(first, second, yield);
+  Value receive(const Traces& traces, Yield& yield) {
+    const Object& first = *traces[0];
+    if (!std::all_of(traces.begin(), traces.end(),
+                     [&](const Object* it) { return same_form(first, *it); })) {
+      for (const Expr& size : sizes_) host_.pin_sizes(size);
+      return receive_object(first, yield);
+    }
+    if (first.kind == Kind::Tensor) return receive_tensor(traces, yield);
+    if (first.kind == Kind::Tuple || first.kind == Kind::List) return receive_items(traces, yield);
     if (first.kind >= Kind::Bool && first.kind <= Kind::Float) return receive_number(first, yield);
     if (first.kind == Kind::None) {
       yield.kind = Yield::Kind::None;
@@ -202,15 +242,15 @@ class Tracer {
       yield = {.kind = Yield::Kind::DType, .dtype = first.dtype};
       return first.dtype;
     }
-    yield.kind = Yield::Kind::Object;
-    return Foreign{keep(first, yield)};
+    return receive_object(first, yield);
   }
 
   Host& host_;
   Environment& environment_;
   std::string expression_;
   Values leaves_;
-  Sizes sizes_;             // The sizes of the operands, and those that are ints.
+  Sizes sizes_;  // The sizes of the operands, and those that are ints.
+  int64_t largest_int_ = 0;
   bool varies_ = false;     // Some of the operands' numbers are known only at run time,
   bool is_unsure_ = false;  // and the traces have not shown what follows from them.
 };

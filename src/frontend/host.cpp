@@ -1,6 +1,8 @@
 #include "frontend/host.h"
 
 #include <algorithm>
+#include <array>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -175,11 +177,19 @@ int64_t Host::example(const Expr& expr) const {
   }
 }
 
-ir::Number Host::example_number(const Expr& expr, bool doubled) const {
+ir::Number Host::example_number(const Expr& expr, Scenario scenario) const {
+  constexpr std::array<int64_t, 8> kPrimes{3, 5, 7, 11, 13, 17, 19, 23};
   std::vector<ir::Number> numbers = examples_;
-  for (size_t i = 0; doubled && i < slots_.size(); ++i) {
+  std::set<ir::Number, std::greater<>> sizes;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    if (slots_[i].hint) sizes.insert(numbers[i]);
+  }
+  for (size_t i = 0; scenario != Scenario::Actual && i < slots_.size(); ++i) {
     if (auto* real = std::get_if<double>(&numbers[i])) {
       *real *= 2;
+    } else if (scenario == Scenario::Scrambled && slots_[i].hint) {
+      numbers[i] =
+          kPrimes.at(std::distance(sizes.begin(), sizes.find(numbers[i])) % kPrimes.size());
     } else if (slots_[i].is_dimension || !slots_[i].is_input) {
       numbers[i] = std::max<int64_t>(2 * std::get<int64_t>(numbers[i]), 1);
     }

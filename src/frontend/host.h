@@ -49,8 +49,10 @@ class Host {
   /// The value in the call that is being compiled, or a guess at it.
   int64_t example(const Expr& expr) const;
 
-  /// The same for any type; `doubled` in a call whose run-time numbers are all twice as large.
-  ir::Number example_number(const Expr& expr, bool doubled) const;
+  /// The same for any type, and in made-up calls: `Doubled` doubles all run-time sizes and
+  /// variables, and `Scrambled` gives the sizes small primes in the reverse order.
+  enum class Scenario { Actual, Doubled, Scrambled };
+  ir::Number example_number(const Expr& expr, Scenario scenario) const;
 
   /// A typical value among the calls that the plan accepts, for a cost model.
   int64_t hint(const Expr& expr) const;

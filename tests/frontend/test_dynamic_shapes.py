@@ -55,7 +55,7 @@ def cuda_code(kernel, *arguments):
 def test_any_sizes_need_four_variants(operator, arguments):
     kernel = dynamic(operator.fn)
     for shape in [(64, 64, 64), *sizes(0, 3, 6000), (4096, 4096, 4096)]:
-        kernel.bind(arguments(*shape))
+        kernel.bind(arguments(*shape)).to_code("ir")
     assert 2 <= kernel.variant_count <= 4
 
 

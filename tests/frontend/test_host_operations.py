@@ -300,7 +300,8 @@ def resized(x):
 def test_faults_are_located(backend, function, message):
     with pytest.raises(deuteron.Error, match=message) as caught:
         deuteron.kernel(apply)(function, torch.zeros(2, 3))
-    assert __file__ in str(caught.value) and "help:" in str(caught.value)
+    assert __file__ in str(caught.value)
+    assert "help:" in str(caught.value)
 
 
 @interpreted
