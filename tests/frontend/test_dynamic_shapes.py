@@ -33,7 +33,8 @@ def meta(*shape):
 
 
 def cuda_code(kernel, *arguments):
-    return kernel.bind(arguments).to_code("cuda")
+    """Without the prelude."""
+    return kernel.bind(arguments).to_code("cuda").rpartition('extern "C"')[2]
 
 
 @pytest.mark.parametrize(
