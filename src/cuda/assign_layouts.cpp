@@ -242,9 +242,31 @@ class LayoutPass {
               : Builder(kernel_, at_start_[value->owner->regions.data()], value->owner->loc);
       version = convert(builder, value, layout);
     } else {
+      make_inputs(value->def, layout);
       version = make(value->def, layout);
     }
     return versions_[key] = version;
+  }
+
+  /// Makes the pointwise ops that one needs, deepest first, so that a long chain needs no deep
+  /// recursion.
+  void make_inputs(Op* op, const Layout& layout) {
+    if (!is_pointwise(op->kind)) return;
+    const std::string name = to_text(layout);
+    const auto is_missing = [&](Value* x) {
+      return !x->is_scalar() && !x->type.layout && is_pointwise(x->def->kind) &&
+             !versions_.contains({x, name});
+    };
+    for (std::vector<Op*> path{op}; !path.empty();) {
+      Op* top = path.back();
+      const auto next = std::ranges::find_if(top->operands, is_missing);
+      if (next != top->operands.end()) {
+        path.push_back((*next)->def);
+        continue;
+      }
+      path.pop_back();
+      if (top != op) versions_[{top->result(), name}] = make(top, layout);
+    }
   }
 
   /// An extract's source in shared memory.

@@ -7,6 +7,7 @@
 #include "passes/expand_fp8_casts.h"
 #include "passes/pass_runner.h"
 #include "passes/tile_slice.h"
+#include "passes/version_slice.h"
 #include "schedule/configured_blocks.h"
 
 namespace deuteron::cuda {
@@ -16,6 +17,9 @@ std::variant<Program, Unfit> lower(ir::Kernel kernel, const Target& target,
                                    const CudaSchedule& schedule) try {
   const PassRunner run{kernel};
   for (const int slice : schedule.tiled_slices) run("tile_slice", tile_slice, kernel.axes[slice]);
+  if (schedule.versioned_slice >= 0) {
+    run("version_slice", version_slice, kernel.axes[schedule.versioned_slice], schedule.capacities);
+  }
   for (size_t i = 0; i < schedule.blocks.size(); ++i) kernel.axes[i]->block = schedule.blocks[i];
   const std::vector<int64_t> block_sizes = block_sizes_of(kernel);
   run("bind_block_sizes", bind_block_sizes);

@@ -148,19 +148,19 @@ template <typename T>
 DEVICE void shared_put(u32 address, T x) {
   shared_store<1>(address, &x);
 }
+template <typename B, typename T>
+DEVICE T swap_as(T* address, T expected, T x) {
+  return bit_cast<T>(
+      atomic_swap_bits(reinterpret_cast<B*>(address), bit_cast<B>(expected), bit_cast<B>(x)));
+}
 template <typename T>
 DEVICE T compare_and_swap(T* address, T expected, T x) {
-  const auto as = [&](auto bits) {
-    using B = decltype(bits);
-    return bit_cast<T>(
-        atomic_swap_bits(reinterpret_cast<B*>(address), bit_cast<B>(expected), bit_cast<B>(x)));
-  };
   if constexpr (sizeof(T) == 1) {
-    return as(u8());
+    return swap_as<u8>(address, expected, x);
   } else if constexpr (sizeof(T) == 2) {
-    return as(u16());
+    return swap_as<u16>(address, expected, x);
   } else {
-    return as(typename Bits<T>::Type());
+    return swap_as<typename Bits<T>::Type>(address, expected, x);
   }
 }
 // Any update of global memory, made atomic. It gives the old value.

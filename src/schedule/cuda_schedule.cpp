@@ -15,6 +15,10 @@ namespace {
 
 // Slices up to this long always fit on chip, as far as their own length goes.
 constexpr int64_t kLongSlice = 128;
+// Rows of run-time length come in two classes, which stay on chip up to these lengths.
+constexpr int64_t kShortRow = 2048;
+constexpr int64_t kLongRow = 16384;
+constexpr int64_t kManyRows = 4096;
 // Lowering tries this many schedules for each way of tiling the slices.
 constexpr size_t kMostKept = 24;
 
@@ -91,6 +95,41 @@ std::vector<Ranked> best_for(const Kernel& tiled, const std::vector<int>& tiled_
   return ranked;
 }
 
+/// Whether loops over a slice would have to load it more than once.
+bool is_read_again(const Kernel& kernel, int slice) {
+  Kernel tiled = kernel.clone();
+  const Axis* axis = tile_slice(tiled, tiled.axes[slice]);
+  const auto runs_over_it = [&](const Op* loop) { return ranges(loop)[0].axis == axis; };
+  return axis != nullptr &&
+         std::ranges::count_if(ops_of_kind(tiled.root, OpKind::For), runs_over_it) > 1;
+}
+
+/// Schedules that keep the one slice of run-time length on chip. They are made for the longest row
+/// of its class and for many rows, since the call at hand says little about those to come.
+std::vector<Ranked> versioned(const Kernel& kernel, const cuda::Target& target,
+                              const Config& config) {
+  std::vector<int> slices = long_slices(kernel);
+  std::erase_if(slices, [&](int i) { return kernel.axes[i]->block < Axis::kUnbounded; });
+  if (slices.size() != 1 || !ops_of_kind(kernel.root, OpKind::Dot).empty() ||
+      !is_read_again(kernel, slices[0]))
+    return {};
+  Kernel bounded = kernel.clone();
+  Axis* slice = bounded.axes[slices[0]];
+  slice->block = slice->length->hint > kShortRow ? kLongRow : kShortRow;
+  for (const Range& range : ranges(bounded.root)) {
+    if (range.axis != nullptr) range.axis->size_hint = std::max(range.axis->size_hint, kManyRows);
+  }
+  std::vector<Ranked> ranked = best_for(bounded, {}, target, config);
+  std::erase_if(ranked, [](const Ranked& entry) { return entry.second.cluster > 1; });
+  for (auto& [misses, schedule] : ranked) {
+    schedule.versioned_slice = slices[0];
+    schedule.capacities = slice->block == kLongRow ? Ints{kLongRow / 4, kLongRow / 2, kLongRow}
+                                                   : Ints{kShortRow / 16, kShortRow / 4, kShortRow};
+    schedule.blocks[slices[0]] = Axis::kUnbounded;
+  }
+  return ranked;
+}
+
 }  // namespace
 
 std::vector<CudaSchedule> rank_cuda_schedules(const Kernel& kernel, const cuda::Target& target,
@@ -111,6 +150,10 @@ std::vector<CudaSchedule> rank_cuda_schedules(const Kernel& kernel, const cuda::
   }
   if (is_new) add_best();
   sort(ranked);
+  // Their estimates are for other sizes, so they are not compared with the rest.
+  const std::vector<Ranked> on_chip = versioned(kernel, target, config);
+  ranked.insert(ranked.begin(), on_chip.begin(), on_chip.end());
+  std::ranges::stable_sort(ranked, {}, &Ranked::first);
   std::vector<CudaSchedule> schedules;
   for (Ranked& entry : ranked) schedules.push_back(std::move(entry.second));
   return schedules;

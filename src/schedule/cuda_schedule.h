@@ -13,6 +13,9 @@ namespace deuteron {
 struct CudaSchedule {
   /// The slices that become loops, by their place in `Kernel::axes`. Each appends an axis.
   std::vector<int> tiled_slices;
+  /// A slice of run-time length that stays on chip up to the last of `capacities`, or -1.
+  int versioned_slice = -1;
+  std::vector<int64_t> capacities;
   /// The block size of each axis, the appended ones included.
   std::vector<int64_t> blocks;
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import deuteron
 import deuteron.language as dl
 
 pytestmark = pytest.mark.cuda_only
@@ -71,3 +72,29 @@ def test_blocks_wait_for_earlier_ones(scheduled, randn):
 
     x = randn(40, 100).mul(9).long()
     assert_close(scheduled(chained_sums, x, x.new_zeros(1), threads=64), x.cumsum(0))
+
+
+@pytest.mark.parametrize("backend", ["emulator"], indirect=True)
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_every_update_assembles(arch, backend):
+    @deuteron.kernel
+    def update(targets, out):
+        for t in dl.tile(out.size(0)):
+            for x in targets:
+                old = dl.atomic_add(x, [t], 1) + dl.atomic_cas(x, [t], 1, 2, sem="acq_rel")
+                for change in (dl.atomic_max, dl.atomic_min, dl.atomic_xchg):
+                    old += change(x, [t], 3)
+                if not x.is_floating_point():
+                    old += (
+                        dl.atomic_and(x, [t], 5)
+                        + dl.atomic_or(x, [t], 6)
+                        + dl.atomic_xor(x, [t], 7)
+                    )
+                out[t] += old.float()
+                print("old", old)
+
+    names = ["int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
+    targets = [torch.zeros(9, dtype=getattr(torch, name)) for name in names]
+    ptx = update.bind((targets, torch.zeros(9))).to_code("ptx", target=arch)
+    assert "atom.global.add.noftz.f16" in ptx
+    assert ("noftz.bf16" in ptx) == (arch == "sm_90a")

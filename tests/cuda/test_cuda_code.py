@@ -44,3 +44,17 @@ def test_large_rows_move_16_bytes_at_a_time_and_stay_in_registers(case):
     ptx = getattr(ops, case.operator.name).bind(case.inputs("meta")).to_code("ptx", "sm_90a")
     assert re.search(r"ld\.global\S*\.(v4\.\w32|v2\.\w64)", ptx)
     assert ".local" not in ptx
+
+
+def test_a_long_chain_needs_no_deep_stack():
+    @deuteron.kernel
+    def iterate(x):
+        out = torch.empty_like(x)
+        for t in dl.tile(x.size(0)):
+            value = x[t]
+            for i in dl.static_range(2000):
+                value = torch.sigmoid(value * 1.5 + i)
+            out[t] = value
+        return out
+
+    assert "1999.0f" in iterate.bind((torch.zeros(99),)).to_code("cuda", target="sm_90a")

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+import deuteron
 import deuteron.language as dl
 from deuteron import ops
 
@@ -131,3 +132,12 @@ def test_a_transpose_is_coalesced_on_both_sides(scheduled, randn):
     x = randn(200, 136, dtype=torch.bfloat16)
     has = ["global_load<4>", "global_store<4>", "shared_"]
     assert torch.equal(scheduled(transposed, x, has=has, block_sizes=[64, 64]), x.T)
+
+
+def test_rows_of_run_time_length_stay_on_chip(randn):
+    kernel = deuteron.kernel(ops.softmax.fn, static_shapes=False)
+    for length in (4, 128, 132, 512, 2048, 2052, 4096, 4100, 16384, 16388):
+        x = randn(3, length)
+        assert_close(kernel(x), x.softmax(1))
+    assert kernel.variant_count == 2
+    assert "<= 16384" in kernel.bind((x,)).to_code("cuda")
