@@ -5,6 +5,8 @@ import re
 import pytest
 import torch
 
+import deuteron
+import deuteron.language as dl
 from deuteron import ops
 from deuteron.bench.catalog import Selection
 
