@@ -85,6 +85,7 @@ CASES = [
     ("limit", "", "F.pad(v, (2**62, 2**62))"),
     ("unsupported", "depends on data", "v.nonzero()"),
     # Views.
+    ("shape", "t() takes at most two dimensions", "v[None].t()"),
     ("shape", "each of the 2 dimensions once", "v.permute(0, 0)"),
     ("shape", "start_dim comes after end_dim", "v.flatten(1, 0)"),
     ("shape", "one destination for each source", "v.movedim((0, 1), (0, 0))"),
