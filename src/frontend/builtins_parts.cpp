@@ -39,7 +39,8 @@ class Dimension {
     const Expr begin = choose(less(start, zero), start + size(), start);
     context_.host.check(
         both(at_most(zero, smaller(begin, length)), at_most(begin + length, size())), Code::Index,
-        {{length, " elements from ", start, " on are outside a dimension of size ", size()}});
+        {{length, " elements from ", start, " on are outside a dimension of size ", size()}},
+        "keep the start and the length within the size");
     if (lanes_) return lanes_->part(*as_int(begin), *as_int(length));
     return narrow(x_, dim_, {begin, length, integer(1)});
   }
@@ -85,7 +86,8 @@ Value split(Call& call) {
     total = total + length;
   }
   context.host.check(equal(total, whole.size()), Code::Shape,
-                     {{"these sizes add up to ", total, ", not to ", whole.size()}});
+                     {{"these sizes add up to ", total, ", not to ", whole.size()}},
+                     "give sizes that cover the dimension exactly");
   return make_sequence(std::move(parts));
 }
 

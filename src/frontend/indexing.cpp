@@ -16,10 +16,7 @@ Slice full_slice() { return {{None{}, None{}, None{}}}; }
 /// other one a constant, since the length of a slice depends on nothing else.
 bool fix_bounds(Host& host, Value& begin, Value& end) {
   const auto is_fixed = [&](const Value& bound) {
-    if (!bound.is<Expr>()) return bound.is<None>();
-    const Expr number = host.resolve(bound.get<Expr>());
-    return is_constant(number) ||
-           (host.has_run_time_size(number) && host.depends_on_inputs_alone(number));
+    return bound.is<Expr>() ? host.depends_on_sizes_alone(bound.get<Expr>()) : bound.is<None>();
   };
   if (!is_fixed(begin) && !is_fixed(end)) return false;
   for (Value* bound : {&begin, &end}) {
