@@ -195,6 +195,7 @@ void add_format_builtins(BuiltinTable& table) {
   table.add("dl.load_float4_e2m1fn_x16_to_float16", on_device(load_e2m1_groups));
   table.add("dl.load_bfloat16_x16_to_float16", on_device(load_bfloat16_groups));
   table.add("dl.dot_scaled", on_device(dot_scaled));
+  add_math_formulas(table);
 }
 
 }  // namespace deuteron::frontend

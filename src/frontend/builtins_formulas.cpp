@@ -40,6 +40,21 @@ void add_binary(BuiltinTable& table, std::string_view names,
   });
 }
 
+/// A function of Python's `math` on the device: it computes in float64 and gives a Python float.
+void add_math(BuiltinTable& table, std::string_view name, const char* signature,
+              Term (*formula)(const Terms&)) {
+  table.add(name, on_device([=](Call& call) {
+              Terms numbers;
+              for (const Value& x : call.bind(signature)) {
+                const std::optional<Tensor> scalar =
+                    as_scalar(*call.context.device, call.context.tensor(x, DType::F64));
+                if (!scalar) call.context.wrong_type("an argument", "a number", x);
+                numbers.push_back(input_of(call, *scalar));
+              }
+              return weak_scalar(formula(numbers).tensor().value);
+            }));
+}
+
 /// `x * log`, where 0 beats an infinite or undefined logarithm of anything but NaN.
 Term times_log(const Term& x, const Term& y, const Term& log) {
   return (x.equals(0) & ~is_nan(y)).select(0, x * log);
@@ -132,6 +147,15 @@ void add_formula_builtins(BuiltinTable& table) {
   add_elementwise(table, "logit torch.special.logit", logit);
   add_elementwise(table, "lerp", interpolate);
   add_elementwise(table, "ldexp", load_exponent);
+}
+
+void add_math_formulas(BuiltinTable& table) {
+  add_math(table, "math.hypot", "x y", [](const Terms& x) { return hypot(x[0], x[1]); });
+  add_math(table, "math.copysign", "x y", [](const Terms& x) { return copy_sign(x[0], x[1]); });
+  add_math(table, "math.ldexp", "x i",
+           [](const Terms& x) { return scale_by_power_of_two(x[0], x[1]); });
+  add_math(table, "math.radians", "x", [](const Terms& x) { return x[0] * (pi / 180); });
+  add_math(table, "math.degrees", "x", [](const Terms& x) { return x[0] * (180 / pi); });
 }
 
 void add_activation_builtins(BuiltinTable& table) {

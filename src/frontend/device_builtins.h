@@ -34,6 +34,7 @@ DType require_floats(const Call& call, DType dtype);
 Value in_floats(Call& call, const Values& inputs, const std::function<Term(const Terms&)>& formula);
 
 void add_formula_builtins(BuiltinTable& table);
+void add_math_formulas(BuiltinTable& table);
 void add_activation_builtins(BuiltinTable& table);
 void add_statistics_builtins(BuiltinTable& table);
 void add_product_builtins(BuiltinTable& table);

@@ -6,6 +6,7 @@
 
 #include "frontend/arithmetic.h"
 #include "frontend/containers.h"
+#include "frontend/host_operations.h"
 #include "frontend/indexing.h"
 #include "frontend/reductions.h"
 #include "frontend/transfers.h"
@@ -92,6 +93,9 @@ Value truth(Context& context, const Value& value) {
   if (value.is<Iteration>()) return boolean(!context.items(value).empty());
   if (value.is<Foreign>() && value.get<Foreign>().object->defines_truth) {
     refuse_overload(context, "truth value", value);
+  }
+  if (value.is<HostTensor>() && context.device == nullptr) {
+    return cast(item_of(context, value.get<HostTensor>()), DType::Bool);
   }
   if (!is_tensor_like(value)) return boolean(!value.is<None>());
   const Tensor flags = context.tensor(value, DType::Bool);

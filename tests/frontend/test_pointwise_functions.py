@@ -273,3 +273,18 @@ def test_numbers_computed_on_the_device_are_as_wide_as_what_they_meet(backend):
     assert_close(reals.cpu(), torch.stack(want), rtol=1e-14, atol=0)
     want = [whole + begin * 10**12 + 1, whole * (2**40 + 1), begin << 40]
     assert torch.equal(wholes.cpu(), torch.stack(want))
+
+
+def test_math_on_numbers_of_the_device(backend):
+    def formula(i):
+        angle = math.radians(i * 10) + math.atan(i) - math.degrees(i / 7)
+        return math.copysign(math.hypot(i, 0.1), 1.5 - i) + math.ldexp(angle, -i)
+
+    @deuteron.kernel
+    def tabulate(out):
+        for i in dl.grid(out.size(0)):
+            out[i] = formula(i)
+
+    got = torch.empty(5, dtype=torch.float64, device=backend.device)
+    tabulate(got)
+    assert got.tolist() == pytest.approx([formula(i) for i in range(5)], rel=1e-14)
