@@ -53,7 +53,8 @@ void Evaluator::execute_return(const Node& statement) {
 
 void Evaluator::execute_jump(const Node& statement) {
   Variables& variables = frame_->variables;
-  if (frame_->loop_depth == 0) throw context_.error(Code::Syntax, "this stands in no loop");
+  if (frame_->loop_depth == 0)
+    throw context_.error(Code::Syntax, "this stands in no loop").help("remove it");
   variables[kSkip] = boolean(true);
   if (statement.kind == Syntax::Continue) return;
   if (!variables.contains(kBroken)) {

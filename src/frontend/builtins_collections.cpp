@@ -37,7 +37,8 @@ Value length(Call& call) {
   }
   const auto bound = [&](const Values& bounds) { return context.host_int(bounds[0], "a bound"); };
   if (context.static_int(range->steps[0], "the step") == 0) {
-    throw context.error(Code::Loop, "a range's step cannot be 0");
+    throw context.error(Code::Loop, "a range's step cannot be 0")
+        .help("use another step, or leave it out");
   }
   return context.host.resolve(
       trip_count(bound(range->begins), bound(range->ends), bound(range->steps)));

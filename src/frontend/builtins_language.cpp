@@ -5,6 +5,7 @@
 #include "frontend/attributes.h"
 #include "frontend/builtins.h"
 #include "frontend/containers.h"
+#include "frontend/creation.h"
 #include "frontend/indexing.h"
 #include "frontend/operators.h"
 #include "frontend/strings.h"
@@ -19,12 +20,14 @@ Value make_iteration(Call& call, Iteration::Kind kind, std::string_view signatur
   Iteration iteration{kind, ends.is<Sequence>()};
   iteration.ends = context.one_or_more(ends);
   const size_t rank = iteration.ends.size();
-  if (rank == 0) throw context.error(Code::Loop, fmt("{} needs at least one bound", call.title()));
+  if (rank == 0)
+    throw context.error(Code::Loop, fmt("{} needs at least one bound", call.title()))
+        .help("give the size of each dimension to loop over");
   const auto spread = [&](const Value& value, std::string_view what) {
     const Values all = value.is<Sequence>() ? context.items(value) : Values(rank, value);
     if (all.size() == rank) return all;
-    throw context.error(Code::Loop,
-                        fmt("this loop has {} ends, but {} {}", rank, all.size(), what));
+    throw context.error(Code::Loop, fmt("this loop has {} ends, but {} {}", rank, all.size(), what))
+        .help("give one for each dimension, or one number for all");
   };
   iteration.begins = spread(a[1].is<None>() ? integer(0) : a[0], "starts");
   iteration.steps = spread(a[2], kind == Iteration::Kind::Tile ? "block sizes" : "steps");
@@ -79,7 +82,8 @@ Value register_block_size(Call& call) {
   const int64_t least = a[1].is<None>() ? 1 : context.static_int(a[0], "the least block size");
   constexpr int64_t kLargestBlock = int64_t{1} << 30;
   if (least < 1 || least > kLargestBlock) {
-    throw context.error(Code::Argument, fmt("a block size cannot be at least {}", least));
+    throw context.error(Code::Argument, fmt("a block size cannot be at least {}", least))
+        .help("give a least block size from 1 to 2**30");
   }
   const Expr most = context.host_int(a[a[1].is<None>() ? 0 : 1], "the largest block size");
   return context.host.register_block_size(least, std::min(context.host.hint(most), kLargestBlock));
@@ -152,8 +156,11 @@ Value arange(Call& call) {
   const Values a = call.bind("start end? step? * dtype? device?");
   const Iteration range = make_range(context, {a[0], a[1], a[2]});
   const int64_t step = context.static_int(range.steps[0], "the step");
-  if (step == 0) throw context.error(Code::Argument, "a range's step cannot be 0");
+  if (step == 0)
+    throw context.error(Code::Argument, "a range's step cannot be 0")
+        .help("use another step, or leave it out");
   ir::Axis* axis = range_axis(context, range.begins[0], range.ends[0], step);
+  check_allocation(context, {axis});
   if (is_real(axis) && !is_slice(axis)) axis->observable = true;
   const DType dtype =
       context.dtype(a[3], call.name == "torch.arange" ? DType::I64 : device.kernel.index_dtype);

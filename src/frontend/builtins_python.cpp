@@ -32,7 +32,8 @@ Value to_float(Call& call) {
   double number = 0;
   const auto read = std::from_chars(text->data() + (text->starts_with('+') ? 1 : 0), end, number);
   if (read.ec != std::errc{} || read.ptr != end) {
-    throw call.context.error(Code::Argument, fmt("'{}' is not a float", *text));
+    throw call.context.error(Code::Argument, fmt("'{}' is not a float", *text))
+        .help("write a decimal number, inf or nan");
   }
   return real(number);
 }

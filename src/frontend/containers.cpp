@@ -84,7 +84,8 @@ size_t position_in(Context& context, const Value& container, size_t length, cons
   const auto size = static_cast<int64_t>(length);
   const int64_t at = context.static_int(index, "the index of a tuple or list");
   if (at < -size || at >= size) {
-    throw context.error(Code::Index, fmt("the index {} is outside {}", at, describe(container)));
+    throw context.error(Code::Index, fmt("the index {} is outside {}", at, describe(container)))
+        .help("use an index below its length");
   }
   return at < 0 ? at + size : at;
 }
@@ -93,7 +94,9 @@ Values slice_items(Context& context, const Values& all, const Slice& slice) {
   const int64_t size = std::ssize(all);
   const int64_t step =
       slice.bounds[2].is<None>() ? 1 : context.static_int(slice.bounds[2], "a step");
-  if (step == 0) throw context.error(Code::Index, "a slice's step cannot be 0");
+  if (step == 0)
+    throw context.error(Code::Index, "a slice's step cannot be 0")
+        .help("use another step, or leave it out");
   const int64_t lowest = step > 0 ? 0 : -1;
   const auto bound = [&](int i) {
     if (slice.bounds[i].is<None>()) return lowest + ((i == 0) == (step > 0) ? 0 : size);
@@ -180,8 +183,9 @@ Value combine_containers(Context& context, std::string_view op, const Value& a, 
       return rebuild(context, a, std::move(items));
     }
   }
-  throw context.error(Code::Type,
-                      fmt("'{}' does not apply to {} and {}", op, describe(a), describe(b)));
+  throw context
+      .error(Code::Type, fmt("'{}' does not apply to {} and {}", op, describe(a), describe(b)))
+      .help("sequences and strings take + and *; for their items, write a comprehension");
 }
 
 Value sequences_equal(Context& context, const Sequence& a, const Sequence& b) {
@@ -334,7 +338,8 @@ Values& mutable_items(Context& context, const Value& container, const Value& add
                   noun));
   }
   if (holds(added, *sequence)) {
-    throw context.error(Code::Unsupported, fmt("a {} cannot hold itself", noun));
+    throw context.error(Code::Unsupported, fmt("a {} cannot hold itself", noun))
+        .help("put a copy in it");
   }
   check_length(context, std::ssize(*sequence->items));
   return *sequence->items;

@@ -150,7 +150,9 @@ Value Evaluator::read(const std::string& name) {
   const auto known = globals_.find({frame_->origin, name});
   if (known != globals_.end()) return known->second;
   const std::optional<Object> object = environment_.lookup(*frame_->origin, name);
-  if (!object) throw context_.error(Code::Name, fmt("'{}' is not defined", name));
+  if (!object)
+    throw context_.error(Code::Name, fmt("'{}' is not defined", name))
+        .help("define or import it before the kernel is called");
   return globals_[{frame_->origin, name}] = import(*object, name);
 }
 

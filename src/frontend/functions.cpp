@@ -37,19 +37,22 @@ plan::Plan Evaluator::compile(const Object& kernel, const std::vector<Object>& a
   const Node& definition = definition_of(kernel);
   host_.loc = definition.loc;
   if (definition.kind != Syntax::Def)
-    throw context_.error(Code::Unsupported, "a kernel must be a def, not a lambda");
+    throw context_.error(Code::Unsupported, "a kernel must be a def, not a lambda")
+        .help("write it as a def");
   host_.plan.name = definition.text;
   Variables parameters;
   for (const Node& parameter : definition[0].children) {
     if (is_marker(parameter)) continue;
     if (parameters.size() == arguments.size()) {
-      throw context_.error(Code::Argument, fmt("the argument '{}' is missing", name_of(parameter)));
+      throw context_.error(Code::Argument, fmt("the argument '{}' is missing", name_of(parameter)))
+          .help("pass one for each parameter");
     }
     parameters.emplace(name_of(parameter),
                        import(arguments[parameters.size()], name_of(parameter)));
   }
   if (parameters.size() < arguments.size())
-    throw context_.error(Code::Argument, "this kernel is given too many arguments");
+    throw context_.error(Code::Argument, "this kernel is given too many arguments")
+        .help("pass one for each parameter");
   frame_ = &new_frame({&definition, &kernel}, std::move(parameters));
   execute_block(definition[1]);
   host_.loc = definition.loc;
@@ -63,7 +66,8 @@ plan::Plan Evaluator::compile(const Object& kernel, const std::vector<Object>& a
 
 const Node& Evaluator::definition_of(const Object& function) {
   if (function.source == nullptr) {
-    throw context_.error(Code::Unsupported, fmt("the source of {} is not at hand", function.text));
+    throw context_.error(Code::Unsupported, fmt("the source of {} is not at hand", function.text))
+        .help("define it in a file");
   }
   const Source& source = *function.source;
   Node& definition = definitions_[fmt("{}:{}:{}:{}", source.path, source.first_line,
@@ -76,7 +80,8 @@ const Node& Evaluator::definition_of(const Object& function) {
     definition = std::move(block.children[0]);
   }
   if (definition.kind != Syntax::Def && definition.kind != Syntax::Lambda) {
-    throw Error(Code::Unsupported, definition.loc, "only a plain def or a lambda can be compiled");
+    throw Error(Code::Unsupported, definition.loc, "only a plain def or a lambda can be compiled")
+        .help("remove async");
   }
   return definition;
 }
@@ -157,10 +162,13 @@ Variables Evaluator::bind_parameters(const Function& function, const Values& arg
     }
   }
   if (next != arguments.end())
-    throw context_.error(Code::Argument, "this call has too many arguments");
+    throw context_.error(Code::Argument, "this call has too many arguments")
+        .help("compare it with the function's parameters");
   if (!keywords.empty()) {
-    throw context_.error(Code::Argument,
-                         fmt("the function has no use for the argument '{}'", keywords[0].first));
+    throw context_
+        .error(Code::Argument,
+               fmt("the function has no use for the argument '{}'", keywords[0].first))
+        .help("compare it with the function's parameters");
   }
   return bound;
 }
@@ -172,7 +180,8 @@ Value Evaluator::default_of(const Function& function, size_t parameter) {
     if (const auto object = environment_.default_of(*function.origin, node.text))
       return import(*object, node.text);
   }
-  throw context_.error(Code::Argument, fmt("this call lacks the argument '{}'", node.text));
+  throw context_.error(Code::Argument, fmt("this call lacks the argument '{}'", node.text))
+      .help("pass it, or give the parameter a default");
 }
 
 Frame& Evaluator::new_frame(const Function& function, Variables parameters) {

@@ -218,8 +218,9 @@ void Evaluator::unpack(const Node& target, const Value& value) {
   const auto star = std::find_if(names.begin(), names.end(),
                                  [](const Node& name) { return name.kind == Syntax::Starred; });
   if (star == names.end() ? items.size() != names.size() : items.size() + 1 < names.size()) {
-    throw context_.error(Code::Type,
-                         fmt("{} values cannot be unpacked into {}", items.size(), names.size()));
+    throw context_
+        .error(Code::Type, fmt("{} values cannot be unpacked into {}", items.size(), names.size()))
+        .help("give one name for each value, or collect the rest with *rest");
   }
   if (star != names.end()) {
     const auto first = items.begin() + (star - names.begin());
@@ -283,7 +284,9 @@ void Evaluator::execute_assert(const Node& statement) {
   Message message;
   append_text(message, statement[1].is_absent() ? std::string("this assertion fails")
                                                 : evaluate(statement[1]));
-  if (context_.device != nullptr) throw context_.error(Code::Assertion, text_of(message));
+  if (context_.device != nullptr)
+    throw context_.error(Code::Assertion, text_of(message))
+        .help("this is decided at compile time; change the arguments of the kernel");
   host_.check(holds.get<Expr>(), Code::Assertion, message);
 }
 
@@ -297,7 +300,9 @@ void Evaluator::execute_raise(const Node& statement) {
     message.pieces.emplace_back(i == 1 ? ": " : ", ");
     append_text(message, evaluate(raised[i]));
   }
-  if (is_certain) throw context_.error(Code::Assertion, text_of(message));
+  if (is_certain)
+    throw context_.error(Code::Assertion, text_of(message))
+        .help("this is decided at compile time; change the arguments of the kernel");
   host_.check(boolean(false), Code::Assertion, message);
   frame_->exited = true;
 }

@@ -103,7 +103,8 @@ ir::Axis* axis_for(Context& context, const Value& block_size, size_t part,
   if (axis != nullptr) return axis;
   const int64_t block = context.static_int(block_size, "a block size");
   if (block < 1)
-    throw context.error(Code::Loop, fmt("a block size must be positive, not {}", block));
+    throw context.error(Code::Loop, fmt("a block size must be positive, not {}", block))
+        .help("give 1 or more, or None to let the compiler choose");
   return device.tile_axis(static_cast<int>(part), name, block);
 }
 
@@ -209,7 +210,8 @@ Evaluator::LoopHeader Evaluator::header_of(const Node& loop, const Iteration& it
   if (iteration.kind == Iteration::Kind::Tile || header.lengths) {
     header.range.axis = axis_for(context_, step, part, header.name);
   } else if (literal == 0) {
-    throw context_.error(Code::Loop, "a range's step cannot be 0");
+    throw context_.error(Code::Loop, "a range's step cannot be 0")
+        .help("use another step, or leave it out");
   } else if (literal > 0) {
     header.range.step = *literal;
   } else {
