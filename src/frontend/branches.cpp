@@ -7,6 +7,33 @@
 
 namespace deuteron::frontend {
 
+namespace {
+
+void take_named(const Node& node, Variables& from, Variables& to) {
+  if (node.kind == Syntax::Name || node.kind == Syntax::Def || node.kind == Syntax::Alias) {
+    for_each_bound_name(node, [&](const std::string& name) { to.insert(from.extract(name)); });
+  }
+  for (const Node& child : node.children) take_named(child, from, to);
+}
+
+}  // namespace
+
+/// Branches and loops copy and compare the frame's variables, so only those that `node` names are
+/// left there. Otherwise the time to compile would grow with the square of a kernel's length.
+void Evaluator::with_own_variables(const Node& node, const Action& action) {
+  Variables& variables = frame_->variables;
+  Shelf shelf{std::exchange(variables, {}), frame_->shelf};
+  Variables& others = shelf.variables;
+  while (!others.empty() && others.begin()->first.starts_with('$')) {
+    variables.insert(others.extract(others.begin()));
+  }
+  take_named(node, others, variables);
+  const Override shelved(frame_->shelf, static_cast<const Shelf*>(&shelf));
+  action();
+  others.merge(variables);
+  variables = std::move(others);
+}
+
 bool Evaluator::flag_is(const char* flag, bool value) const {
   const auto found = frame_->variables.find(flag);
   if (found == frame_->variables.end()) return !value;

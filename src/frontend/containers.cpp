@@ -154,7 +154,9 @@ void check_length(const Context& context, int64_t count, int64_t each) {
 }
 
 int64_t weight_of(const Context& context, const Value& value) {
-  return count_items(context, value, 0);
+  const int64_t count = count_items(context, value, 0);
+  check_length(context, count);
+  return count;
 }
 
 Values items_of(Context& context, const Value& value) {

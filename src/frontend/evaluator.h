@@ -19,12 +19,19 @@
 
 namespace deuteron::frontend {
 
+/// Variables that the construct at hand does not name, and so cannot change.
+struct Shelf {
+  Variables variables;
+  const Shelf* outer = nullptr;
+};
+
 /// One call of a function, or one comprehension.
 struct Frame {
   const Object* origin = nullptr;
   const Frame* parent = nullptr;
   int region = 0;  // The `Host::region` of the call.
   Variables variables;
+  const Shelf* shelf = nullptr;
   std::set<std::string> host_names;  // Within a top-level loop: those that were bound before it.
   std::map<std::string, Syntax> declared;  // The names of `global` and `nonlocal` statements.
   Frame* holder = nullptr;                 // Of a comprehension: the function's frame.
@@ -150,6 +157,7 @@ class Evaluator {
 
   // branches.cpp
   bool flag_is(const char* flag, bool value) const;
+  void with_own_variables(const Node& node, const Action& action);
   void mark_unskipped();
   void unless_skipped(const Action& action);
   void execute_return(const Node& statement);

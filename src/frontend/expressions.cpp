@@ -44,7 +44,12 @@ Value Evaluator::evaluate(const Node& node) {
   const Loc outer = std::exchange(host_.loc, node.loc);
   const Override deeper(depth_, depth_ + 1);
   budget_.check_depth(depth_);
-  Value value = shortened(context_, evaluate_kind(node));
+  Value value;
+  if (node.kind == Syntax::Logical || node.kind == Syntax::Conditional) {
+    with_own_variables(node, [&] { value = evaluate_kind(node); });
+  } else {
+    value = shortened(context_, evaluate_kind(node));
+  }
   // A name adds nothing to what there is.
   budget_.spend(1 + (node.kind == Syntax::Name ? 0 : weight_of(context_, value) / kItemsPerStep));
   host_.loc = outer;
@@ -139,6 +144,10 @@ const Value* Evaluator::find_variable(const std::string& name) const {
     if (declared != frame->declared.end() && declared->second == Syntax::Global) break;
     const auto found = frame->variables.find(name);
     if (found != frame->variables.end()) return &found->second;
+    for (const Shelf* shelf = frame->shelf; shelf != nullptr; shelf = shelf->outer) {
+      const auto shelved = shelf->variables.find(name);
+      if (shelved != shelf->variables.end()) return &shelved->second;
+    }
   }
   return nullptr;
 }

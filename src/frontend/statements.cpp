@@ -93,7 +93,12 @@ void Evaluator::execute(const Node& statement) {
   const Override deeper(depth_, depth_ + 1);
   budget_.check_depth(depth_);
   budget_.spend(1);
-  execute_kind(statement);
+  if (statement.kind == Syntax::If || statement.kind == Syntax::For ||
+      statement.kind == Syntax::While) {
+    with_own_variables(statement, [&] { execute_kind(statement); });
+  } else {
+    execute_kind(statement);
+  }
   host_.loc = outer;
 }
 

@@ -64,6 +64,22 @@ bool spans(const Shape& shape, const ir::Axis* axis) {
   return std::find(tiles.begin(), tiles.end(), axis) != tiles.end();
 }
 
+/// Whether a loop that is given these forms starts its rounds with the same ones as before.
+bool leads_to(const Forms& given, const Findings& findings) {
+  const auto agrees = [&](const auto& now, const auto& then) {
+    if (now.first != then.first || now.second.size() != then.second.size()) return false;
+    const auto carried = findings.carried.find(now.first);
+    for (size_t i = 0; i < now.second.size(); ++i) {
+      const bool is_as_carried =
+          carried != findings.carried.end() && now.second[i] && now.second[i] == carried->second[i];
+      if (now.second[i] != then.second[i] && !is_as_carried) return false;
+    }
+    return true;
+  };
+  return std::equal(given.begin(), given.end(), findings.given.begin(), findings.given.end(),
+                    agrees);
+}
+
 Unbound unmergeable(const Value& a, const Value& b, const std::string& where) {
   if (a.is<HostTensor>() && b.is<HostTensor>()) {
     return {fmt("differs {}: it is one host tensor, or else another", where),
@@ -137,7 +153,7 @@ void Differences::recall(const Findings& findings) {
     std::vector<std::optional<Form>>& forms = given_[name];
     for (const auto& part : parts) forms.push_back(form_of(part.first));
   }
-  if (given_ == findings.given) {
+  if (leads_to(given_, findings)) {
     forms_ = findings.carried;
     for (const auto& [name, value] : findings.lost) first_[name] = value;
     return;

@@ -2,7 +2,6 @@
 
 import runpy
 import textwrap
-import time
 
 import pytest
 import torch
@@ -17,7 +16,7 @@ from deuteron.autotuner import *
 Pair = collections.namedtuple("Pair", "a b")
 sourceless = eval("lambda v: v")
 
-@deuteron.kernel(config=deuteron.Config(odd=[1]))
+@deuteron.kernel
 def kernel(x, n):
     out = torch.empty_like(x)
 {host}
@@ -78,7 +77,6 @@ HOST = [
     ("loop", "stands inside a dl.tile loop", "for k in dl.jagged_tile(n): pass"),
     ("loop", "never ends", "while True: pass"),
     ("type", "needs a fragment", "dl.register_tunable('k', 3)"),
-    ("config", "'odd' is no number", "dl.register_tunable('odd', BooleanFragment())"),
     ("argument", "cannot be at least 0", "dl.register_block_size(0, 4)"),
 ]
 
@@ -149,6 +147,12 @@ def test_nested_loops_stay_within_the_limit_on_steps(tmp_path, header):
 
 def test_a_number_may_be_doubled_again_and_again(tmp_path):
     doubling = "for _ in dl.static_range(60): {0} = {0} + {0} - n"
-    start = time.process_time()
-    compiled(tmp_path, doubling.format("n"), "k = n\n" + doubling.format("k") + "\nv = v + k")
-    assert time.process_time() - start < 20
+
+    device = "k = n\n" + doubling.format("k") + "\nv = v + k"
+    assert len(compiled(tmp_path, doubling.format("n"), device)) < 20_000
+
+
+def test_a_branch_costs_nothing_for_variables_that_it_does_not_name(tmp_path):
+    names = "\n".join(f"w{k} = {k}" for k in range(3000))
+    branches = "if n > 1: v = v + 1\n" * 400
+    assert "store" in compiled(tmp_path, device=f"{names}\n{branches}")

@@ -114,7 +114,7 @@ def iterators(v):
         *map(operator.mul, [v, 2], reversed([3, v])),
         *sorted([3, -5, 4], key=abs, reverse=True),
         *filter(lambda k: k % 2, range(4)),
-        functools.reduce(torch.maximum, powers(3 - 2), v),
+        functools.reduce(torch.maximum, [-v, v * v], v),
         sum(powers(3)),
         sum(a * 10 + b for a, b in itertools.product(range(2), (3, 4))),
         sum(itertools.chain.from_iterable([[1], [2, 3]])) + sum(itertools.chain([1], (2,))),
