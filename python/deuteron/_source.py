@@ -7,7 +7,8 @@ from typing import NamedTuple
 from ._bytecode import compiles_to, essence, may_be_rewritten
 from ._core import count_definition_lines
 
-# Their functions are the compiler's to know or to refuse, never to inline.
+# Their functions are the compiler's to know or to refuse, never to inline. Only PyTorch's
+# activation modules are inlined, down to the functions that they call.
 _LIBRARIES = ("torch", "numpy", "triton")
 
 
@@ -20,7 +21,8 @@ class Source(NamedTuple):
 
 def find_source(function: FunctionType) -> Source | None:
     """None if there is no source, or if it is no longer the one that the function came from."""
-    if str(function.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES:
+    module = str(function.__globals__.get("__name__"))
+    if module.partition(".")[0] in _LIBRARIES and module != "torch.nn.modules.activation":
         return None
     # The cached lines are the right ones if the file was edited since, and the wrong ones if it was
     # reloaded too. Only bytecode can tell which.

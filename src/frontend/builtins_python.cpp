@@ -9,6 +9,7 @@
 #include "frontend/builtins_python.h"
 #include "frontend/operators.h"
 #include "frontend/strings.h"
+#include "ir/evaluate.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -72,17 +73,24 @@ Value common_divisor_or_multiple(Call& call) {
   return result;
 }
 
-/// Runs a function of constants with the C library, and of anything else with `formula`.
-void add_float_function(BuiltinTable& table, std::string_view name, double (*function)(double),
-                        Term (*formula)(const Term&)) {
-  table.add(name, [=](Call& call) -> Value {
-    const Value x = to_number(call.context, call.bind("x")[0], DType::F64);
-    if (x.is<Expr>() && is_constant(x.get<Expr>())) {
-      const double result = function(std::get<double>(x.get<Expr>().constant));
-      if (std::isfinite(result)) return real(result);
-    }
-    return formula({&call.context, x}).value;
-  });
+std::optional<double> constant_float(const Context& context, const Value& value) {
+  if (!value.is<Expr>()) return std::nullopt;
+  const Expr x = context.host.resolve(cast(value.get<Expr>(), DType::F64));
+  return is_constant(x) ? std::optional(std::get<double>(x.constant)) : std::nullopt;
+}
+
+/// A function that the plan lacks: it is folded, or left to the device, or else to Python.
+Value library_function(Call& call, OpKind kind) {
+  Context& context = call.context;
+  Values operands = call.bind(ir::arity(kind) == 1 ? "x" : "x y");
+  for (Value& operand : operands) operand = to_number(context, operand, DType::F64);
+  const std::optional<double> a = constant_float(context, operands.front());
+  const std::optional<double> b = constant_float(context, operands.back());
+  if (!a || !b) return weak_scalar(tensor_op(context, kind, operands).value);
+  const double result = std::get<double>(ir::evaluate(kind, DType::F64, *a, *b));
+  if (std::isfinite(result) || !std::isfinite(*a) || !std::isfinite(*b)) return real(result);
+  throw context.error(Code::HostCode, fmt("{} is outside the domain of {}", *a, kind))
+      .help("check the argument first");
 }
 
 void add_float_tests(BuiltinTable& table) {
@@ -124,9 +132,7 @@ void add_conversions(BuiltinTable& table) {
 void add_math(BuiltinTable& table) {
   for (const OpKind kind :
        {OpKind::Exp,   OpKind::Exp2, OpKind::Expm1, OpKind::Log2, OpKind::Log1p, OpKind::Sqrt,
-        OpKind::Tanh,  OpKind::Erf,  OpKind::Sin,   OpKind::Cos,  OpKind::Tan,   OpKind::Asin,
-        OpKind::Acos,  OpKind::Atan, OpKind::Sinh,  OpKind::Cosh, OpKind::Asinh, OpKind::Acosh,
-        OpKind::Atanh, OpKind::Erfc, OpKind::Lgamma}) {
+        OpKind::Tanh,  OpKind::Erf,  OpKind::Sin,   OpKind::Cos}) {
     table.add(fmt("math.{}", kind),
               [kind](Call& call) { return arithmetic(call.context, kind, call.bind("x")); });
   }
@@ -138,15 +144,18 @@ void add_math(BuiltinTable& table) {
                        DType::I64);
     });
   }
-  for (const OpKind kind : {OpKind::Atan2, OpKind::Fmod}) {
-    table.add(fmt("math.{}", kind), [kind](Call& call) {
-      const Values a = call.bind("x y");
-      return arithmetic(call.context, kind, {to_number(call.context, a[0], DType::F64), a[1]});
-    });
+  for (const OpKind kind : {OpKind::Tan, OpKind::Asin, OpKind::Acos, OpKind::Atan, OpKind::Sinh, OpKind::Cosh, OpKind::Asinh, OpKind::Acosh, OpKind::Atanh, OpKind::Erfc, OpKind::Lgamma, OpKind::Atan2, OpKind::Fmod}) {
+    table.add(fmt("math.{}", kind), [kind](Call& call) { return library_function(call, kind); });
   }
-  add_float_function(
-      table, "math.log10", [](double x) { return std::log10(x); },
-      [](const Term& x) { return x.apply(OpKind::Log) / x.number(std::numbers::ln10); });
+  table.add("math.log10", [](Call& call) -> Value {
+    const Term x{&call.context, to_number(call.context, call.bind("x")[0], DType::F64)};
+    const Term log = x.apply(OpKind::Log);
+    if (!log.value.is<Expr>()) return (log / x.number(std::numbers::ln10)).value;
+    // Users round it down, so the logarithm of a power of ten must be exact.
+    if (const std::optional<double> known = constant_float(call.context, x.value)) return real(std::log10(*known));
+    call.context.require_device("math.log10");
+    return (log / x.number(std::numbers::ln10)).value;
+  });
   table.add("math.gcd math.lcm", common_divisor_or_multiple);
   table.add("math.factorial", [](Call& call) {
     const int64_t n = known_int(call, call.bind("n")[0]);

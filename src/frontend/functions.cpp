@@ -65,10 +65,7 @@ plan::Plan Evaluator::compile(const Object& kernel, const std::vector<Object>& a
 }
 
 const Node& Evaluator::definition_of(const Object& function) {
-  if (function.source == nullptr) {
-    throw context_.error(Code::Unsupported, fmt("the source of {} is not at hand", function.text))
-        .help("define it in a file");
-  }
+  expect(function.source != nullptr, "only a function with a source is compiled");
   const Source& source = *function.source;
   Node& definition = definitions_[fmt("{}:{}:{}:{}", source.path, source.first_line,
                                       function.lambda_column, source.text)];

@@ -11,14 +11,6 @@
 namespace deuteron::frontend {
 namespace {
 
-/// PyTorch's own Python functions only dispatch to native code, so inlining them leads nowhere.
-/// Its modules call such functions.
-bool is_in_torch(const Object& function) {
-  const std::string& path = function.source->path;
-  return path.find("-packages/torch/") != std::string::npos &&
-         path.find("/torch/nn/modules/") == std::string::npos;
-}
-
 bool takes_self(const Value& member) {
   const auto* function = member.as<Function>();
   if (function == nullptr) return false;
@@ -58,7 +50,7 @@ Value Evaluator::import(const Object& object, const std::string& name) {
     case Kind::Known:
       return Builtin{object.text};
     case Kind::Function:
-      if (object.source == nullptr || is_in_torch(object)) break;
+      if (object.source == nullptr) break;
       return Function{&definition_of(object), &objects_.emplace_back(object)};
     case Kind::Opaque:
       break;

@@ -60,6 +60,7 @@ DEVICE = [
     ("assertion", "ValueError: no ?", "def f(): raise ValueError(f'no {n}') #\nf()"),
     ("argument", "given 'a' twice", "dict(a=1, **{'a': 2})"),
     ("argument", "lacks the argument 'b'", "Pair(1)"),
+    ("argument", "no use for the argument 'c'", "Pair(1, 2, c=3)"),
     ("argument", "no field 'c'", "Pair(1, 2)._replace(c=3)"),
     ("argument", "too many arguments", "(lambda: 1)(2)"),
     ("argument", "no use for the argument 'k'", "(lambda: 1)(k=2)"),
@@ -76,6 +77,8 @@ DEVICE = [
 HOST = [
     ("loop", "stands inside a dl.tile loop", "for k in dl.jagged_tile(n): pass"),
     ("loop", "never ends", "while True: pass"),
+    ("loop", "step cannot be 0", "for k in range(0, 4, n - 3): pass"),
+    ("host-code", "outside the domain of acos", "math.acos(2)"),
     ("type", "needs a fragment", "dl.register_tunable('k', 3)"),
     ("argument", "cannot be at least 0", "dl.register_block_size(0, 4)"),
 ]
