@@ -1,6 +1,7 @@
 """Finding the source text of a function. `inspect` would do, at many times the cost."""
 
 import linecache
+import sys
 from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
@@ -37,6 +38,10 @@ def _find_in_line_cache(function: FunctionType) -> Source | None:
     lines = linecache.getlines(code.co_filename, function.__globals__)
     if not lines and hasattr(linecache, "_getlines_from_code"):
         lines = linecache._getlines_from_code(code)  # The prompt of Python 3.13 and later.
+    if not lines and code.co_filename.startswith("<eval_with_key>"):
+        # torch.fx registers its text with linecache, which refuses a name that ends in "<lambda>".
+        loader = getattr(sys.modules.get("torch.fx.graph_module"), "_loader", None)
+        lines = ((loader and loader.get_source(code.co_filename)) or "").splitlines(keepends=True)
     if not 0 < code.co_firstlineno <= len(lines):
         return None
     source = _find_lambda(code, lines) if code.co_name == "<lambda>" else _find_def(code, lines)

@@ -130,9 +130,8 @@ void add_conversions(BuiltinTable& table) {
 }
 
 void add_math(BuiltinTable& table) {
-  for (const OpKind kind :
-       {OpKind::Exp,   OpKind::Exp2, OpKind::Expm1, OpKind::Log2, OpKind::Log1p, OpKind::Sqrt,
-        OpKind::Tanh,  OpKind::Erf,  OpKind::Sin,   OpKind::Cos}) {
+  for (const OpKind kind : {OpKind::Exp, OpKind::Exp2, OpKind::Expm1, OpKind::Log2, OpKind::Log1p,
+                            OpKind::Sqrt, OpKind::Tanh, OpKind::Erf, OpKind::Sin, OpKind::Cos}) {
     table.add(fmt("math.{}", kind),
               [kind](Call& call) { return arithmetic(call.context, kind, call.bind("x")); });
   }
@@ -144,7 +143,9 @@ void add_math(BuiltinTable& table) {
                        DType::I64);
     });
   }
-  for (const OpKind kind : {OpKind::Tan, OpKind::Asin, OpKind::Acos, OpKind::Atan, OpKind::Sinh, OpKind::Cosh, OpKind::Asinh, OpKind::Acosh, OpKind::Atanh, OpKind::Erfc, OpKind::Lgamma, OpKind::Atan2, OpKind::Fmod}) {
+  for (const OpKind kind : {OpKind::Tan, OpKind::Asin, OpKind::Acos, OpKind::Atan, OpKind::Sinh,
+                            OpKind::Cosh, OpKind::Asinh, OpKind::Acosh, OpKind::Atanh, OpKind::Erfc,
+                            OpKind::Lgamma, OpKind::Atan2, OpKind::Fmod}) {
     table.add(fmt("math.{}", kind), [kind](Call& call) { return library_function(call, kind); });
   }
   table.add("math.log10", [](Call& call) -> Value {
@@ -152,7 +153,8 @@ void add_math(BuiltinTable& table) {
     const Term log = x.apply(OpKind::Log);
     if (!log.value.is<Expr>()) return (log / x.number(std::numbers::ln10)).value;
     // Users round it down, so the logarithm of a power of ten must be exact.
-    if (const std::optional<double> known = constant_float(call.context, x.value)) return real(std::log10(*known));
+    if (const std::optional<double> known = constant_float(call.context, x.value))
+      return real(std::log10(*known));
     call.context.require_device("math.log10");
     return (log / x.number(std::numbers::ln10)).value;
   });

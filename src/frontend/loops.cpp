@@ -267,7 +267,8 @@ void Evaluator::host_for(const Node& loop, const Iteration& range) {
   const Expr begin = context_.host_int(range.begins[0], "a loop's bound");
   const Expr end = context_.host_int(range.ends[0], "a loop's bound");
   const Expr step = context_.host_int(range.steps[0], "a loop's step");
-  host_.check(negation(equal(step, integer(0))), Code::Loop, {{"a range's step cannot be 0"}});
+  host_.check(negation(equal(step, integer(0))), Code::Loop, {{"a range's step cannot be 0"}},
+              "use another step, or leave it out");
   const Expr index = host_.variable(begin, loop[0].kind == Syntax::Name ? loop[0].text : "i",
                                     std::min(host_.multiple_of(begin), host_.multiple_of(step)));
   plan::Block body = host_loop(loop, [&] { run_body(loop, index); });

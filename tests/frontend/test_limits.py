@@ -93,7 +93,10 @@ TOO_MUCH = {
     "nested unrolls": ("steps", nest(3, "for _ in dl.static_range(4096):", "pass")),
     "comprehensions": ("steps", "[0 for a in range(4096) for b in range(4096) if a < 0]"),
     "a tree of calls": ("steps", "def f(k): return k and f(k - 1) + f(k - 1)\nf(40)"),
-    "operations": ("operations", "for _ in dl.static_range(4096): v = " + "v.sigmoid() + " * 7 + "v"),
+    "operations": (
+        "operations",
+        "for _ in dl.static_range(4096): v = " + "v.sigmoid() + " * 7 + "v",
+    ),
     "a long list": ("cannot hold more", "[0] * 10**12"),
     "a long string": ("cannot hold more", "'ab' * 10**12"),
     "a doubling list": ("cannot hold more", "s = [0]\nfor _ in dl.static_range(64): s = s + s"),

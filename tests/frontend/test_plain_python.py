@@ -124,7 +124,7 @@ def iterators(v):
         max([1, -4], key=abs) + min([], default=3),
         next(k for k in range(9) if k > 4),
         sum([last := k * 2 for k in range(3)]) + last,
-        len({1, 2, 1.0}) + len({k % 2 for k in range(5)}) + len(range(1, 10, 4)) + range(5)[-2],
+        len({GAIN, 2, 3.0}) + len({k % 2 for k in range(5)}) + len(range(1, 10, 4)) + range(5)[-2],
         (1, 2) < (1, 3) <= (1, 3, 0),
     )
 
@@ -183,6 +183,7 @@ def fibonacci(n):
 def functions(v):
     global GAIN
     import math as m
+
     from torch.nn import functional
 
     @doubled
