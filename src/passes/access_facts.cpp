@@ -60,12 +60,30 @@ std::map<const Axis*, int64_t> contiguity_votes(const Kernel& kernel) {
   return votes;
 }
 
+namespace {
+
+/// Whether `value` is `position` plus something that the loop does not change.
+bool follows(const Value* value, const Value* position, const Op* loop) {
+  if (value == position) return true;
+  if (!value->is(OpKind::Add) || !value->is_scalar()) return false;
+  const std::vector<Value*>& terms = value->def->operands;
+  if (std::ranges::count(terms, position) != 1) return false;
+  const Value* offset = terms[terms[0] == position ? 1 : 0];
+  bool is_inside = offset->owner == loop;
+  for (Op* op : loop->regions[0].ops) {
+    walk(op, [&](const Op* inner) { is_inside |= inner == offset->def || inner == offset->owner; });
+  }
+  return !is_inside;
+}
+
+}  // namespace
+
 bool moves_with(Access access, const Op* loop) {
   const Range range = ranges(loop)[0];
   return std::ranges::any_of(access.indices(), [&](const Index& index) {
     const bool within_tile =
         index.dim < 0 || (index.step == 1 && access.value()->type.axes[index.dim] == range.axis);
-    return index.base == range.position && within_tile;
+    return within_tile && follows(index.base, range.position, loop);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "passes/optimize.h"
 
 #include "passes/find_log_sum_exp.h"
+#include "passes/narrow_loops.h"
 #include "passes/pass_runner.h"
 #include "passes/simplify.h"
 
@@ -11,6 +12,8 @@ void optimize(ir::Kernel& kernel) {
   run.check("frontend");
   run("simplify", simplify);
   run("find_log_sum_exp", find_log_sum_exp);
+  run("simplify", simplify);
+  run("narrow_loops", narrow_loops);
   run("simplify", simplify);
 }
 
