@@ -22,11 +22,14 @@ class Allocator {
     place_tiles();
     place_scratch();
     const int64_t tiles_end = end_;
+    const int sharers = lowering_.rings.empty() ? 1 : lowering_.schedule.resident;
+    const int64_t room =
+        (lowering_.target.smem_bytes + kSharedBytesPerBlock) / sharers - kSharedBytesPerBlock;
     const auto fits = [&](int stages, int outer_stages, int buffers) {
       end_ = tiles_end;
       place_rest(stages, outer_stages, buffers);
       lowering_.program.smem_bytes = end_;
-      return end_ <= lowering_.target.smem_bytes;
+      return end_ <= room;
     };
     // A second slot lets a persistent block fetch for its next item, and a second staging buffer
     // lets a warp go on while TMA reads. Both are worth more than a fifth stage.
@@ -35,8 +38,7 @@ class Allocator {
       if (fits(stages, 2, 2)) return;
       if (stages <= 4 && (fits(stages, 2, 1) || fits(stages, 1, 2) || fits(stages, 1, 1))) return;
     }
-    throw Unfit{fmt("it needs {} bytes of shared memory, and {} are there", end_,
-                    lowering_.target.smem_bytes)};
+    throw Unfit{fmt("it needs {} bytes of shared memory, and {} are there", end_, room)};
   }
 
  private:
@@ -111,6 +113,13 @@ class Allocator {
     for (Ring& ring : lowering_.rings)
       ring.barriers = claim(2 * kBarrierBytes * ring.stages, kBarrierBytes);
     for (Op* op : ops_of_kind(kernel_.root, OpKind::ReduceThreads)) place_exchange(op);
+    for (Op* op : ops_of_kind(kernel_.root, OpKind::Handover)) {
+      const int64_t bytes = slot_count(op->result()) * lowering_.schedule.threads *
+                            exchange_bytes(op->result()->dtype());
+      op->attrs["offset"] = claim(bytes, kVectorBytes);
+      op->attrs["bytes"] = bytes;
+      op->attrs["barrier"] = claim(kBarrierBytes, kBarrierBytes);
+    }
   }
 
   /// Every part of every element has a cell, whichever threads hold copies of it.

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cuda/lowering.h"
+#include "cuda/reshape_layout.h"
 #include "passes/access_facts.h"
 #include "passes/simplify.h"
 
@@ -29,8 +30,8 @@ bool coalesces(Access access, const Layout& layout) {
   const int dim = contiguous_dim(access);
   // A vector is small, and a thread of an accumulator uses the rest of a sector next.
   if (dim < 0 || access.value()->type.rank() == 1) return true;
-  if (dim == 1 && Mapping::is_accumulator(layout)) return true;
-  int64_t run = layout.run_length(dim);
+  if (Mapping::is_accumulator(layout) && dim == layout.slots[0].dim) return true;
+  int64_t run = std::ssize(neighbours(layout, dim, layout.extent(dim)));
   int64_t lanes_left = kWarpThreads;
   for (const Digit& digit : layout.threads) {
     const int64_t lanes = std::gcd(digit.size, lanes_left);
@@ -66,7 +67,8 @@ Layout window(Extract extract) {
 /// Whether an op works lane by lane, and must run once: all its tiles then share one layout.
 bool runs_once(const Op* op) {
   return op->kind == OpKind::Store || op->kind == OpKind::Atomic || op->kind == OpKind::Print ||
-         op->kind == OpKind::Assembly || op->kind == OpKind::Exchange;
+         op->kind == OpKind::Assembly || op->kind == OpKind::Exchange ||
+         op->kind == OpKind::Handover;
 }
 
 bool reduces(const Op* op) {
@@ -128,6 +130,10 @@ class Anchors {
       const bool transposes = source && op->operands[0]->type.rank() == op->result()->type.rank();
       set(op->result(),
           transposes ? std::optional(transposed(*source, op->get<Ints>("dims"))) : std::nullopt);
+    } else if (op->kind == OpKind::Reshape) {
+      const Value* x = op->operands[0];
+      set(op->result(),
+          of(x) ? reshaped(*of(x), x->type.axes, op->result()->type.axes, mapping_) : std::nullopt);
     } else if (runs_once(op)) {
       for (const Value* result : op->results) set(result, shared_by(op));
     } else if (reduces(op)) {
@@ -231,7 +237,7 @@ class LayoutPass {
 
   /// `value` in `layout`. New ops stand next to its definition, where every use can see them.
   Value* in_layout(Value* value, const Layout& layout) {
-    if (value->is_scalar() || value->type.layout == layout) return value;
+    if (value->is_scalar() || is_shared(value) || value->type.layout == layout) return value;
     const auto key = std::pair(value, to_text(layout));
     if (const auto found = versions_.find(key); found != versions_.end()) return found->second;
     Value* version = nullptr;
@@ -286,6 +292,9 @@ class LayoutPass {
     Builder builder = before(op);
     if (op->kind == OpKind::Reshape) {
       Value* x = op->operands[0];
+      if (const auto same = reshaped(layout, type.axes, x->type.axes, mapping_)) {
+        return builder.value(OpKind::Reshape, {in_layout(x, *same)}, type);
+      }
       Value* shared = to_shared(builder, in_layout(x, anchors_.or_blocked(x)), dense(x->type.axes));
       shared = builder.value(OpKind::Reshape, {shared}, {type.dtype, type.axes, dense(type.axes)});
       return builder.value(OpKind::FromShared, {shared}, type);
@@ -304,6 +313,19 @@ class LayoutPass {
     Value* result = builder.value(op->kind, operands, type, op->attrs);
     result->name = op->result()->name;
     return result;
+  }
+
+  /// A left operand as the registers that `wgmma` takes. 16-bit floats are held so anyway.
+  Value* in_words(Value* tile, Op* wgmma) {
+    Layout layout = mapping_.left_operand(tile->type);
+    if (is_half(tile->dtype())) return in_layout(tile, layout);
+    Attributes attrs;
+    const Layout accumulator = mapping_.accumulator(tile->type.axes);
+    if (size_bytes(tile->dtype()) == 1 && anchors_.of(tile) == accumulator)
+      attrs["regroup"] = int64_t{1};
+    tile = in_layout(tile, attrs.empty() ? layout : accumulator);
+    if (size_bytes(tile->dtype()) == 1) layout.slots.erase(layout.slots.begin());
+    return before(wgmma).value(OpKind::Pack, {tile}, {DType::U32, tile->type.axes, layout}, attrs);
   }
 
   void request(std::vector<Value*>& values, const Layout& layout) {
@@ -340,6 +362,8 @@ class LayoutPass {
       case OpKind::Extract:
         op->operands.back() = staged({op});
         return;
+      case OpKind::Reshape:
+        return request(op->operands, *anchors_.of(op->operands[0]));
       case OpKind::TmaStore:
         return request(op->operands, mapping_.accumulator(op->operands.back()->type.axes));
       case OpKind::ToShared:
@@ -353,8 +377,7 @@ class LayoutPass {
           request_like(op->operands[i], op->results[0]);
         return;
       case OpKind::Wgmma:
-        if (Value*& a = op->operands[0]; !is_shared(a))
-          a = in_layout(a, mapping_.accumulator(a->type.axes));
+        if (!is_shared(op->operands[0])) op->operands[0] = in_words(op->operands[0], op);
         return request_like(op->operands[2], op->result());
       case OpKind::Dot:
         for (const int i : {0, 1}) {

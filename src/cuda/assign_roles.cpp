@@ -14,10 +14,10 @@ namespace {
 constexpr int64_t kMostProducers = kWarpgroupThreads / kWarpThreads;
 
 /// Leaves no effect in a copy of the program but the fills of one producer's rings.
-void keep_fills(Region& region, int64_t producer, Kernel& kernel) {
+void keep_fills(Region& region, int64_t producer, int64_t producers, Kernel& kernel) {
   for (Op* op : std::exchange(region.ops, {})) {
-    for (Region& inner : op->regions) keep_fills(inner, producer, kernel);
-    if (op->kind == OpKind::RingTake && op->get("ring") % kMostProducers == producer) {
+    for (Region& inner : op->regions) keep_fills(inner, producer, producers, kernel);
+    if (op->kind == OpKind::RingTake && op->get("ring") % producers == producer) {
       Builder(kernel, region.ops, op->loc).op(OpKind::RingFill, op->operands, op->attrs);
     }
     if (!has_effect(op) || !op->regions.empty()) region.ops.push_back(op);
@@ -30,14 +30,16 @@ void assign_roles(Kernel& kernel, Lowering& lowering) {
   if (lowering.rings.empty()) return;
   const std::vector<Op*> program = std::exchange(kernel.body().ops, {});
   Op* roles = Builder(kernel, kernel.body().ops, kernel.loc).op(OpKind::Roles, {});
-  const int64_t producers = std::min(std::ssize(lowering.rings), kMostProducers);
+  // Without TMA, the whole warpgroup copies for each ring in turn.
+  const int64_t producers =
+      lowering.target.is_hopper() ? std::min(std::ssize(lowering.rings), kMostProducers) : 1;
   roles->regions.resize(1 + producers);
   for (int64_t producer = 0; producer < producers; ++producer) {
     Region& region = roles->regions[1 + producer];
     Builder builder(kernel, region.ops);
     ValueMap map;
     for (const Op* op : program) clone(builder, op, map);
-    keep_fills(region, producer, kernel);
+    keep_fills(region, producer, producers, kernel);
   }
   remove_dead_code(kernel);
 

@@ -31,6 +31,7 @@ std::string cast_text(DType from, DType to, const std::string& x) {
   if (is_narrow_float(from)) return cast_text(DType::F32, to, fmt("widen_{}({})", from, x));
   if (is_narrow_float(to))
     return fmt("{}(pack_{}({}, 0.0f))", c_type(to), to, cast_text(from, DType::F32, x));
+  if (is_int(from) && size_bytes(from) < 4 && to == DType::F32) return fmt("short_to_f32({})", x);
   // Through i64, a float that is out of an integer's range wraps as it does on the host.
   if (is_float(from) && is_int(to) && size_bytes(to) < 8 && to != DType::I32) {
     return fmt("{}(i64({}))", to, x);

@@ -39,6 +39,7 @@ Emitter::Text Emitter::signature() {
     parameters.push_back(fmt("{} {}", c_type(scalar->dtype()), names_[scalar]));
     program.scalar_dtypes.push_back(scalar->dtype());
   }
+  if (lowering_.target.is_hopper()) program.tensor_maps = lowering_.maps;
   for (const TensorMapSpec& map : program.tensor_maps) {
     maps_.push_back(out_.fresh_name(kernel_.tensors[map.tensor]->name + "_map"));
     parameters.push_back(fmt("const __grid_constant__ TensorMap {}", maps_.back()));
@@ -55,8 +56,10 @@ void Emitter::start_block() {
   if (program.cluster > 1) out_.line("const i32 rank = u32(block_index()) % {};", program.cluster);
   if (!lowering_.rings.empty()) init_rings();
 
-  std::vector<Op*> exchanges = ops_of_kind(kernel_.root, OpKind::ReduceThreads);
-  std::erase_if(exchanges, [](const Op* op) { return !op->has("barrier"); });
+  std::vector<const Op*> exchanges;
+  walk(kernel_.root, [&](const Op* op) {
+    if (op->has("barrier")) exchanges.push_back(op);
+  });
   if (exchanges.empty()) return;
   out_.block("if (thread_index() == 0)", [&] {
     for (const Op* op : exchanges) {
@@ -121,8 +124,7 @@ void Emitter::emit(Op* op) {
     case OpKind::If:
       return emit_if(op);
     case OpKind::Reshape:
-      names_[op->result()] = names_.at(op->operands[0]);
-      return;
+      return emit_reshape(op);
     case OpKind::ToShared:
       return emit_to_shared(op);
     case OpKind::FromShared:
@@ -139,6 +141,12 @@ void Emitter::emit(Op* op) {
       return per_cluster("block_index");
     case OpKind::ClusterCount:
       return per_cluster("block_count");
+    case OpKind::ClusterRank:
+      return define(op->result(), [](const Text&) { return "rank"; });
+    case OpKind::Handover:
+      return emit_handover(op);
+    case OpKind::Pack:
+      return emit_pack(op);
     case OpKind::Roles:
       return emit_roles(op);
     case OpKind::RingFill:
@@ -150,7 +158,7 @@ void Emitter::emit(Op* op) {
     case OpKind::ClearTail:
       return emit_clear_tail(op);
     case OpKind::Wgmma:
-      return emit_wgmma(op);
+      return lowering_.schedule.wgmma ? emit_wgmma(op) : emit_mma(op);
     case OpKind::WgmmaWait:
       return emit_wgmma_wait(op);
     case OpKind::Turn:

@@ -14,17 +14,19 @@ namespace {
 struct Panels {
   explicit Panels(const Type& type)
       : fast_dim(type.layout->slots[0].dim),
-        count(type.layout->extent(fast_dim) / kPanelColumns),
+        columns(panel_columns(type.dtype)),
+        count(type.layout->extent(fast_dim) / columns),
         bytes(type.layout->extent(1 - fast_dim) * kPanelRowBytes) {}
 
-  /// How far the element at `lane` of `dim` is from the first, for a multiple of 16.
+  /// How far the element at `lane` of `dim` is from the first, where `wgmma` may start.
   std::string offset(int dim, const std::string& lane) const {
     if (dim != fast_dim || lane == "0") return times_text(lane, kPanelRowBytes);
-    return fmt("{} / {} * {} + {} % {} * 2", atom(lane), kPanelColumns, bytes, atom(lane),
-               kPanelColumns);
+    return fmt("{} / {} * {} + {} % {} * {}", atom(lane), columns, bytes, atom(lane), columns,
+               kPanelRowBytes / columns);
   }
 
   int fast_dim;
+  int64_t columns;
   int64_t count;
   int64_t bytes;
 };
@@ -50,16 +52,21 @@ Emitter::Text Emitter::use(const Instruction& instruction) {
   return instruction.name;
 }
 
+void Emitter::fence_async_proxy() {
+  if (lowering_.target.is_hopper()) out_.line("fence_async_proxy();");
+}
+
 void Emitter::init_rings() {
   out_.block("if (thread_index() == 0)", [&] {
     for (const Ring& ring : lowering_.rings) {
       each(ring.stages, 1, [&](const Text& i) {
-        out_.line("barrier_init(smem + {} + 8 * {}, 1);", ring.barriers, i);
+        out_.line("barrier_init(smem + {} + 8 * {}, {});", ring.barriers, i,
+                  lowering_.target.is_hopper() ? 1 : kWarpgroupThreads);
         out_.line("barrier_init(smem + {} + 8 * ({} + {}), {});", ring.barriers, ring.stages, i,
                   lowering_.schedule.threads / kWarpThreads);
       });
     }
-    out_.line("fence_async_proxy();");
+    fence_async_proxy();
   });
   out_.line("named_sync({}, {});", kBlockBarrier, lowering_.program.threads);
   for (const Ring& ring : lowering_.rings) {
@@ -72,13 +79,15 @@ void Emitter::init_rings() {
 void Emitter::emit_roles(const Op* op) {
   // Producers hand most of their registers to the others, where those have too few to start with.
   const int warpgroups = lowering_.schedule.threads / kWarpgroupThreads;
-  const int consumer = consumer_registers(warpgroups);
-  const int producer = starting_registers(warpgroups) * (warpgroups + 1) - consumer * warpgroups;
-  const bool trades = consumer > starting_registers(warpgroups);
+  const int start = starting_registers(warpgroups, lowering_.schedule.resident);
+  const int consumer = consumer_registers(warpgroups, lowering_.schedule.resident);
+  const int producer = start * (warpgroups + 1) - consumer * warpgroups;
+  const bool trades = consumer > start && lowering_.target.is_hopper();
 
   out_.line("const i32 warp = warp_uniform(thread_index() / {});", kWarpThreads);
   out_.block(fmt("if (warp < {})", kWarpgroupThreads / kWarpThreads), [&] {
     if (trades) out_.line("shrink_registers<{}>();", producer);
+    if (!lowering_.target.is_hopper()) return emit(op->regions[1]);
     for (size_t i = 1; i < op->regions.size(); ++i) {
       out_.block(fmt("if (warp == {} && thread_index() % {} == 0)", i - 1, kWarpThreads),
                  [&] { emit(op->regions[i]); });
@@ -96,22 +105,28 @@ void Emitter::emit_ring_fill(const Op* op) {
   const Ring& ring = lowering_.rings[op->get("ring")];
   const Text& cursor = next_slots_[op->get("ring")];
   out_.line("barrier_wait({}, {}.phase ^ 1);", empty_barrier(ring, cursor), cursor);
-  out_.line("barrier_expect({}, {});", full_barrier(ring, cursor), ring.slot_bytes());
+  const bool has_tma = lowering_.target.is_hopper();
+  if (has_tma)
+    out_.line("barrier_expect({}, {});", full_barrier(ring, cursor), ring.filled_bytes());
   auto operand = op->operands.begin();
   int64_t offset = 0;
-  for (const Ring::Tile& tile : ring.tiles) {
-    std::vector<Text> at(lowering_.program.tensor_maps[tile.map].box.size());
+  auto map = op->get<Ints>("maps").begin();
+  for (const Type& tile : ring.tiles) {
+    std::vector<Text> at(lowering_.maps[*map].box.size());
     for (Text& coordinate : at) coordinate = scalar(*operand++);
-    const Text load = use(tma_load_instruction(static_cast<int>(at.size())));
-    const Panels panels(tile.type);
-    each(panels.count, 1, [&](const Text& i) {
-      at[0] = sum_text({at[0], times_text(i, kPanelColumns)});
-      out_.line("{}({}, {}, {}, {{}});", load,
-                sum_text({slot_address(ring, cursor, offset), times_text(i, panels.bytes)}),
-                maps_[tile.map], full_barrier(ring, cursor), join(at));
-    });
-    offset += shared_bytes(tile.type);
+    const Panels panels(tile);
+    if (!has_tma) copy_tile(tile, lowering_.maps[*map], slot_address(ring, cursor, offset), at);
+    if (has_tma)
+      each(panels.count, 1, [&](const Text& i) {
+        at[0] = sum_text({at[0], times_text(i, panels.columns)});
+        out_.line("{}({}, {}, {}, {{}});", use(tma_load_instruction(static_cast<int>(at.size()))),
+                  sum_text({slot_address(ring, cursor, offset), times_text(i, panels.bytes)}),
+                  maps_[*map], full_barrier(ring, cursor), join(at));
+      });
+    offset += shared_bytes(tile);
+    ++map;
   }
+  if (!has_tma) out_.line("arrive_after_copies({});", full_barrier(ring, cursor));
   out_.line("advance({});", cursor);
 }
 
@@ -130,6 +145,11 @@ void Emitter::emit_ring_take(const Op* op) {
 
 void Emitter::emit_ring_release(const Op* op) {
   const Text& cursor = oldest_slots_[op->get("ring")];
+  if (lowering_.rings[op->get("ring")].is_read_by_threads || !lowering_.schedule.wgmma) {
+    // Without the fence, the arrival can overtake loads, and TMA then overwrites what they want.
+    fence_async_proxy();
+    out_.line("sync_warp();");
+  }
   out_.line("if (thread % {} == 0) barrier_arrive({});", kWarpThreads,
             empty_barrier(lowering_.rings[op->get("ring")], cursor));
   out_.line("advance({});", cursor);
@@ -149,7 +169,7 @@ void Emitter::emit_clear_tail(const Op* op) {
   out_.block(fmt("if ({} < {})", valid, lanes), [&] {
     std::vector<Text> coordinates{fmt("i / {}", steps), times_text(fmt("i % {}", steps), width)};
     if (dim == 1) std::swap(coordinates[0], coordinates[1]);
-    out_.line("const u16 zeros[{}] = {{}};", width, "");
+    out_.line("const {} zeros[{}] = {{}};", c_type(tile->dtype()), width, "");
     out_.line("#pragma unroll 1");
     out_.block(fmt("for (u32 i = {} * {} + thread % {}; i < {}; i += {})", valid, steps,
                    kWarpgroupThreads, lanes * steps, kWarpgroupThreads),
@@ -157,7 +177,7 @@ void Emitter::emit_clear_tail(const Op* op) {
                  out_.line("shared_store<{}>({}, zeros);", width,
                            shared_address(tile, coordinates));
                });
-    out_.line("fence_async_proxy();");
+    fence_async_proxy();
     out_.line("named_sync({} + group, {});", kGroupBarrier, kWarpgroupThreads);
   });
 }
@@ -184,8 +204,9 @@ void Emitter::emit_wgmma(const Op* op) {
   const Value* result = op->result();
   const auto a_k = static_cast<int>(op->get("a_k"));
   const auto b_k = static_cast<int>(op->get("b_k"));
-  const int64_t columns = result->type.layout->extent(1);
-  const int64_t depth = lowering_.mapping.lanes(a->type.axes[a_k]);
+  const int64_t columns = result->type.layout->extent(1 - lowering_.mapping.row_dim());
+  const int64_t depth = lowering_.mapping.lanes(b->type.axes[b_k]);
+  const int64_t step_depth = wgmma_depth(b->dtype());
   const int64_t row_blocks = slot_count(result) / (columns / 2);
 
   // Registers in flight must not be copied, so the dot takes over an accumulator that ends here.
@@ -206,7 +227,7 @@ void Emitter::emit_wgmma(const Op* op) {
   if (!acc->is_scalar()) pin(result, sum);
 
   const bool transpose_a = !in_registers && Panels(a->type).fast_dim != a_k;
-  const Text wgmma = use(wgmma_instruction(a->dtype(), columns, in_registers, transpose_a,
+  const Text wgmma = use(wgmma_instruction(b->dtype(), columns, in_registers, transpose_a,
                                            Panels(b->type).fast_dim != b_k));
   const auto moved = [](const Text& descriptor, const Text& bytes) {
     return bytes == "0" ? descriptor : fmt("{} + {} / 16", descriptor, atom(bytes));
@@ -214,7 +235,7 @@ void Emitter::emit_wgmma(const Op* op) {
   const auto step = [&](const Text& k, const Text& i) {
     const Text rows =
         in_registers
-            ? vector_at(a, left, sum_text({times_text(i, depth / 2), k + " / 2"}))
+            ? fmt("&{}[({}) / {} * 4]", left, sum_text({times_text(i, depth), k}), step_depth)
             : moved(left, sum_text({Panels(a->type).offset(a_k, k),
                                     Panels(a->type).offset(1 - a_k, times_text(i, kWgmmaRows))}));
     out_.line("{}(&{}[{}], {}, {}, {});", wgmma, sum, times_text(i, columns / 2), rows,
@@ -222,7 +243,7 @@ void Emitter::emit_wgmma(const Op* op) {
   };
   out_.line("wgmma_fence();");
   each(
-      depth, kWgmmaDepth,
+      depth, step_depth,
       [&](const Text& k) { each(row_blocks, 1, [&](const Text& i) { step(k, i); }); }, "k");
   out_.line("wgmma_commit();");
 }
@@ -258,6 +279,7 @@ void Emitter::emit_tma_store(const Op* op) {
   const Text array = array_of(tile);
   const int64_t columns = tile->type.layout->extent(1);
   const int buffers = lowering_.staging_buffers;
+  const int width = panel_columns(tile->dtype());
   std::vector<Text> at;
   for (size_t i = 0; i + 1 < op->operands.size(); ++i) at.push_back(scalar(op->operands[i]));
   const Text store = use(tma_store_instruction(static_cast<int>(at.size())));
@@ -268,7 +290,7 @@ void Emitter::emit_tma_store(const Op* op) {
     out_.line("if (thread % 32 == 0) tma_store_wait<{}>();", buffers - 1);
     out_.line("sync_warp();");
     each(
-        kPanelColumns, 16,
+        width, 16,
         [&](const Text& j) {
           out_.line(
               "if ({} + {} < {}) store_matrices(panel + swizzle(thread % 16 * {} + thread / 16 % 2 "
@@ -290,7 +312,7 @@ void Emitter::emit_tma_store(const Op* op) {
   out_.block("", [&] {
     each(slot_count(tile) / (columns / 2), 1, [&](const Text& row) {
       each(
-          columns, kPanelColumns, [&](const Text& column) { panel(row, column); }, "column");
+          columns, width, [&](const Text& column) { panel(row, column); }, "column");
     });
   });
 }

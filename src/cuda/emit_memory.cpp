@@ -5,6 +5,7 @@
 #include "cuda/emitter.h"
 #include "passes/access_facts.h"
 #include "passes/effects.h"
+#include "support/math.h"
 
 namespace deuteron::cuda {
 
@@ -108,8 +109,7 @@ void Emitter::emit_access(Access access) {
   }
 }
 
-Emitter::Text Emitter::shared_address(const Value* shared,
-                                      const std::vector<Text>& coordinates) const {
+Emitter::Text Emitter::shared_offset(const Value* shared, const std::vector<Text>& coordinates) {
   const Layout& layout = *shared->type.layout;
   std::vector<Text> terms;
   int64_t place = size_bytes(shared->dtype());
@@ -120,11 +120,65 @@ Emitter::Text Emitter::shared_address(const Value* shared,
     if (digit.size > 1) terms.push_back(fmt("{} * {}", value, place));
     place *= digit.size;
   }
-  return fmt("{} + swizzle({})", names_.at(shared), sum_text(terms));
+  return sum_text(terms);
+}
+
+Emitter::Text Emitter::shared_address(const Value* shared,
+                                      const std::vector<Text>& coordinates) const {
+  return fmt("{} + swizzle({})", names_.at(shared), shared_offset(shared, coordinates));
+}
+
+/// Of a slot of a tile in registers. Where all is in powers of two, the thread's part of the
+/// address and the slot's are worked out apart.
+Emitter::Text Emitter::shared_address(const Value* shared, const Value* tile,
+                                      const Text& slot) const {
+  const Layout& layout = *tile->type.layout;
+  const auto is_binary = [](const Digit& digit) {
+    return digit.dim < 0 || is_power_of_two(digit.stride);
+  };
+  const Digits& panels = shared->type.layout->slots;
+  const bool is_apart = std::ranges::all_of(layout.slots, is_binary) &&
+                        std::ranges::all_of(layout.threads, is_binary) &&
+                        std::all_of(panels.begin(), panels.end() - 1,
+                                    [](const Digit& digit) { return is_power_of_two(digit.size); });
+  std::vector<Text> own;
+  std::vector<Text> fixed;
+  for (int dim = 0; dim < tile->type.rank(); ++dim) {
+    own.push_back(is_apart ? thread_coordinate(layout, dim) : coordinate(tile, dim, slot));
+    fixed.push_back(coordinate_text(layout.slots, dim, slot));
+  }
+  if (!is_apart) return shared_address(shared, own);
+  return fmt("{} + swizzle({}, {})", names_.at(shared), shared_offset(shared, own),
+             shared_offset(shared, fixed));
+}
+
+/// Loads vectors whose elements go to slots that lie apart, if they are longer than those of
+/// neighbouring slots. Gives whether it did.
+bool Emitter::gather_shared(const Value* tile, const Value* shared) {
+  const Layout& layout = *tile->type.layout;
+  const Digit& row = shared->type.layout->slots[0];
+  const Ints slots =
+      neighbours(layout, row.dim, std::gcd(row.size, kVectorBytes / size_bytes(tile->dtype())));
+  if (std::ssize(slots) <= layout.run_length(row.dim)) return false;
+  for (int dim = 0; dim < tile->type.rank(); ++dim) {
+    if (layout.extent(dim) > shared->type.layout->extent(dim)) return false;
+  }
+  declare(tile);
+  each(slot_count(tile), 1, [&](const Text& i) {
+    out_.line("if (({}) % {} != 0) continue;", coordinate_text(layout.slots, row.dim, i),
+              slots.size());
+
+    out_.line("{} vector[{}];", c_type(tile->dtype()), slots.size());
+    out_.line("shared_load<{}>(vector, {});", slots.size(), shared_address(shared, tile, i));
+    for (size_t j = 0; j < slots.size(); ++j)
+      write(tile, fmt("{} + {}", i, slots[j]), fmt("vector[{}]", j));
+  });
+  return true;
 }
 
 /// A shared tile may leave out the padding that registers have; those lanes read as zeros.
 void Emitter::move_shared(const Value* tile, const Value* shared, bool is_store) {
+  if (!is_store && gather_shared(tile, shared)) return;
   const Layout& layout = *tile->type.layout;
   const Digit& row = shared->type.layout->slots[0];
   const int64_t width = std::gcd(std::gcd(layout.run_length(row.dim), row.size),
@@ -132,14 +186,13 @@ void Emitter::move_shared(const Value* tile, const Value* shared, bool is_store)
   const Text type = c_type(tile->dtype());
   const Text array = !is_store ? declare(tile) : width > 1 ? array_of(tile) : "";
   each(slot_count(tile), width, [&](const Text& i) {
-    std::vector<Text> coordinates;
     std::vector<Text> inside;
     for (int dim = 0; dim < tile->type.rank(); ++dim) {
-      coordinates.push_back(coordinate(tile, dim, i));
       const int64_t extent = shared->type.layout->extent(dim);
-      if (layout.extent(dim) > extent) inside.push_back(fmt("{} < {}", coordinates[dim], extent));
+      if (layout.extent(dim) > extent)
+        inside.push_back(fmt("{} < {}", coordinate(tile, dim, i), extent));
     }
-    const Text address = shared_address(shared, coordinates);
+    const Text address = shared_address(shared, tile, i);
     const int64_t length = vector_length(tile, width);
     if (is_store) {
       guarded(inside, [&] {
@@ -165,7 +218,7 @@ void Emitter::emit_to_shared(const Op* op) {
   out_.line("const u32 {} = smem + {};", name, op->get("offset"));
   sync_tile_threads();
   move_shared(op->operands[0], op->result(), true);
-  if (op->has("async")) out_.line("fence_async_proxy();");
+  if (op->has("async")) fence_async_proxy();
   sync_tile_threads();
 }
 

@@ -77,6 +77,41 @@ void Emitter::combine_lanes(const Op* op, int64_t lanes) {
   });
 }
 
+/// No block may send before all have set up their barriers.
+void Emitter::await_cluster() {
+  if (!std::exchange(cluster_is_ready_, true)) out_.line("cluster_wait();");
+}
+
+void Emitter::emit_handover(const Op* op) {
+  const Value* x = op->operands[0];
+  const Value* result = op->result();
+  const int64_t distance = op->get("distance");
+  const int64_t width = handover_width(x);
+  const Text barrier = fmt("smem + {}", op->get("barrier"));
+  const Text type = c_type(x->dtype());
+  const auto cell = [&](const Text& i) {
+    return fmt("smem + {} + ({} * {} + thread * {}) * {}", op->get("offset"), i,
+               lowering_.schedule.threads, width, exchange_bytes(x->dtype()));
+  };
+  await_cluster();
+  const Text array = declare(result);
+  copy(array, x);
+  out_.block(fmt("if (rank % {} == {})", 2 * distance, distance), [&] {
+    each(slot_count(x), width, [&](const Text& i) {
+      const Text source = width > 1 ? vector_at(result, array, i) : read(result, i);
+      out_.line("send{}<{}>({}, {}, {}, rank - {});", width > 1 ? "_vector" : "", type, cell(i),
+                source, barrier, distance);
+    });
+  });
+  out_.block(fmt("else if (rank % {} == 0)", 2 * distance), [&] {
+    out_.line("barrier_wait({}, 0);", barrier);
+    each(slot_count(x), width, [&](const Text& i) {
+      if (width == 1) return write(result, i, fmt("shared_get<{}>({})", type, cell(i)));
+      out_.line("shared_load<{}>({}, {});", width, vector_at(result, array, i), cell(i));
+    });
+  });
+}
+
 /// Each warp posts its parts to every block; then the lanes of each warp share out the reading.
 void Emitter::exchange(const Op* op) {
   const Spread spread = Spread::of(op);
@@ -98,7 +133,7 @@ void Emitter::exchange(const Op* op) {
   };
 
   const bool is_remote = spread.cluster > 1;
-  if (is_remote && !std::exchange(cluster_is_ready_, true)) out_.line("cluster_wait();");
+  if (is_remote) await_cluster();
   if (uses_.parent(op) != kernel_.root) sync_tile_threads();
   const Text own_part = sum_text({number_in(spread.warps, false),
                                   times_text(is_remote ? "rank" : "0", parts / spread.cluster)});

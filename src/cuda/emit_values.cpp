@@ -146,7 +146,8 @@ void Emitter::emit_pointwise(const Op* op) {
     return pointwise_text(op->kind, op->operands.back()->dtype(), op->result()->dtype(), operands,
                           kernel_.fast_math);
   };
-  if (!result->is_scalar() && !is_half(result->dtype()) && formula("i").size() < kLongestFormula) {
+  if (!result->is_scalar() && !is_narrow_float(result->dtype()) &&
+      formula("i").size() < kLongestFormula) {
     const bool is_index =
         !is_float(result->dtype()) && std::ranges::all_of(op->operands, [&](const Value* x) {
           return x->is_scalar() || from_indices_.contains(x);
@@ -162,14 +163,18 @@ void Emitter::emit_pointwise(const Op* op) {
     }
   }
   out_.quote(op->loc);
+  if (!emit_paired_cast(op)) define(result, formula);
+}
+
+/// It moves nothing, in registers or in shared memory.
+void Emitter::emit_reshape(const Op* op) {
   const Value* x = op->operands[0];
-  if (op->kind != OpKind::Cast || x->dtype() != DType::F32 || !is_packed(result))
-    return define(result, formula);
-  const Text name = declare(result);
-  each(slot_count(result), 2, [&](const Text& i) {
-    out_.line("{}[{} / 2] = pack_{}({}, {});", name, i, result->dtype(), read(x, i),
-              read(x, i + " + 1"));
-  });
+  if (from_indices_.contains(x)) from_indices_.insert(op->result());
+  if (is_shared(x)) {
+    names_[op->result()] = names_.at(x);
+  } else {
+    formulas_[op->result()] = [this, x](const Text& slot) { return read(x, slot); };
+  }
 }
 
 void Emitter::emit_iota(const Op* op) {

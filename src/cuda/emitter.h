@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -75,6 +76,7 @@ class Emitter {
   void emit_pointwise(const ir::Op* op);
   void emit_iota(const ir::Op* op);
   void emit_broadcast(const ir::Op* op);
+  void emit_reshape(const ir::Op* op);
 
   // emit_memory.cpp
   Formula address_of(ir::Access access);
@@ -84,10 +86,24 @@ class Emitter {
   /// What holds in just one of the threads, of all blocks, that have the same lanes of a value.
   std::vector<Text> owner_tests(const ir::Value* value) const;
   void emit_access(ir::Access access);
+  static Text shared_offset(const ir::Value* shared, const std::vector<Text>& coordinates);
   Text shared_address(const ir::Value* shared, const std::vector<Text>& coordinates) const;
+  Text shared_address(const ir::Value* shared, const ir::Value* tile, const Text& slot) const;
   void move_shared(const ir::Value* tile, const ir::Value* shared, bool is_store);
+  bool gather_shared(const ir::Value* tile, const ir::Value* shared);
   void emit_to_shared(const ir::Op* op);
   void emit_dot(const ir::Op* op);
+
+  // emit_operands.cpp
+  struct Field {
+    Formula byte;
+    Formula shift;
+  };
+  std::optional<Field> field_of(const ir::Value* x, int64_t bits, bool is_shared, int depth) const;
+  Formula small_integer_pairs(const ir::Value* value, ir::DType dtype) const;
+  Formula cast_pairs(const ir::Value* result) const;
+  bool emit_paired_cast(const ir::Op* op);
+  void emit_pack(const ir::Op* op);
 
   // emit_atomics.cpp
   Text atomic_call(ir::Access access, const Text& address, const Text& slot) const;
@@ -107,11 +123,21 @@ class Emitter {
   void emit_reduce_slots(const ir::Op* op);
   void emit_reduce_threads(const ir::Op* op);
   void emit_is_first_part(const ir::Op* op);
+  void emit_handover(const ir::Op* op);
+  void await_cluster();
   void combine(const ir::Op* op, const Text& slot, const std::vector<Text>& others);
   void combine_lanes(const ir::Op* op, int64_t lanes);
   void exchange(const ir::Op* op);
 
+  // emit_mma.cpp
+  void load_fragment(const Text& words, const ir::Value* shared, int k, bool is_left,
+                     const Text& own, const Text& first, const Text& depth);
+  void emit_mma(const ir::Op* op);
+  void copy_tile(const ir::Type& tile, const TensorMapSpec& map, const Text& to,
+                 const std::vector<Text>& at);
+
   // emit_hopper.cpp
+  void fence_async_proxy();
   Text use(const Instruction& instruction);
   void init_rings();
   void emit_roles(const ir::Op* op);

@@ -9,6 +9,7 @@
 #include "passes/tile_slice.h"
 #include "passes/version_slice.h"
 #include "schedule/configured_blocks.h"
+#include "schedule/shared_loops.h"
 
 namespace deuteron::cuda {
 namespace {
@@ -23,11 +24,13 @@ std::variant<Program, Unfit> lower(ir::Kernel kernel, const Target& target,
   for (size_t i = 0; i < schedule.blocks.size(); ++i) kernel.axes[i]->block = schedule.blocks[i];
   const std::vector<int64_t> block_sizes = block_sizes_of(kernel);
   run("bind_block_sizes", bind_block_sizes);
-  run("lower_math", lower_math);
+  run("split_loop", split_loop, schedule);
+  run("lower_math", lower_math, schedule);
   if (target.capability < 89) run("expand_fp8_casts", expand_fp8_casts);
 
   Lowering lowering{target, schedule, Mapping(kernel, schedule)};
   lowering.program.block_sizes = block_sizes;
+  if (schedule.flattened) lowering.flat_loops = independent_loops(kernel);
   run("expand_scans", expand_scans, lowering);
   run("use_tensor_cores", use_tensor_cores, lowering);
   run("apply_masks", apply_masks, lowering);

@@ -24,6 +24,7 @@ class Bounder {
   /// A scalar that is true only if every lane of `condition` equals `wanted`; null if none is
   /// found.
   Value* everywhere(Value* condition, bool wanted, int depth = 0) {
+    varies_ |= condition->is_scalar();
     if (condition->is_scalar()) return wanted ? condition : make(OpKind::Not, {condition});
     const Op* def = condition->def;
     if (def == nullptr || depth > kMostDepth) return nullptr;
@@ -46,6 +47,9 @@ class Bounder {
     return test;
   }
 
+  /// Whether the bounds so far depend on more than constants.
+  bool varies() const { return varies_; }
+
  private:
   struct Interval {
     Value* low;
@@ -60,6 +64,7 @@ class Bounder {
   std::optional<Interval> bounds(Value* value, int depth) {
     if (value->dtype() != DType::I32 && value->dtype() != DType::I64) return std::nullopt;
     if (value->is_scalar()) {
+      varies_ |= !value->constant;
       Value* wide = builder_.cast(value, DType::I64);
       return Interval{wide, wide};
     }
@@ -89,7 +94,18 @@ class Bounder {
   Builder& builder_;
   const Mapping& mapping_;
   std::vector<Value*> exact_;
+  bool varies_ = false;
 };
+
+/// Whether a tile is made on demand from a ring's slot, in whatever layout a dot asks for. A branch
+/// would fix another.
+bool follows_ring(const Value* tile, int depth = 0) {
+  if (tile->is_scalar() || tile->def == nullptr || depth > kMostDepth) return false;
+  if (tile->is(OpKind::FromShared)) return true;
+  return tile->def->kind < OpKind::Load &&
+         std::ranges::any_of(tile->def->operands,
+                             [&](const Value* x) { return follows_ring(x, depth + 1); });
+}
 
 /// Copies the tile ops behind a condition, so that they too run only in the branch.
 Value* recompute(Builder& builder, Value* value, ValueMap& copies) {
@@ -109,11 +125,12 @@ void guard_selects(Kernel& kernel, Lowering& lowering) {
     const bool keeps_first = op->operands[2]->is_scalar();
     Value* kept = op->operands[keeps_first ? 1 : 2];
     const bool worthwhile =
-        uses.parent(op)->kind == OpKind::For && !kept->is_scalar() &&
+        uses.parent(op)->kind == OpKind::For && !kept->is_scalar() && !follows_ring(kept) &&
         element_count(op->result()->type) >= kLeastSlots * lowering.schedule.threads;
     if (!worthwhile) return false;
-    Value* needless = Bounder(builder, lowering.mapping).everywhere(op->operands[0], keeps_first);
-    if (needless == nullptr) return false;
+    Bounder bounder(builder, lowering.mapping);
+    Value* needless = bounder.everywhere(op->operands[0], keeps_first);
+    if (needless == nullptr || !bounder.varies()) return false;
 
     Op* branch = builder.begin_if(needless);
     Builder partial = builder.inside(branch->regions[1]);

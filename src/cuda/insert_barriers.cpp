@@ -108,7 +108,9 @@ class BarrierPass {
 
 void insert_barriers(Kernel& kernel, Lowering& lowering) {
   Pending pending;
-  BarrierPass(kernel, lowering.schedule.cluster).visit(kernel.body(), pending);
+  // Where a cluster splits a loop, only its first block has effects.
+  BarrierPass(kernel, lowering.schedule.splits_loop() ? 1 : lowering.schedule.cluster)
+      .visit(kernel.body(), pending);
 }
 
 }  // namespace deuteron::cuda

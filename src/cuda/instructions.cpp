@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "schedule/gpu.h"
 #include "support/text.h"
 
 namespace deuteron::cuda {
@@ -55,21 +56,44 @@ Instruction vector_sum_instruction(ir::DType dtype, int64_t words) {
                     listed(is_single ? R"("f"(from[{}]))" : R"("r"(from[{}]))", 0, words)));
 }
 
+std::string operand_name(ir::DType dtype) {
+  return is_int(dtype) ? "s8" : dtype == ir::DType::F32 ? "tf32" : to_text(dtype);
+}
+
+Instruction mma_instruction(ir::DType dtype) {
+  const std::string type = operand_name(dtype);
+  const std::string sum = is_int(dtype) ? "s32" : "f32";
+  return define(
+      fmt("mma<Operands::{}>", type),
+      fmt("{}* d, const u32* a, const u32* b", is_int(dtype) ? "i32" : "f32"),
+      fmt("mma.sync.aligned.m16n8k{}.row.col.{}.{}.{}.{} {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, "
+          "%9}, {%0, %1, %2, %3};",
+          wgmma_depth(dtype), sum, type, type, sum),
+      fmt(": {} : {}, {}", listed(is_int(dtype) ? R"("+r"(d[{}]))" : R"("+f"(d[{}]))", 0, 4),
+          listed(R"("r"(a[{}]))", 0, 4), listed(R"("r"(b[{}]))", 0, 2)));
+}
+
 Instruction wgmma_instruction(ir::DType dtype, int64_t columns, bool a_in_registers,
                               bool transpose_a, bool transpose_b) {
   const int64_t count = columns / 2;
+  const bool is_integer = is_int(dtype);
+  const std::string type = operand_name(dtype);
   const std::string transposes = a_in_registers ? fmt("{}", int{transpose_b})
                                                 : fmt("{}, {}", int{transpose_a}, int{transpose_b});
+  const std::string options = is_integer ? "" : is_half(dtype) ? ", 1, 1, " + transposes : ", 1, 1";
   const std::string a =
       a_in_registers ? fmt("{{}}", listed("%{}", count + 2, 4)) : fmt("%{}", count + 2);
   return define(
-      fmt("wgmma_{}<Operands::{}, {}, {}>", a_in_registers ? "registers" : "shared", dtype, columns,
+      fmt("wgmma_{}<Operands::{}, {}, {}>", a_in_registers ? "registers" : "shared", type, columns,
           transposes),
-      fmt("f32* d, {} a, u64 b, bool add", a_in_registers ? "const u32*" : "u64"),
-      fmt("{.reg .pred p; setp.ne.b32 p, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}k16.f32.{}.{} "
-          "{{}}, {}, %{}, p, 1, 1, {};}",
-          count + 1, columns, dtype, dtype, listed("%{}", 0, count), a, count, transposes),
-      fmt(R"(: {} : "l"(b), "r"(i32(add)), {})", listed(R"("+f"(d[{}]))", 0, count),
+      fmt("{}* d, {} a, u64 b, bool add", is_integer ? "i32" : "f32",
+          a_in_registers ? "const u32*" : "u64"),
+      fmt("{.reg .pred p; setp.ne.b32 p, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} "
+          "{{}}, {}, %{}, p{};}",
+          count + 1, columns, wgmma_depth(dtype), is_integer ? "s32" : "f32", type, type,
+          listed("%{}", 0, count), a, count, options),
+      fmt(R"(: {} : "l"(b), "r"(i32(add)), {})",
+          listed(is_integer ? R"("+r"(d[{}]))" : R"("+f"(d[{}]))", 0, count),
           a_in_registers ? listed(R"("r"(a[{}]))", 0, 4) : R"("l"(a))"));
 }
 

@@ -19,6 +19,10 @@ Instruction tma_store_instruction(int rank);
 /// Adds `words` words of f32 or of pairs of 16-bit floats to global memory, atomically.
 Instruction vector_sum_instruction(ir::DType dtype, int64_t words);
 
+/// The name in `Operands`.
+std::string operand_name(ir::DType dtype);
+
+Instruction mma_instruction(ir::DType dtype);
 Instruction wgmma_instruction(ir::DType dtype, int64_t columns, bool a_in_registers,
                               bool transpose_a, bool transpose_b);
 

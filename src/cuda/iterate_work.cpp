@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "cuda/lowering.h"
 #include "passes/integer_facts.h"
@@ -11,6 +12,9 @@ namespace deuteron::cuda {
 using namespace ir;
 
 namespace {
+
+// Blocks for each SM of a persistent kernel that has only other blocks to hide its loads behind.
+constexpr int kPlainResident = 4;
 
 /// Unsigned scalar arithmetic that folds what it can, to keep the emitted code short.
 class Counting {
@@ -29,12 +33,21 @@ class Counting {
     return builder_.pointwise(kind, {a, b});
   }
 
-  Value* trips(const Range& range) const {
+  /// An empty range of the root launches nothing.
+  Value* trips(const Range& range, bool may_be_empty = false) const {
     const auto begin = range.begin->as_int();
     const auto end = range.end->as_int();
     if (begin && end) return number(ceil_div(std::max<int64_t>(*end - *begin, 0), range.stride()));
-    // An empty range launches nothing, so the extent is positive here.
     Kernel& kernel = builder_.kernel();
+    if (may_be_empty) {
+      Value* extent =
+          (*this)(OpKind::Max, (*this)(OpKind::Sub, range.end, range.begin), kernel.index(0));
+      extent = (*this)(OpKind::Add, builder_.cast(extent, DType::U64),
+                       kernel.constant(DType::U64, range.stride() - 1));
+      return builder_.cast(
+          (*this)(OpKind::FloorDiv, extent, kernel.constant(DType::U64, range.stride())),
+          DType::U32);
+    }
     Value* last =
         (*this)(OpKind::Sub, (*this)(OpKind::Sub, range.end, range.begin), kernel.index(1));
     last = builder_.cast((*this)(OpKind::FloorDiv, last, kernel.index(range.stride())), DType::U32);
@@ -51,11 +64,13 @@ class WorkIterator {
       : kernel_(kernel),
         schedule_(lowering.schedule),
         program_(lowering.program),
+        flat_loops_(lowering.flat_loops),
         ranges_(ranges(kernel.root)) {
     for (const Range& range : ranges_) {
       program_.grid.push_back(
           {host_int(kernel, range.begin), host_int(kernel, range.end), range.stride()});
     }
+    if (!flat_loops_.empty()) add_flat_loops();
     // Tiles of one batch entry share operands, so they run side by side.
     std::ranges::reverse(ranges_);
     if (schedule_.tensor_cores) {
@@ -63,27 +78,104 @@ class WorkIterator {
                             [](const Range& range) { return range.axis != nullptr; });
     }
     is_uneven_ = schedule_.tensor_cores && !loops_that_follow(kernel, ranges_[0]).empty();
-    if (schedule_.persistent) program_.max_clusters = lowering.target.sm_count;
+    const int resident = schedule_.tensor_cores ? schedule_.resident : kPlainResident;
+    if (schedule_.persistent) program_.max_clusters = int64_t{lowering.target.sm_count} * resident;
+    program_.fills_grid = !flat_loops_.empty();
   }
 
   void run() {
     Op* old_root = kernel_.root;
     make_root(kernel_, {{kernel_.index(0), kernel_.index(1)}}, old_root->loc);
     Builder builder(kernel_, kernel_.body().ops, old_root->loc);
-    const Counting count(builder);
-    for (const Range& range : ranges_) trips_.push_back(count.trips(range));
-    Value* item = builder.value(OpKind::ClusterIndex, {}, {DType::U32});
-    if (schedule_.persistent) item = loop_over_items(builder, item);
-
     ValueMap map;
+    Value* item = builder.value(OpKind::ClusterIndex, {}, {DType::U32});
+    if (!flat_loops_.empty()) {
+      item = loop_over_groups(builder, item, map);
+    } else {
+      for (const Range& range : ranges_) trips_.push_back(Counting(builder).trips(range));
+      if (schedule_.persistent) item = loop_over_items(builder, item);
+    }
     const std::vector<Value*> steps = decode(builder, item);
     for (size_t i = 0; i < ranges_.size(); ++i) locate(builder, ranges_[i], steps[i], map);
-    for (Op* op : old_root->regions[0].ops) builder.append(op);
+    append_body(builder, old_root);
     replace_uses(kernel_.root, map);
     remove_dead_code(kernel_);
   }
 
  private:
+  void append_body(Builder& builder, const Op* loop) const {
+    for (Op* op : loop->regions[0].ops) {
+      if (std::ranges::count(flat_loops_, op) > 0) {
+        append_body(builder, op);
+      } else {
+        builder.append(op);
+      }
+    }
+  }
+
+  /// Finds the ops behind the bounds of the flat loops, and the ranges of the root that they
+  /// follow.
+  void add_flat_loops() {
+    std::set<const Value*> needed;
+    std::vector<Op*> ops;
+    Builder all(kernel_, ops);
+    append_body(all, kernel_.root);
+    for (const Op* loop : flat_loops_) needed.insert(loop->operands.begin(), loop->operands.end());
+    const auto is_needed = [&](const Value* value) { return needed.contains(value); };
+    for (size_t i = ops.size(); i-- > 0;) {
+      if (std::ranges::none_of(ops[i]->results, is_needed)) continue;
+      for_each_use(ops[i], [&](Value*& use) { needed.insert(use); });
+      bound_ops_.insert(bound_ops_.begin(), ops[i]);
+    }
+    for (const Range& range : std::exchange(ranges_, {})) {
+      (is_needed(range.position) || is_needed(range.stop) ? group_ranges_ : ranges_)
+          .push_back(range);
+    }
+    for (const Op* loop : flat_loops_) ranges_.push_back(ranges(loop)[0]);
+  }
+
+  /// Every block walks through all groups, counts their items, and takes every n-th of those. So
+  /// the work is even however the groups differ, and no table of prefix sums is needed.
+  Value* loop_over_groups(Builder& builder, Value* block, ValueMap& map) {
+    using enum OpKind;
+    const Counting count(builder);
+    const DType index = kernel_.index_dtype;
+
+    std::vector<Value*> trips;
+    Value* groups = count.number(1);
+    for (const Range& range : group_ranges_)
+      groups = count(Mul, groups, trips.emplace_back(count.trips(range)));
+    const Loop walk =
+        builder.loop({kernel_.index(0), builder.cast(groups, index)}, {builder.cast(block, index)});
+    walk.range().position->name = "group_number";
+    walk.carried(0)->name = "first_item";
+
+    builder = builder.inside(walk.body());
+    Value* group = builder.cast(walk.range().position, DType::U32);
+    for (size_t i = trips.size(); i-- > 0;) {
+      locate(builder, group_ranges_[i], i == 0 ? group : count(Mod, group, trips[i]), map);
+      group = count(FloorDiv, group, trips[i]);
+    }
+    ValueMap bounds = map;
+    for (const Op* op : bound_ops_) clone(builder, op, bounds);
+    Value* total = count.number(1);
+    for (Range& range : ranges_) {
+      range.begin = bounds(range.begin);
+      range.end = bounds(range.end);
+
+      total = count(Mul, total, trips_.emplace_back(count.trips(range, true)));
+    }
+    total = builder.cast(total, index);
+    const Loop items =
+        builder.loop({walk.carried(0), total, nullptr, program_.max_clusters}, {walk.carried(0)});
+    walk.next(0) = count(Sub, items.op->result(), total);
+
+    builder = builder.inside(items.body());
+    items.range().position->name = "item";
+    items.next(0) = count(Add, items.range().position, kernel_.index(program_.max_clusters));
+    return builder.cast(items.range().position, DType::U32);
+  }
+
   /// Moves `builder` into a loop over this block's items, and gives the item. Uneven items are
   /// dealt out in pairs, which `decode` makes of a long one and a short one.
   Value* loop_over_items(Builder& builder, Value* block) {
@@ -166,7 +258,10 @@ class WorkIterator {
   Kernel& kernel_;
   const CudaSchedule& schedule_;
   Program& program_;
-  std::vector<Range> ranges_;  // The fastest first.
+  const std::vector<Op*>& flat_loops_;
+  std::vector<Op*> bound_ops_;
+  std::vector<Range> group_ranges_;
+  std::vector<Range> ranges_;  // Those of items, the fastest first.
   std::vector<Value*> trips_;
   bool is_uneven_ = false;
   Value* share_ = kernel_.constant(DType::U32, int64_t{1});

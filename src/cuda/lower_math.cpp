@@ -49,9 +49,9 @@ Value* times_reciprocal(Builder& builder, const Op* division) {
 
 }  // namespace
 
-void lower_math(Kernel& kernel) {
-  rewrite(kernel, [](Op* op, Builder& builder, ValueMap& map) {
-    if (op->kind == OpKind::Dot && is_fp8(op->operands[0]->dtype())) {
+void lower_math(Kernel& kernel, const CudaSchedule& schedule) {
+  rewrite(kernel, [&](Op* op, Builder& builder, ValueMap& map) {
+    if (op->kind == OpKind::Dot && is_fp8(op->operands[0]->dtype()) && !schedule.wgmma) {
       for (const int i : {0, 1}) op->operands[i] = builder.cast(op->operands[i], DType::F16);
     }
     if (!is_pointwise(op->kind) || op->result()->dtype() != DType::F32) return false;

@@ -20,39 +20,44 @@ struct Unfit {
   Loc loc;
 };
 
-/// Slots in shared memory that a producer fills by TMA and the other threads take in order. Each
-/// slot has a `full` barrier, which counts bytes, and an `empty` one, which counts warps.
+/// Slots in shared memory that a producer fills, by TMA or `cp.async`, and the other threads take
+/// in order. Each slot has a `full` barrier, which counts bytes or threads, and an `empty` one,
+/// which counts warps.
 struct Ring {
-  struct Tile {
-    int map;  // In `Program::tensor_maps`.
-    ir::Type type;
-  };
   std::string name;
-  std::vector<Tile> tiles;  // Of one slot.
-  bool in_loop = false;     // Whether a work item takes many slots.
+  std::vector<ir::Type> tiles;  // Of one slot.
+  bool is_read_by_threads = false;
+  bool in_loop = false;  // Whether a work item takes many slots.
   int min_stages = 1;
   int stages = 0;
   int64_t offset = 0;
   int64_t barriers = 0;  // The offset of `stages` full barriers, then as many empty ones.
 
   int64_t slot_bytes() const;
+  int64_t filled_bytes() const;  // Without the gaps that align the tiles.
 };
 
 struct Lowering {
   const Target& target;
   const CudaSchedule& schedule;
   Mapping mapping;
+  std::vector<ir::Op*> flat_loops;  // Those that give work items.
   Program program;
   std::vector<Ring> rings;
-  int staging_buffers = 0;  // For each warp's TMA stores.
+  std::vector<TensorMapSpec> maps;  // Without TMA, they say what the producers copy.
+  int staging_buffers = 0;          // For each warp's TMA stores.
   int64_t staging_offset = 0;
   int64_t scratch_offset = 0;  // For ops that use it between two barriers of their own.
 };
 
+/// Gives each block of a cluster a part of the `splittable_loop`, and the first block their merged
+/// carries and the rest of the item.
+void split_loop(ir::Kernel& kernel, const CudaSchedule& schedule);
+
 /// Folds constant scales into base-2 exponentials, and multiplies by a row's reciprocal where the
 /// divisor is approximate anyway: a log-sum-exp's total, or anything under `fast_math`. Widens the
-/// 8-bit floats of dots to f16, which holds them exactly.
-void lower_math(ir::Kernel& kernel);
+/// 8-bit floats of dots to f16, which holds them exactly, where there is no `wgmma`.
+void lower_math(ir::Kernel& kernel, const CudaSchedule& schedule);
 
 /// Spells scans, folds and sorts as butterflies of `exchange` ops.
 void expand_scans(ir::Kernel& kernel, Lowering& lowering);

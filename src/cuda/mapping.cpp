@@ -41,6 +41,7 @@ Mapping::Mapping(const Kernel& kernel, const CudaSchedule& schedule)
     : threads_(schedule.threads),
       cluster_(schedule.cluster),
       tensor_cores_(schedule.tensor_cores),
+      transposed_(schedule.transposed),
       votes_(contiguity_votes(kernel)) {
   choose_vectors(kernel);
   if (ops_of_kind(kernel.root, OpKind::Dot).empty()) {
@@ -83,9 +84,10 @@ void Mapping::pad_for_wgmma(const Kernel& kernel) {
     const auto pad = [&](const Axis* axis, int64_t unit) {
       lanes_[axis] = std::max(lanes_[axis], round_up(axis->block, unit));
     };
-    pad(dot->result()->type.axes[0], rows);
-    pad(dot->result()->type.axes[1], kWgmmaDepth);
-    pad(dot->operands[0]->type.axes[1], kWgmmaDepth);
+    const Axis* columns = dot->result()->type.axes[1 - row_dim()];
+    pad(dot->result()->type.axes[row_dim()], rows);
+    pad(columns, columns->block > 8 || !transposed_ ? 16 : 8);
+    pad(dot->operands[0]->type.axes[1], std::max(wgmma_depth(dot->operands[0]->dtype()), 16));
   }
 }
 
@@ -171,25 +173,41 @@ Layout Mapping::blocked(const std::vector<Axis*>& axes, int fast_dim) const {
   return layout.canonical();
 }
 
-Layout Mapping::accumulator(const std::vector<Axis*>& axes) const {
+/// A thread holds `run` neighbouring columns at a time, of two rows in every 64.
+Layout Mapping::fragments(const std::vector<Axis*>& axes, int64_t run) const {
+  const int row = row_dim();
+  const int column = 1 - row;
   const int64_t warpgroups = threads_ / kWarpgroupThreads;
-  const int64_t group_rows = lanes(axes[0]) / warpgroups;
-  const Layout layout{
-      .slots = {{2, 1, 1},
-                {2, 0, 8},
-                {lanes(axes[1]) / 8, 1, 8},
-                {group_rows / kWgmmaRows, 0, kWgmmaRows}},
-      .threads = {{4, 1, 2}, {8, 0, 1}, {4, 0, kWarpRows}, {warpgroups, 0, group_rows}}};
+  const int64_t group_rows = lanes(axes[row]) / warpgroups;
+  const int64_t blocks = group_rows / kWgmmaRows;
+  const int64_t step = interleaved_ ? 2 * blocks : 1;
+  const Layout layout{.slots = {{run, column, 1},
+                                {2, row, interleaved_ ? 1 : 8},
+                                {lanes(axes[column]) / (4 * run), column, 4 * run},
+                                {blocks, row, interleaved_ ? 2 : kWgmmaRows}},
+                      .threads = {{4, column, run},
+                                  {8, row, step},
+                                  {4, row, interleaved_ ? 8 * step : kWarpRows},
+                                  {warpgroups, row, group_rows}}};
   return layout.canonical();
+}
+
+Layout Mapping::accumulator(const std::vector<Axis*>& axes) const { return fragments(axes, 2); }
+
+Layout Mapping::left_operand(const Type& type) const {
+  return fragments(type.axes, 4 / size_bytes(type.dtype));
 }
 
 bool Mapping::is_accumulator(const Layout& layout) {
   const Digits& slots = layout.slots;
-  return slots.size() > 2 && slots[0] == Digit{2, 1, 1} && slots[1] == Digit{2, 0, 8};
+  const int column = slots.empty() ? 0 : slots[0].dim;
+  return slots.size() > 1 && slots[0] == Digit{2, column, 1} && slots[1].dim == 1 - column &&
+         layout.threads.size() > 1 && layout.threads[0] == Digit{4, column, 2} &&
+         layout.threads[1].dim == 1 - column;
 }
 
 Layout Mapping::shared(const Type& type, int fast_dim, bool whole_panels) const {
-  const int64_t panel = kPanelRowBytes / size_bytes(type.dtype);
+  const int64_t panel = panel_columns(type.dtype);
   const int64_t row = lanes(type.axes[fast_dim]);
   const int64_t width = whole_panels || row % panel == 0 ? panel : row;
   Layout layout{.slots = {{width, fast_dim, 1}}, .shared = true};

@@ -32,8 +32,16 @@ class Mapping {
   /// where they can. By default `fast_dim` is the one along which most accesses are contiguous.
   ir::Layout blocked(const std::vector<ir::Axis*>& axes, int fast_dim = -1) const;
 
-  /// The layout of a `wgmma` accumulator, and of its left operand when that is in registers.
+  /// The dimension of a dot's result, and the operand, that give `wgmma` its rows.
+  int row_dim() const { return transposed_ ? 1 : 0; }
+
+  /// Gives each thread neighbouring rows. The tensor cores cannot tell, as long as every left
+  /// operand is in registers, and accesses along the rows get wider.
+  void interleave_rows() { interleaved_ = true; }
+
+  /// The layouts of a `wgmma` accumulator, and of its left operand when that is in registers.
   ir::Layout accumulator(const std::vector<ir::Axis*>& axes) const;
+  ir::Layout left_operand(const ir::Type& type) const;
 
   static bool is_accumulator(const ir::Layout& layout);
 
@@ -47,11 +55,14 @@ class Mapping {
   void pad_longest_axis(const ir::Kernel& kernel);
   void choose_vectors(const ir::Kernel& kernel);
   int64_t vector(const ir::Axis* axis) const;
+  ir::Layout fragments(const std::vector<ir::Axis*>& axes, int64_t run) const;
   std::vector<int> order(const std::vector<ir::Axis*>& axes, int fast_dim) const;
 
   int threads_;
   int cluster_;
   bool tensor_cores_;
+  bool transposed_;
+  bool interleaved_ = false;
   const ir::Axis* cluster_axis_ = nullptr;
   std::map<const ir::Axis*, int64_t> votes_;
   std::map<const ir::Axis*, int64_t> lanes_;

@@ -97,6 +97,21 @@ int64_t scratch_bytes(const ir::Op* op) {
          size_bytes(type.dtype);
 }
 
+ir::Ints neighbours(const ir::Layout& layout, int dim, int64_t most) {
+  ir::Ints slots{0};
+  while (most % (2 * std::ssize(slots)) == 0) {
+    const int64_t count = std::ssize(slots);
+    const auto doubles = [&](ir::Digit digit) {
+      return digit.dim == dim && count % digit.stride == 0 &&
+             digit.stride * digit.size % (2 * count) == 0;
+    };
+    if (std::ranges::none_of(layout.slots, doubles)) break;
+    const int64_t place = place_of(layout.slots, dim, count);
+    for (int64_t i = 0; i < count; ++i) slots.push_back(slots[i] + place);
+  }
+  return slots;
+}
+
 bool has_copies(const ir::Value* value) {
   return value->is_scalar() ||
          std::ranges::any_of(value->type.layout->threads, [](ir::Digit digit) {
@@ -106,8 +121,12 @@ bool has_copies(const ir::Value* value) {
 
 int64_t exchange_bytes(ir::DType dtype) { return std::max(size_bytes(dtype), 4); }
 
+int64_t handover_width(const ir::Value* value) {
+  return size_bytes(value->dtype()) == 4 && slot_count(value) % 4 == 0 ? 4 : 1;
+}
+
 int64_t shared_bytes(const ir::Type& type) {
-  return round_up(type.layout->slot_count() * size_bytes(type.dtype), kPanelRowBytes);
+  return round_up(type.layout->slot_count() * size_bytes(type.dtype), kPanelAlignment);
 }
 
 bool synchronizes(const ir::Op* op) {

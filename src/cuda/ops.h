@@ -13,19 +13,24 @@
 // sync ()
 //   A barrier between accesses to global memory.
 // cluster_index (), cluster_count () -> the place in the grid and its size, as u32
+// cluster_rank () -> the block's place in its cluster
+// handover (x) {distance, offset, barrier} -> x of the block `distance` ranks on
+//   It means something only where the rank is a multiple of twice the distance.
 // roles ()
 //   Region 0 runs on the threads that hold tiles, and each other on one producer thread.
-// ring_fill (coordinates...) {ring}
+// ring_fill (coordinates...) {ring, maps}
 //   Waits for the ring's next slot to be free, and loads it by TMA.
-// ring_take (coordinates...) {ring} -> the tiles of the next slot, once they have arrived
+// ring_take (coordinates...) {ring, maps} -> the tiles of the next slot, once they have arrived
 //   The coordinates pass to the matching `ring_fill` when roles are assigned.
 // ring_release () {ring}
 //   Frees the oldest slot that was taken.
 // clear_tail (shared, valid) {dim}
 //   Zeroes the lanes of `dim` from `valid` on.
+// pack (x) {regroup} -> the words of a left operand of 8 or 32 bits
+//   With `regroup`, x has an accumulator's layout, and the lanes of a quad trade bytes.
 // wgmma (a, b, acc) {a_k, b_k} -> the dot, still in flight
-//   `b` is shared and `a` may be; `a_k` and `b_k` say which of their dimensions is k. A scalar
-//   `acc` means zero.
+//   `b` is shared and `a` may be; `a_k` and `b_k` say which of their dimensions is k. If the
+//   schedule transposes dots, `a` is the program's right operand. A scalar `acc` means zero.
 // wgmma_wait (dots...) {pending} -> the same dots, done
 //   The last `pending` dots that were started may still run.
 // turn () {step}
@@ -50,7 +55,7 @@ namespace deuteron::cuda {
 /// Shared tiles are panels with rows of 128 bytes, the unit of the swizzle that TMA and `wgmma`
 /// share.
 inline constexpr int kPanelRowBytes = 128;
-inline constexpr int kPanelColumns = 64;  // Of a narrow float.
+inline int panel_columns(ir::DType dtype) { return kPanelRowBytes / size_bytes(dtype); }
 inline constexpr int kPanelAlignment = 1024;
 
 /// A warp sends its 16 rows of an accumulator to TMA one panel at a time.
@@ -92,11 +97,18 @@ struct Partner {
 /// The part of `Lowering::scratch_offset` that an op uses.
 int64_t scratch_bytes(const ir::Op* op);
 
+/// The slots, counted from one whose lane of `dim` is a multiple of their number, that hold the
+/// next lanes: a power of two of them, up to `most`. They need not be neighbours themselves.
+ir::Ints neighbours(const ir::Layout& layout, int dim, int64_t most);
+
 /// Whether several threads hold each element of a value.
 bool has_copies(const ir::Value* value);
 
 /// The bytes that a value takes in a `reduce_threads` exchange, which moves whole words.
 int64_t exchange_bytes(ir::DType dtype);
+
+/// The slots of a `handover` that move in one instruction.
+int64_t handover_width(const ir::Value* value);
 
 inline bool is_shared(const ir::Value* value) {
   return value->type.layout && value->type.layout->shared;

@@ -121,7 +121,9 @@ class Rotation {
     for (Op* take : takes()) {
       const OpSet users = with_dependents(body, {take});
       const bool feeds_tail = uses_result_of(tail_, {take});
-      if (feeds_tail && users.contains(head_)) return false;
+      const auto is_read = [](const Op* op) { return op->kind == OpKind::FromShared; };
+      if ((feeds_tail && users.contains(head_)) || std::ranges::any_of(users, is_read))
+        return false;
       (feeds_tail ? tail_takes_ : head_takes_).push_back(take);
       if (feeds_tail) tail_ops.insert(users.begin(), users.end());
     }
@@ -133,7 +135,7 @@ class Rotation {
       late.insert(user);
     }
     if (const Value* a = tail_->operands[0];
-        a->is(OpKind::Cast) && uses.parent(a->def) == loop_.op) {
+        (a->is(OpKind::Cast) || a->is(OpKind::Pack)) && uses.parent(a->def) == loop_.op) {
       late.insert(a->def);
     }
     late = with_dependents(body, late);
@@ -263,7 +265,8 @@ class OverlapPass {
       const auto last = std::find_if(region.ops.rbegin(), region.ops.rend(), [&](Op* op) {
         return op == take || uses_result_of(op, {take});
       });
-      releases[*last].push_back(take);
+      // The fence before a release would wait for loads that have only just started.
+      releases[(*last)->kind == OpKind::FromShared ? region.ops.back() : *last].push_back(take);
     }
     ValueMap finished;
     for (Op* op : std::exchange(region.ops, {})) {
@@ -272,7 +275,8 @@ class OverlapPass {
       if (op->kind != OpKind::For || !overlap(builder, {op}, finished)) {
         for (Region& inner : op->regions) visit(inner);
         builder.append(op);
-        if (op->kind == OpKind::Wgmma) finished.set(op->results, wait_for(builder, 0, op->results));
+        if (op->kind == OpKind::Wgmma && lowering_.schedule.wgmma)
+          finished.set(op->results, wait_for(builder, 0, op->results));
       }
       release(builder, releases[op]);
     }
@@ -280,7 +284,7 @@ class OverlapPass {
   }
 
   bool overlap(Builder& builder, Loop loop, ValueMap& finished) {
-    if (!lowering_.schedule.overlap || loop.is_endless()) return false;
+    if (!lowering_.schedule.overlap || !lowering_.schedule.wgmma || loop.is_endless()) return false;
     if (only_accumulates(loop)) {
       defer_waits(builder, loop, finished);
       return true;
@@ -304,7 +308,9 @@ class OverlapPass {
              uses_.of(acc).size() == 1 && uses_.of(dot->result()).size() == 1;
     };
     return !dots.empty() && dots.size() == ops_of_kind(loop.op, OpKind::Wgmma).size() &&
-           ops_of_kind(loop.op, OpKind::ToShared).empty() && std::ranges::all_of(dots, accumulates);
+           ops_of_kind(loop.op, OpKind::ToShared).empty() &&
+           ops_of_kind(loop.op, OpKind::FromShared).empty() &&
+           std::ranges::all_of(dots, accumulates);
   }
 
   /// An iteration waits for the dots of the one before, and frees that one's slots.

@@ -1,6 +1,6 @@
 // The instructions that emitted CUDA calls, a small function each. The emulator has a twin of every
 // name here. No #include: parsing headers is what makes NVRTC slow.
-#pragma nv_diag_suppress 177, 186  // Unused functions, and tests that a template decides.
+#pragma nv_diag_suppress 177, 186, 550  // What is unused, and tests that a template decides.
 
 using i8 = signed char;
 using i16 = short;
@@ -17,7 +17,7 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
-enum class Operands { f16, bf16 };
+enum class Operands { f16, bf16, tf32, e4m3, e5m2, s8 };
 
 #define DEVICE static __device__ __forceinline__
 
@@ -59,6 +59,21 @@ DEVICE f32 widen_e4m3(u16 bits) {
   u32 halves;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(bits));
   return widen_f16(halves);
+}
+// (x & mask) ^ flips. The compiler would spend two instructions on two constants.
+DEVICE u32 mask_and_flip(u32 x, u32 mask, u32 flips) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(x) : "r"(mask), "r"(flips));
+  return x;
+}
+// a * b + c on both halves of words.
+template <Operands Type>
+DEVICE u32 fma_pairs(u32 a, u32 b, u32 c) {
+  if constexpr (Type == Operands::f16) {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  }
+  return a;
 }
 DEVICE f32 maximum(f32 a, f32 b) {
   f32 x;
@@ -211,6 +226,7 @@ template <typename T>
 DEVICE T shuffle_xor(T x, int lanes) {
   return static_cast<T>(__shfl_xor_sync(~0u, x, lanes));
 }
+DEVICE u32 shuffle(u32 x, int lane) { return __shfl_sync(~0u, x, lane); }
 // Lane 0's value, which tells the compiler that the whole warp agrees on it.
 DEVICE i32 warp_uniform(i32 x) { return __shfl_sync(~0u, x, 0); }
 DEVICE void sync_warp() { __syncwarp(); }
@@ -245,7 +261,8 @@ DEVICE void barrier_expect(u32 barrier, u32 bytes) {
                : "memory");
 }
 DEVICE void barrier_arrive(u32 barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+  asm volatile("{.reg .b64 state; mbarrier.arrive.shared::cta.b64 state, [%0];}" ::"r"(barrier)
+               : "memory");
 }
 DEVICE u32 remote_address(u32 address, u32 rank) {
   u32 remote;
@@ -254,11 +271,19 @@ DEVICE u32 remote_address(u32 address, u32 rank) {
 }
 // Returns once the phase of this parity is complete; parity 1 passes at once on a fresh barrier.
 DEVICE void barrier_wait(u32 barrier, u32 parity) {
+#if __CUDA_ARCH__ >= 900
   asm volatile(
       "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra "
       "again;}" ::"r"(barrier),
       "r"(parity)
       : "memory");
+#else
+  asm volatile(
+      "{.reg .pred p; again: mbarrier.test_wait.parity.shared.b64 p, [%0], %1; @!p nanosleep.u32 "
+      "20; @!p bra again;}" ::"r"(barrier),
+      "r"(parity)
+      : "memory");
+#endif
 }
 // Writes a word to another block's shared memory and counts its 4 bytes on that block's barrier.
 DEVICE void send_word(u32 address, u32 word, u32 barrier, u32 rank) {
@@ -268,10 +293,19 @@ DEVICE void send_word(u32 address, u32 word, u32 barrier, u32 rank) {
                : "memory");
 }
 
+// The same for four words, at a multiple of 16 bytes.
+DEVICE void send_words(u32 address, const u32* words, u32 barrier, u32 rank) {
+  asm volatile(
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.u32 [%0], {%2, %3, %4, %5}, "
+      "[%1];" ::"r"(remote_address(address, rank)),
+      "r"(remote_address(barrier, rank)), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+      : "memory");
+}
+
 // TMA. Coordinates run from the contiguous dimension outwards. The forms for each rank are
 // generated.
 
-// Orders this thread's ordinary writes to shared memory before later reads by TMA or `wgmma`.
+// Orders this thread's ordinary accesses to shared memory before later ones by TMA or `wgmma`.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 template <int Rank>
 DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]);
@@ -284,13 +318,42 @@ DEVICE void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
-// wgmma: d = a b, or d += a b where `add` is set, on 64 x N x 16 with f32 accumulators. A
+// cp.async and mma.sync, for every GPU.
+
+// Copies `bytes` of 16, and fills the rest with zeros.
+DEVICE void copy_async(u32 to, const void* from, u32 bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+               : "memory");
+}
+DEVICE void arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
+// The reverse of `store_matrices`.
+template <bool Transposed>
+DEVICE void load_matrices(u32* words, u32 address) {
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address)
+                 : "memory");
+  }
+}
+// d += a b, on 16 x 8 x 32 bytes. The forms in use are generated.
+template <Operands Type, typename Sum>
+DEVICE void mma(Sum* d, const u32* a, const u32* b);
+
+// wgmma: d = a b, or d += a b where `add` is set, on 64 x N x 32 bytes, with f32 or i32 sums. A
 // transposed operand has M or N contiguous rather than K. The forms in use are generated.
 
-template <Operands Type, int N, bool TransposeA, bool TransposeB>
-DEVICE void wgmma_shared(f32* d, u64 a, u64 b, bool add);
-template <Operands Type, int N, bool TransposeB>
-DEVICE void wgmma_registers(f32* d, const u32* a, u64 b, bool add);
+template <Operands Type, int N, bool TransposeA, bool TransposeB, typename Sum>
+DEVICE void wgmma_shared(Sum* d, u64 a, u64 b, bool add);
+template <Operands Type, int N, bool TransposeB, typename Sum>
+DEVICE void wgmma_registers(Sum* d, const u32* a, u64 b, bool add);
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int Pending>
@@ -299,4 +362,5 @@ DEVICE void wgmma_wait() {
 }
 // Keeps the compiler from moving work on a register across the asynchronous instructions.
 DEVICE void pin(f32& x) { asm volatile("" : "+f"(x)::"memory"); }
+DEVICE void pin(i32& x) { asm volatile("" : "+r"(x)::"memory"); }
 DEVICE void pin(u32& x) { asm volatile("" : "+r"(x)::"memory"); }

@@ -28,6 +28,27 @@ DEVICE void set_half(u32& word, int which, u16 bits) {
   word = which == 0 ? bits : word | static_cast<u32>(bits) << 16;
 }
 
+DEVICE void set_bytes(u8* to, u16 pair) {
+  to[0] = pair;
+  to[1] = pair >> 8;
+}
+DEVICE u32 pack_bytes(u8 a, u8 b, u8 c, u8 d) { return a | b << 8 | c << 16 | u32(d) << 24; }
+// From an accumulator's bytes (2 columns of 2 rows, twice) to a left operand's (4 columns of a row,
+// twice), over the 16 columns that the four lanes of a quad hold.
+DEVICE void regroup_bytes(u32* words, u32 thread) {
+  const u32 source = (thread & 28) + thread % 2 * 2 + thread / 2 % 2;
+  const u32 first = shuffle(thread % 2 == 0 ? words[0] : words[1], source);
+  const u32 second = shuffle(thread % 2 == 0 ? words[1] : words[0], source ^ 1);
+  const u32 low = thread % 4 < 2 ? first : second;
+  const u32 high = thread % 4 < 2 ? second : first;
+  words[0] = (low & 0xFFFF) | high << 16;
+  words[1] = low >> 16 | (high & 0xFFFF0000);
+}
+
+// By way of the low bits of a fraction, since the instructions that convert narrow integers are
+// slow.
+DEVICE f32 short_to_f32(i32 x) { return f32_from_bits(0x4B400000 + x) - 12582912.0f; }
+
 // Integers wrap, which in C++ only unsigned ones may.
 
 template <typename T, bool Wide = sizeof(T) == 8>
@@ -180,8 +201,28 @@ DEVICE void send(u32 address, T x, u32 barrier, u32 rank) {
   if (sizeof(T) == 8) send_word(address + 4, bits >> 32, barrier, rank);
 }
 
+template <typename T>
+DEVICE void send_vector(u32 address, const T* from, u32 barrier, u32 rank) {
+  const u32 words[] = {bit_cast<u32>(from[0]), bit_cast<u32>(from[1]), bit_cast<u32>(from[2]),
+                       bit_cast<u32>(from[3])};
+  send_words(address, words, barrier, rank);
+}
+
+// Of the 16 bytes from element `column` on, those that lie in a row of `size`.
+template <int ElementBytes>
+DEVICE u32 chunk_bytes(i32 column, i64 size) {
+  return column < 0 || column >= size
+             ? 0
+             : minimum<u32>(size - column, 16 / ElementBytes) * ElementBytes;
+}
+
 // The 128-byte swizzle: 16-byte chunks trade places by the row's number modulo 8.
 DEVICE u32 swizzle(u32 offset) { return offset ^ (offset >> 3 & 0x70); }
+
+// `swizzle(varying + fixed)`, for offsets with no bits in common. Most of `fixed` stays a constant.
+DEVICE u32 swizzle(u32 varying, u32 fixed) {
+  return (swizzle(varying) ^ (swizzle(fixed) & 0x70)) + (fixed & ~0x70u);
+}
 
 // Tells `wgmma` of swizzled panels `panel_bytes` apart. Adding n moves its start by 16n bytes.
 DEVICE u64 matrix_descriptor(u32 address, u32 panel_bytes) {

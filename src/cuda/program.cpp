@@ -27,6 +27,7 @@ int64_t Program::block_count(const ir::Arguments& arguments) const {
     const int64_t extent = range.end.value(arguments) - range.begin.value(arguments);
     clusters *= ceil_div(std::max<int64_t>(extent, 0), range.stride);
   }
+  if (fills_grid && clusters > 0) clusters = max_clusters;
   return (max_clusters > 0 ? std::min(clusters, max_clusters) : clusters) * cluster;
 }
 

@@ -54,6 +54,7 @@ struct Program {
 
   std::vector<GridRange> grid;
   int64_t max_clusters = 0;  // When positive, the kernel is persistent and needs no more.
+  bool fills_grid = false;   // It has that many whenever `grid` is not empty.
   int cluster = 1;           // Blocks in a cluster; the source declares it too.
   int threads = 0;
   int64_t smem_bytes = 0;  // All dynamic.

@@ -19,17 +19,34 @@ bool is_same_number(const Value* a, const Value* b) {
   return a == b || (a->constant && a->as_int() == b->as_int());
 }
 
+/// Whether a range that ends at `end` stops after a whole tile, or else at `size` or past it.
+bool stops_cleanly(const Range& range, Value* end, const Value* size, int depth = 0) {
+  if (is_same_number(end, size) || is_always_full({range.begin, end, range.axis})) return true;
+  if (depth > 8) return false;
+  const auto clean = [&](Value* other) { return stops_cleanly(range, other, size, depth + 1); };
+  if (end->is(OpKind::Min) || end->is(OpKind::Max))
+    return std::ranges::all_of(end->def->operands, clean);
+  if (end->is(OpKind::Select)) return clean(end->def->operands[1]) && clean(end->def->operands[2]);
+  if (end->owner == nullptr || is_combination(end->owner->kind)) return false;
+  // The end of an outer loop's tile is its position plus its block, or that loop's end.
+  return std::ranges::any_of(ranges(end->owner), [&](const Range& outer) {
+    return outer.stop == end && outer.stride() % range.stride() == 0 && clean(outer.end) &&
+           is_multiple_of(outer.begin, range.stride()) &&
+           is_multiple_of(range.begin, range.stride());
+  });
+}
+
 }  // namespace
 
 std::optional<TmaAccess> match_tma(const Kernel& kernel, Access access) {
   const Tensor* tensor = access.tensor();
   const int fast_dim = contiguous_dim(access);
-  if (access.value()->type.rank() != 2 || fast_dim < 0 || access.has_mask() ||
-      !is_half(tensor->dtype) || tensor->alignment_bytes < kVectorBytes) {
+  const int rank = access.value()->type.rank();
+  if (rank > 2 || fast_dim < 0 || tensor->alignment_bytes < kVectorBytes ||
+      tensor->is_address_space)
     return std::nullopt;
-  }
   const std::vector<Index> indices = access.indices();
-  if (std::ranges::count(indices, 1 - fast_dim, &Index::dim) != 1) return std::nullopt;
+  if (std::ranges::count(indices, 1 - fast_dim, &Index::dim) != rank - 1) return std::nullopt;
 
   const int element_bytes = size_bytes(tensor->dtype);
   const int64_t unit = kVectorBytes / element_bytes;
@@ -51,9 +68,15 @@ std::optional<TmaAccess> match_tma(const Kernel& kernel, Access access) {
       }
       tma.map.sizes.push_back(host_int(kernel, tensor->sizes[i]));
       tma.map.strides.push_back(host_int(kernel, tensor->strides[i]));
-      tma.map.box.push_back(dim == fast_dim ? kPanelColumns : 1);
+      tma.map.box.push_back(dim == fast_dim ? panel_columns(tensor->dtype) : 1);
       tma.coordinates.push_back(indices[i].base);
     }
+  }
+  if (tma.coordinates.size() == 1) {
+    tma.map.sizes.push_back({1});
+    tma.map.strides.push_back({unit});
+    tma.map.box.push_back(1);
+    tma.coordinates.push_back(kernel.index(0));
   }
   if (tma.coordinates.size() > kMostDims) return std::nullopt;
   return tma;
@@ -67,8 +90,9 @@ bool ends_with_tensor(Access access, int dim, const std::optional<Range>& range,
   if (lanes == block && (!range || is_always_full(*range))) return true;
   if (!range) return index->base->as_int() && *index->base->as_int() + block == size->as_int();
   const bool only_tile = known_length(*range).high <= block;
-  return index->base == range->position && is_same_number(range->end, size) &&
-         (lanes == block || only_tile);
+  if (index->base != range->position) return false;
+  return lanes == block ? stops_cleanly(*range, range->end, size)
+                        : only_tile && is_same_number(range->end, size);
 }
 
 }  // namespace deuteron::cuda

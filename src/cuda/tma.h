@@ -9,14 +9,15 @@
 
 namespace deuteron::cuda {
 
-/// A two-dimensional tile of 16-bit floats, moved a panel at a time.
+/// A tile of one or two dimensions, moved a panel at a time.
 struct TmaAccess {
   TensorMapSpec map;  // Its box is one panel wide; the caller sets the rows, `box[1]`.
   std::vector<ir::Value*> coordinates;  // Of the tile's first element, in the map's order.
   int fast_dim;                         // The tile's contiguous dimension.
 };
 
-/// Nothing if the access has a mask of its own, gathers, or is not aligned as TMA needs.
+/// Nothing if the access gathers, or is not aligned as TMA needs. A mask of its own is left to the
+/// caller.
 std::optional<TmaAccess> match_tma(const ir::Kernel& kernel, ir::Access access);
 
 /// Whether the masked lanes of `dim` are just those past the tensor's end, which TMA leaves out

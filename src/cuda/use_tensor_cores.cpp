@@ -19,19 +19,19 @@ namespace {
 constexpr int64_t kMostBoxRows = 256;
 constexpr int64_t kWgmmaSpareRegisters = 32;
 
-/// A dot's operand with any transposes peeled off, and the place of k in it.
-struct Source {
-  Value* value;
-  int k;
-};
-
-Source source_of(const Op* dot, int operand) {
-  Source source{dot->operands[operand], 1 - operand};
-  while (source.value->is(OpKind::Broadcast) && source.value->def->operands[0]->type.rank() == 2) {
-    if (source.value->def->get<Ints>("dims")[0] == 1) source.k = 1 - source.k;
-    source.value = source.value->def->operands[0];
+/// The values that one is computed from. Of those of a loop or a branch, only its own count.
+std::vector<Value*> inputs_of(const Value* value) {
+  const Op* op = value->def != nullptr ? value->def : value->owner;
+  if (op == nullptr) return {};
+  if (op->regions.empty() || op->kind == OpKind::Parallel) return op->operands;
+  const bool is_loop = op->kind == OpKind::For;
+  std::vector<Value*> inputs(op->operands.begin(), op->operands.begin() + (is_loop ? 2 : 1));
+  for (size_t i = 0; i < op->results.size(); ++i) {
+    if (value != op->results[i] && !(is_loop && value == op->regions[0].args[2 + i])) continue;
+    if (is_loop) inputs.push_back(op->operands[2 + i]);
+    for (const Region& region : op->regions) inputs.push_back(region.yields[i]);
   }
-  return source;
+  return inputs;
 }
 
 /// Whether `test` holds for a value or for one that it is computed from. `test` may return
@@ -45,16 +45,8 @@ bool any_origin(Value* value, const std::function<std::optional<bool>(Value*)>& 
     const std::optional<bool> verdict = test(next);
     if (verdict == true) return true;
     if (verdict) continue;
-    const Op* source = next->def != nullptr ? next->def : next->owner;
-    if (next->def != nullptr) {
-      pending.insert(pending.end(), source->operands.begin(), source->operands.end());
-      for (const Region& region : source->regions) {
-        pending.insert(pending.end(), region.yields.begin(), region.yields.end());
-      }
-    } else if (source != nullptr) {
-      for (const Range& range : ranges(source))
-        pending.insert(pending.end(), {range.begin, range.end});
-    }
+    const std::vector<Value*> inputs = inputs_of(next);
+    pending.insert(pending.end(), inputs.begin(), inputs.end());
   }
   return false;
 }
@@ -66,17 +58,28 @@ class TensorCorePass {
         lowering_(lowering),
         mapping_(lowering.mapping),
         masks_(kernel, mapping_),
-        written_(storages_written(kernel.root)) {}
+        written_(storages_written(kernel.root)),
+        left_(mapping_.row_dim()),
+        flat_loops_(lowering.flat_loops) {}
 
   void run() {
-    for (Op* dot : ops_of_kind(kernel_.root, OpKind::Dot)) {
-      if (mapping_.on_tensor_cores(dot)) plan(dot);
-    }
-    if (dots_.empty()) return;
+    std::vector<Op*> dots = ops_of_kind(kernel_.root, OpKind::Dot);
+    std::erase_if(dots, [&](const Op* dot) { return !mapping_.on_tensor_cores(dot); });
+    if (dots.empty()) return;
+    for (Op* dot : dots) plan(dot);
+    for (Op* dot : dots) group_loads(dot);
+    const auto is_in_registers = [&](const Op* dot) { return dots_.at(dot)[left_].in_registers; };
+    if (left_ == 1 && std::ranges::all_of(dots, is_in_registers) &&
+        reads_along(dots[0]->result()->type.axes[1]))
+      lowering_.mapping.interleave_rows();
     for (Op* store : ops_of_kind(kernel_.root, OpKind::Store)) plan_store({store});
-    rewrite(kernel_, [&](Op* op, Builder& builder, ValueMap&) {
+
+    rewrite(kernel_, [&](Op* op, Builder& builder, ValueMap& map) {
       for (const auto& loads : takes_before_[op]) take(builder, loads);
-      return false;
+      const auto load = ring_loads_.find(op);
+      if (load == ring_loads_.end() || !load->second.is_read_by_threads) return false;
+      map.set(op->result(), read(builder, op));
+      return true;
     });
     rewrite(kernel_, [&](Op* op, Builder& builder, ValueMap& map) {
       if (dots_.contains(op)) map.set(op->result(), start_dot(builder, op));
@@ -90,7 +93,9 @@ class TensorCorePass {
  private:
   struct RingLoad {
     TmaAccess tma;
-    std::set<int> k_dims;
+    std::set<int> k_dims;  // For the dots that read the slot themselves.
+    bool is_read_by_threads = false;
+    bool has_ring = false;
     Value* tile = nullptr;
   };
   struct Operand {
@@ -101,23 +106,21 @@ class TensorCorePass {
 
   const Uses& uses() const { return masks_.uses(); }
 
-  /// A producer has no tiles and no carried values, and must not race with the kernel's stores.
+  /// A producer has no tiles, and must not race with the kernel's stores.
   bool producer_can_compute(Value* scalar) const {
     return !any_origin(scalar, [&](Value* value) -> std::optional<bool> {
-      if (!value->is_scalar()) return true;
-      if (value->owner != nullptr && value->owner->kind == OpKind::For) {
-        const Range range = Loop{value->owner}.range();
-        if (value != range.position && value != range.stop) return true;
-      }
-      if (value->def == nullptr || is_pointwise(value->def->kind)) return std::nullopt;
+      const Op* op = value->def != nullptr ? value->def : value->owner;
+      if (!value->is_scalar() || (op != nullptr && op->has("endless"))) return true;
       const bool safe =
-          value->is(OpKind::Load) && !written_.contains(Access{value->def}.tensor()->storage);
+          op == nullptr || is_pointwise(op->kind) || op->kind == OpKind::ClusterRank ||
+          (op->kind >= OpKind::Parallel && op->kind <= OpKind::If) ||
+          (op->kind == OpKind::Load && !written_.contains(Access{value->def}.tensor()->storage));
       return safe ? std::nullopt : std::optional(true);
     });
   }
 
   bool producer_can_reach(const Op* load) const {
-    std::vector<Value*> needed = load->operands;
+    std::vector<Value*> needed(load->operands.begin(), load->operands.end() - 1);
     for (Op* outer = uses().parent(load); outer != kernel_.root; outer = uses().parent(outer)) {
       if (outer->has("endless")) return false;
       needed.push_back(outer->operands[0]);
@@ -126,22 +129,47 @@ class TensorCorePass {
     return std::ranges::all_of(needed, [&](Value* value) { return producer_can_compute(value); });
   }
 
-  std::optional<TmaAccess> ring_access(const Source& source, const Op* dot) const {
-    if (!lowering_.schedule.tma || !source.value->is(OpKind::Load)) return std::nullopt;
-    const Access load{source.value->def};
+  /// Plans a ring for a load, and gives null if it can have none.
+  RingLoad* ring_for(Op* op) {
+    const Access load{op};
     auto tma = match_tma(kernel_, load);
-    if (!tma || written_.contains(load.tensor()->storage) || !producer_can_reach(load.op)) {
-      return std::nullopt;
+    if (!lowering_.schedule.tma || !tma || written_.contains(load.tensor()->storage) ||
+        !producer_can_reach(op)) {
+      return nullptr;
     }
-    const std::vector<Axis*>& axes = source.value->type.axes;
-    const int64_t rows = mapping_.lanes(axes[1 - tma->fast_dim]);
-    // Only k is cleared of what TMA brings into masked lanes.
-    const bool masks_agree = masks_.is_same(axes[0], load.op, dot) &&
-                             masks_.is_same(axes[1], load.op, dot) &&
-                             !masks_.is_carried(axes[1 - source.k], dot);
-    if (rows > kMostBoxRows || !masks_agree) return std::nullopt;
+    const std::vector<Axis*>& axes = load.value()->type.axes;
+    const int64_t rows = axes.size() == 2 ? mapping_.lanes(axes[1 - tma->fast_dim]) : 1;
+    if (rows > kMostBoxRows) return nullptr;
     tma->map.box[1] = static_cast<int>(rows);
-    return tma;
+    return &ring_loads_.try_emplace(op, RingLoad{*tma}).first->second;
+  }
+
+  /// Whether `wgmma` can read an operand just as TMA brings it in.
+  bool is_direct(const DotSource& source, const Op* dot) const {
+    if (!source.is_direct() || source.is_masked || Access{source.value->def}.has_mask())
+      return false;
+    // Only k is cleared of what TMA brings into masked lanes.
+    const std::vector<Axis*>& axes = source.value->type.axes;
+    return masks_.is_same(axes[0], source.value->def, dot) &&
+           masks_.is_same(axes[1], source.value->def, dot) &&
+           !masks_.is_carried(axes[1 - source.k], dot);
+  }
+
+  /// Plans rings for the loads, in a dot's own loop, from which the threads compute an operand.
+  /// Gives whether there are any.
+  bool plan_reads(Value* operand, const Op* dot) {
+    if (uses().parent(dot)->kind != OpKind::For) return false;
+    bool found = false;
+    any_origin(operand, [&](Value* value) -> std::optional<bool> {
+      Op* op = value->def;
+      if (value->is_scalar() || op == nullptr || uses().parent(op) != uses().parent(dot))
+        return false;
+      if (op->kind != OpKind::Load)
+        return op->kind < OpKind::Load ? std::nullopt : std::optional(false);
+      if (RingLoad* ring = ring_for(op)) found = ring->is_read_by_threads = true;
+      return false;
+    });
+    return found;
   }
 
   /// Whether a tile is computed, in registers, from a dot that stands in `region_owner`.
@@ -157,40 +185,62 @@ class TensorCorePass {
     });
   }
 
-  void plan(Op* dot) {
-    if (mapping_.lanes(dot->result()->type.axes[1]) > kWgmmaMaxColumns) {
+  /// Whether threads read a ring's tile that is contiguous along an axis.
+  bool reads_along(const Axis* axis) const {
+    return std::ranges::any_of(ring_loads_, [&](const auto& entry) {
+      const Type& type = entry.first->result()->type;
+      return entry.second.is_read_by_threads && type.rank() == 2 &&
+             type.axes[entry.second.tma.fast_dim] == axis;
+    });
+  }
+
+  void check_size(const Op* dot) const {
+    const std::vector<Axis*>& axes = dot->result()->type.axes;
+    const int64_t columns = mapping_.lanes(axes[1 - left_]);
+    if (columns > kWgmmaMaxColumns) {
       throw Unfit{fmt("wgmma takes at most {} columns", kWgmmaMaxColumns), dot->loc};
     }
     // An instruction's operands must fit the registers that a thread starts with.
-    const int threads = lowering_.schedule.threads;
-    const std::vector<Axis*>& axes = dot->result()->type.axes;
-    const int64_t columns = mapping_.lanes(axes[1]);
-    if (columns / 2 + kWgmmaSpareRegisters > starting_registers(threads / kWarpgroupThreads) ||
-        mapping_.lanes(axes[0]) * columns > int64_t{kMostThreadRegisters} * threads) {
+    const CudaSchedule& schedule = lowering_.schedule;
+    if ((schedule.wgmma ? columns / 2 + kWgmmaSpareRegisters : 0) >
+            starting_registers(schedule.threads / kWarpgroupThreads, schedule.resident) ||
+        mapping_.lanes(axes[left_]) * columns > int64_t{kMostThreadRegisters} * schedule.threads) {
       throw Unfit{"a dot's result is too large for the registers", dot->loc};
     }
+  }
+
+  void plan(Op* dot) {
+    check_size(dot);
     std::array<Operand, 2> operands;
-    std::map<Op*, size_t> groups;
     for (const int i : {0, 1}) {
-      const Source source = source_of(dot, i);
-      const auto tma = ring_access(source, dot);
-      if (!tma) {
-        operands[i] = {nullptr, 1 - i, i == 0 && follows_dot(dot->operands[0], uses().parent(dot))};
+      const DotSource source(dot, i);
+      if (RingLoad* ring = is_direct(source, dot) ? ring_for(source.value->def) : nullptr) {
+        operands[i] = {source.value->def, source.k};
+        ring->k_dims.insert(source.k);
         continue;
       }
-      Op* load = source.value->def;
-      operands[i] = {load, source.k};
-      const auto [entry, is_new] = ring_loads_.try_emplace(load, RingLoad{*tma});
-      entry->second.k_dims.insert(source.k);
-      if (!is_new) continue;
-      // The loads that one dot needs at one place share a ring, and so its barriers.
-      Op* place = dot;
-      while (uses().parent(place) != uses().parent(load)) place = uses().parent(place);
-      auto& rings = takes_before_[place];
-      if (groups.try_emplace(place, rings.size()).second) rings.emplace_back();
-      rings.back().push_back(load);
+      Value* tile = dot->operands[i];
+      // No few shuffles take an accumulator to the layout of a 32-bit operand.
+      const bool stays = follows_dot(tile, uses().parent(dot)) ? tile->dtype() != DType::F32
+                                                               : plan_reads(tile, dot);
+      operands[i] = {nullptr, 1 - i, i == left_ && stays};
     }
     dots_[dot] = operands;
+  }
+
+  /// The loads that only one dot needs, at one place, share a ring, and so its barriers.
+  void group_loads(Op* dot) {
+    std::set<const Op*> places;
+    for (const Operand& operand : dots_.at(dot)) {
+      if (operand.ring_load == nullptr) continue;
+      RingLoad& planned = ring_loads_.at(operand.ring_load);
+      if (planned.is_read_by_threads || std::exchange(planned.has_ring, true)) continue;
+      Op* place = dot;
+      while (uses().parent(place) != uses().parent(operand.ring_load)) place = uses().parent(place);
+      auto& rings = takes_before_[place];
+      if (places.insert(place).second) rings.emplace_back();
+      rings.back().push_back(operand.ring_load);
+    }
   }
 
   /// Whether a tile will have an accumulator's layout.
@@ -203,9 +253,17 @@ class TensorCorePass {
     });
   }
 
+  /// Whether TMA leaves out the masked lanes of a dimension by itself.
+  bool is_clipped(Access access, int dim) const {
+    const Axis* axis = access.value()->type.axes[dim];
+    return ends_with_tensor(access, dim, uses().range_of(axis, access.op), mapping_.lanes(axis));
+  }
+
   void plan_store(Access store) {
     auto tma = match_tma(kernel_, store);
-    if (!lowering_.schedule.tma || !tma || tma->fast_dim != 1 || !is_accumulator(store.value()))
+    if (!lowering_.schedule.tma || !lowering_.target.is_hopper() || !tma || tma->fast_dim != 1 ||
+        left_ != 0 || store.has_mask() || !is_half(store.tensor()->dtype) ||
+        !is_accumulator(store.value()))
       return;
     // Nothing orders a TMA store with other accesses, or with a release.
     for (const Op* atomic : ops_of_kind(kernel_.root, OpKind::Atomic)) {
@@ -219,18 +277,17 @@ class TensorCorePass {
          outer = uses().parent(outer)) {
       if (outer->kind == OpKind::For && !moves_with(store, outer)) return;
     }
-    for (const int dim : {0, 1}) {
-      const Axis* axis = store.value()->type.axes[dim];
-      const int64_t written = round_up(mapping_.lanes(axis), dim == 1 ? kPanelColumns : 1);
-      if (!ends_with_tensor(store, dim, uses().range_of(axis, store.op), written)) return;
-    }
+    const std::vector<Axis*>& axes = store.value()->type.axes;
+    const int64_t written = round_up(mapping_.lanes(axes[1]), panel_columns(store.tensor()->dtype));
+    if (!ends_with_tensor(store, 1, uses().range_of(axes[1], store.op), written)) return;
+    if (!is_clipped(store, 0) && mapping_.lanes(axes[0]) != axes[0]->block) return;
     tma->map.box[1] = kWarpRows;
     stores_.emplace(store.op, *tma);
   }
 
   int add_map(const TensorMapSpec& map) {
-    lowering_.program.tensor_maps.push_back(map);
-    return static_cast<int>(lowering_.program.tensor_maps.size()) - 1;
+    lowering_.maps.push_back(map);
+    return static_cast<int>(lowering_.maps.size()) - 1;
   }
 
   /// A load's coordinates as they are now: `rewrite` has replaced its operands since it was
@@ -241,55 +298,95 @@ class TensorCorePass {
     return values;
   }
 
+  /// Loops that run one after the other, or in different branches, can use one ring.
+  int64_t place_ring(const Ring& ring, const Op* loop) {
+    const auto is_alike = [](const Type& a, const Type& b) {
+      return a.dtype == b.dtype && a.layout == b.layout;
+    };
+    const auto overlaps = [&](const Op* other) {
+      return other == loop || uses().is_inside(other, loop) || uses().is_inside(loop, other);
+    };
+    size_t number = 0;
+    for (; number < lowering_.rings.size(); ++number) {
+      const Ring& other = lowering_.rings[number];
+      if (other.in_loop == ring.in_loop && other.is_read_by_threads == ring.is_read_by_threads &&
+          std::ranges::equal(other.tiles, ring.tiles, is_alike) &&
+          std::ranges::none_of(ring_users_[number], overlaps)) {
+        break;
+      }
+    }
+    if (number == lowering_.rings.size()) lowering_.rings.push_back(ring);
+    ring_users_[number].push_back(loop);
+    return static_cast<int64_t>(number);
+  }
+
   void take(Builder& builder, const std::vector<Op*>& loads) {
     Ring ring{join(loads, "_", [](Op* load) { return Access{load}.tensor()->name; })};
     for (const Op* outer = uses().parent(loads[0]); outer != nullptr;
          outer = uses().parent(outer)) {
-      ring.in_loop |= outer->kind == OpKind::For;
+      ring.in_loop |= outer->kind == OpKind::For && std::ranges::count(flat_loops_, outer) == 0;
     }
     std::vector<Value*> operands;
     for (Op* load : loads) {
       for (Value* coordinate : coordinates(builder, load)) operands.push_back(coordinate);
     }
-    Op* op = builder.op(OpKind::RingTake, operands, {{"ring", std::ssize(lowering_.rings)}});
+    Op* op = builder.op(OpKind::RingTake, operands);
+    Ints maps;
     for (Op* load : loads) {
       RingLoad& planned = ring_loads_.at(load);
       Type type = load->result()->type;
       type.layout = mapping_.shared(type, planned.tma.fast_dim, true);
-      ring.tiles.push_back({add_map(planned.tma.map), type});
+      ring.tiles.push_back(type);
+      ring.is_read_by_threads = planned.is_read_by_threads;
+      maps.push_back(add_map(planned.tma.map));
       planned.tile = kernel_.add_result(op, type, Access{load}.tensor()->name + "_tile");
       for (const int k : planned.k_dims) {
-        const Axis* axis = type.axes[k];
-        if (ends_with_tensor({load}, k, uses().range_of(axis, load), mapping_.lanes(axis)))
-          continue;
-        builder.op(OpKind::ClearTail, {planned.tile, masks_.valid(builder, axis, load)},
+        if (is_clipped({load}, k)) continue;
+        builder.op(OpKind::ClearTail, {planned.tile, masks_.valid(builder, type.axes[k], load)},
                    {{"dim", int64_t{k}}});
       }
     }
-    lowering_.rings.push_back(ring);
+    op->attrs = {{"ring", place_ring(ring, uses().parent(loads[0]))}, {"maps", maps}};
+  }
+
+  /// What a load gives, by way of a ring of its own.
+  Value* read(Builder& builder, Op* op) {
+    const Access load{op};
+    const Type& type = load.value()->type;
+    take(builder, {op});
+    Value* tile = builder.value(OpKind::FromShared, {ring_loads_.at(op).tile}, type);
+    tile->name = load.value()->name;
+    for (int dim = 0; dim < type.rank(); ++dim) {
+      if (!is_clipped(load, dim)) tile = masks_.fill(builder, tile, dim, int64_t{0}, op);
+    }
+    if (!load.has_mask()) return tile;
+    return builder.pointwise(OpKind::Select,
+                             {load.mask(), tile, kernel_.constant(type.dtype, int64_t{0})});
+  }
+
+  Value* operand_of(Builder& builder, Op* dot, int i) {
+    const Operand& planned = dots_.at(dot)[i];
+    if (planned.ring_load != nullptr) return ring_loads_.at(planned.ring_load).tile;
+    Value* tile = masks_.dot_operand(builder, dot, i);
+    if (planned.in_registers) return tile;
+    Type type = tile->type;
+    type.layout = mapping_.shared(
+        type, is_half(type.dtype) ? fast_dim_of(dot->operands[i]) : planned.k, true);
+    return builder.value(OpKind::ToShared, {tile}, type, {{"async", int64_t{1}}});
   }
 
   Value* start_dot(Builder& builder, Op* dot) {
-    std::vector<Value*> operands;
     const std::array<Operand, 2>& planned = dots_.at(dot);
-    for (const int i : {0, 1}) {
-      if (planned[i].ring_load != nullptr) {
-        operands.push_back(ring_loads_.at(planned[i].ring_load).tile);
-        continue;
-      }
-      Value* tile = masks_.dot_operand(builder, dot, i);
-      if (!planned[i].in_registers) {
-        Type type = tile->type;
-        type.layout = mapping_.shared(type, fast_dim_of(dot->operands[i]), true);
-        tile = builder.value(OpKind::ToShared, {tile}, type, {{"async", int64_t{1}}});
-      }
-      operands.push_back(tile);
-    }
+    Value* left = operand_of(builder, dot, left_);
+    Value* right = operand_of(builder, dot, 1 - left_);
     Value* acc = dot->operands[2];
-    const bool is_zero = acc->is(OpKind::Broadcast) && acc->def->operands[0]->as_float() == 0.0;
-    operands.push_back(is_zero ? acc->def->operands[0] : acc);
-    Value* result = builder.value(OpKind::Wgmma, operands, dot->result()->type,
-                                  {{"a_k", int64_t{planned[0].k}}, {"b_k", int64_t{planned[1].k}}});
+    Value* zero = kernel_.constant(acc->dtype(), int64_t{0});
+    const bool is_zero = acc->is(OpKind::Broadcast) && acc->def->operands[0] == zero;
+    const bool adds_later = !is_zero && lowering_.schedule.wgmma && is_promoted(kernel_, dot);
+    Value* result = builder.value(
+        OpKind::Wgmma, {left, right, is_zero || adds_later ? zero : acc}, dot->result()->type,
+        {{"a_k", int64_t{planned[left_].k}}, {"b_k", int64_t{planned[1 - left_].k}}});
+    if (adds_later) result = builder.pointwise(OpKind::Add, {acc, result});
     result->name = dot->result()->name;
     return result;
   }
@@ -298,6 +395,7 @@ class TensorCorePass {
   static int fast_dim_of(const Value* tile) {
     const Op* def = tile->def;
     if (def == nullptr || tile->type.rank() != 2) return 1;
+    if (def->kind == OpKind::FromShared) return def->operands[0]->type.layout->slots[0].dim;
     if (def->kind == OpKind::Load) return contiguous_dim({tile->def}) == 0 ? 0 : 1;
     const auto source =
         std::ranges::find(def->operands, 2, [](Value* x) { return x->type.rank(); });
@@ -307,7 +405,16 @@ class TensorCorePass {
     return is_pointwise(def->kind) ? fast_dim_of(*source) : 1;
   }
 
-  void store(Builder& builder, Op* op) {
+  /// Where rows end inside the tensor, as a group's do, the threads store the last tile.
+  void store(Builder builder, Op* op) {
+    if (!is_clipped({op}, 0)) {
+      const Axis* rows = Access{op}.value()->type.axes[0];
+      Value* block = kernel_.constant(DType::I32, rows->block);
+      Op* branch =
+          builder.begin_if(builder.pointwise(OpKind::Eq, {masks_.valid(builder, rows, op), block}));
+      branch->regions[1].ops.push_back(op);
+      builder = builder.inside(branch->regions[0]);
+    }
     std::vector<Value*> operands = coordinates(builder, op);
     operands.push_back(Access{op}.value());
     builder.op(OpKind::TmaStore, operands, {{"map", int64_t{add_map(stores_.at(op).map)}}});
@@ -316,7 +423,7 @@ class TensorCorePass {
   /// An operand that a loop does not change goes to shared memory once, before the loop.
   void hoist_shared_operands() {
     rewrite(kernel_, [&](Op* loop, Builder& builder, ValueMap&) {
-      if (loop->kind != OpKind::For) return false;
+      if (loop->kind != OpKind::For || std::ranges::count(flat_loops_, loop) > 0) return false;
       std::set<const Op*> staying;
       const auto varies = [&](const Value* value) {
         return value->owner == loop || staying.contains(value->def);
@@ -340,6 +447,9 @@ class TensorCorePass {
   const Mapping& mapping_;
   Masks masks_;
   std::set<int> written_;
+  int left_;  // The operand that `wgmma` takes as its left one.
+  const std::vector<Op*>& flat_loops_;
+  std::map<size_t, std::vector<const Op*>> ring_users_;  // The ops whose regions take from each.
   std::map<const Op*, std::array<Operand, 2>> dots_;
   std::map<const Op*, RingLoad> ring_loads_;
   std::map<const Op*, std::vector<std::vector<Op*>>> takes_before_;
@@ -350,7 +460,13 @@ class TensorCorePass {
 
 int64_t Ring::slot_bytes() const {
   int64_t bytes = 0;
-  for (const Tile& tile : tiles) bytes += shared_bytes(tile.type);
+  for (const Type& tile : tiles) bytes += shared_bytes(tile);
+  return bytes;
+}
+
+int64_t Ring::filled_bytes() const {
+  int64_t bytes = 0;
+  for (const Type& tile : tiles) bytes += tile.layout->slot_count() * size_bytes(tile.dtype);
   return bytes;
 }
 

@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <functional>
+
 #include <map>
 #include <utility>
 
 #include "schedule/cuda_models.h"
+#include "schedule/shared_loops.h"
 #include "support/math.h"
 
 namespace deuteron {
@@ -15,7 +16,8 @@ namespace {
 
 // An H100's SM, fitted to `deuteron bench` on the operators with dots.
 constexpr double kCyclesPerUs = 1700;
-constexpr double kTensorMacsPerCycle = 2048;
+constexpr double kTensorMacsPerCycle = 2048;  // Of 16-bit operands.
+constexpr double kMmaMacsPerCycle = 1300;
 constexpr double kPlainMacsPerCycle = 48;
 constexpr double kSharedBytesPerCycle = 128;
 constexpr double kL2BytesPerCycle = 56;
@@ -23,49 +25,88 @@ constexpr double kLanesPerCycle = 128;
 constexpr double kItemCycles = 1200;     // To fill and drain the pipeline.
 constexpr double kIterationCycles = 60;  // For a warpgroup to start a dot.
 constexpr double kRowStepCycles = 120;   // For the shuffles and rescaling of a reduction in a loop.
+constexpr double kStagingCycles = 300;   // For the barriers round an operand that threads write.
+constexpr double kHandoverCycles = 2000;
+constexpr double kHandoverBytesPerCycle = 24;
 constexpr int64_t kSpareRegisters = 30;
 constexpr int kPlainRegisters = 160;  // More, and too few blocks fit to hide the loads.
 constexpr int kL2Group = 16;
 constexpr int kMostSearchedAxes = 4;
+constexpr int kMostSplits = 8;
+constexpr double kMostSplitBlocks = 600;
+constexpr int64_t kBytesInFlight = 128 << 10;
 
 enum Role { kBatch = 1, kRows = 2, kColumns = 4, kDepth = 8 };
 
-std::map<const Axis*, int> roles_of(const Workload& workload) {
-  std::map<const Axis*, int> roles;
-  const std::function<void(const Axis*, int)> mark = [&](const Axis* axis, int role) {
-    roles[axis] |= role;
-    for (const Axis* factor : axis->factors)
-      mark(factor, factor == axis->factors.back() ? role : kBatch);
-  };
-  for (const Workload::Step& step : workload.steps()) {
-    if (step.op->kind != OpKind::Dot) continue;
-    const std::vector<Axis*>& axes = step.op->result()->type.axes;
-    if (axes.size() == 3) mark(axes[0], kBatch);
-    mark(axes[axes.size() - 2], kRows);
-    mark(axes.back(), kColumns);
-    mark(step.op->operands[0]->type.axes.back(), kDepth);
+/// What the dots make of an axis.
+struct Use {
+  int roles = 0;
+  int64_t scale = 1;  // The lanes of a dot's dimension for each of its own, if it is a factor.
+  int64_t depth = 1;  // The lanes in 128 bytes of the operands.
+  bool is_converted = false;
+};
+
+void mark(std::map<const Axis*, Use>& uses, const std::vector<Axis*>& open, const Axis* axis,
+          Use use) {
+  Use& known = uses[axis];
+  known = {known.roles | use.roles, use.scale, std::max(known.depth, use.depth),
+           known.is_converted || use.is_converted};
+  // The last open factor carries the size.
+  const auto is_open = [&](const Axis* factor) { return std::ranges::count(open, factor) > 0; };
+  const auto last = std::find_if(axis->factors.rbegin(), axis->factors.rend(), is_open);
+  for (const Axis* factor : axis->factors)
+    use.scale *= is_open(factor) ? 1 : Workload::block(factor);
+  for (const Axis* factor : axis->factors) {
+    if (is_open(factor)) mark(uses, open, factor, factor == *last ? use : Use{kBatch});
   }
-  return roles;
 }
 
-std::vector<int64_t> blocks_to_try(const Axis* axis, int role, bool tensor_cores) {
-  std::vector<int64_t> sizes{1};
-  if (role == 0) {
+std::vector<const Op*> dots_of(const Workload& workload) {
+  std::vector<const Op*> dots;
+  for (const Workload::Step& step : workload.steps()) {
+    if (step.op->kind == OpKind::Dot) dots.push_back(step.op);
+  }
+  return dots;
+}
+
+std::map<const Axis*, Use> uses_of(const Workload& workload, bool transposed) {
+  std::map<const Axis*, Use> uses;
+  const std::vector<Axis*>& open = workload.open_axes();
+  for (const Op* dot : dots_of(workload)) {
+    const std::vector<Axis*>& axes = dot->result()->type.axes;
+    const Type& a = dot->operands[0]->type;
+    if (axes.size() == 3) mark(uses, open, axes[0], {kBatch});
+    mark(uses, open, axes[axes.size() - 2], {transposed ? kColumns : kRows});
+    mark(uses, open, axes.back(), {transposed ? kRows : kColumns});
+    const bool is_converted =
+        !cuda::DotSource(dot, 0).is_direct() || !cuda::DotSource(dot, 1).is_direct();
+    mark(uses, open, a.axes.back(), {kDepth, 1, 128 / size_bytes(a.dtype), is_converted});
+  }
+  return uses;
+}
+
+std::vector<int64_t> blocks_to_try(const Axis* axis, const Use& use, const CudaSchedule& kind) {
+  std::vector<int64_t> sizes;
+  if (use.roles == 0) {
     sizes = {16};
-  } else if ((role & kBatch) != 0) {
+  } else if ((use.roles & kBatch) != 0) {
     sizes = {1};
-  } else if (!tensor_cores) {
-    sizes = role == kDepth ? std::vector<int64_t>{16} : std::vector<int64_t>{16, 64};
-  } else if (role == kDepth) {
-    sizes = {64};
-  } else if ((role & kRows) != 0) {
+  } else if (!kind.tensor_cores) {
+    sizes = use.roles == kDepth ? Ints{16} : Ints{16, 64};
+  } else if (use.roles == kDepth) {
+    sizes = use.is_converted ? Ints{use.depth, 2 * use.depth, 4 * use.depth} : Ints{use.depth};
+  } else if ((use.roles & kRows) != 0) {
     sizes = {64, 128, 192, 256};
   } else {
-    sizes = {32, 64, 128, 256};
+    sizes = kind.transposed ? Ints{16, 32, 64, 128, 256} : Ints{32, 64, 128, 256};
   }
-  if (axis->observable) std::erase_if(sizes, [](int64_t size) { return !is_power_of_two(size); });
+  if (axis->observable || use.scale > 1)
+    std::erase_if(sizes, [](int64_t size) { return !is_power_of_two(size); });
+  // An axis of one lane would vanish, and its dot with it.
+  const int64_t most = std::max<int64_t>(Workload::most_block(axis), kind.tensor_cores ? 8 : 1);
   for (int64_t& size : sizes) {
-    size = std::max(std::min(size, Workload::most_block(axis)), next_power_of_two(axis->min_block));
+    if (use.scale > 1) size = next_power_of_two(ceil_div(size, use.scale));
+    size = std::max(std::min(size, most), next_power_of_two(axis->min_block));
   }
   sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
   return sizes;
@@ -74,121 +115,252 @@ std::vector<int64_t> blocks_to_try(const Axis* axis, int role, bool tensor_cores
 /// The cycles of one item on one SM, by unit.
 class Estimate {
  public:
-  Estimate(const Workload& workload, const CudaSchedule& schedule) : schedule_(schedule) {
+  /// `split` is the loop that a cluster shares.
+  Estimate(const Workload& workload, const CudaSchedule& schedule, const Op* split, bool is_hopper)
+      : kernel_(workload.kernel()), schedule_(schedule), is_hopper_(is_hopper) {
     for (const Workload::Step& step : workload.steps()) {
-      const double runs = workload.runs(step);
-      const Op* op = step.op;
-      if (op->kind == OpKind::Dot) {
-        add_dot(op, runs);
-      } else if (op->kind == OpKind::Load) {
-        const auto bytes = static_cast<double>(Workload::elements(op->result()->type) *
-                                               size_bytes(op->result()->dtype()));
-        l2_ += runs * bytes / kL2BytesPerCycle;
-      } else if (op->regions.empty() && !op->operands.empty()) {
-        const Value* tile = is_access(op->kind) ? op->operands.back() : op->operands[0];
-        const double cycles = static_cast<double>(Workload::elements(tile->type)) *
-                              Workload::cost(op) / kLanesPerCycle;
-        const bool reduces = op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp;
-        (step.loops.empty() ? exposed_ : vector_) +=
-            runs * (cycles + (reduces ? kRowStepCycles : 0));
-      }
+      double runs = workload.runs(step);
+      if (!step.loops.empty() && step.loops[0] == split) runs = std::ceil(runs / schedule.cluster);
+      add(step.op, runs, step.loops.empty() ? nullptr : step.loops.back());
+    }
+    for (int parts = 1; parts < schedule.cluster; parts *= 2) {
+      fixed_bytes_ += 4 * sums_ * schedule.threads;
+      exposed_ += kHandoverCycles +
+                  4.0 * static_cast<double>(sums_ * schedule.threads) / kHandoverBytesPerCycle;
     }
   }
 
-  double cycles() const {
+  /// For as many items as blocks share the SM.
+  double cycles(int sharers) const {
     // With more warpgroups, one's vector work hides better under another's dots.
-    const int warpgroups = std::max(schedule_.threads / cuda::kWarpgroupThreads, 1);
+    const int own = std::max(schedule_.threads / cuda::kWarpgroupThreads, 1);
+    const int warpgroups = own * sharers;
     const double busy =
         std::max(matrix_, vector_) + std::min(matrix_, vector_) / (warpgroups * warpgroups);
+    const double stalls = converts_ ? (vector_ + matrix_ / 2) / warpgroups : 0;
+    // The compiler holds converted operands within the registers that threads start with.
+    const auto registers_of = !is_hopper_ || (converts_ && schedule_.resident > 1)
+                                  ? cuda::starting_registers
+                                  : cuda::consumer_registers;
     const int budget =
-        schedule_.tensor_cores ? cuda::consumer_registers(warpgroups) : kPlainRegisters;
-    const double spills =
-        static_cast<double>(registers_ + kSpareRegisters) / static_cast<double>(budget);
-    return (std::max(busy, l2_) + 0.1 * std::min(busy, l2_) + exposed_ + kItemCycles) *
+        schedule_.tensor_cores ? registers_of(own, schedule_.resident) : kPlainRegisters;
+    const double spills = static_cast<double>(registers_ + kSpareRegisters) /
+                          std::min(budget, cuda::kMostThreadRegisters);
+    return (sharers * (std::max(busy + stalls, l2_) + 0.1 * std::min(busy, l2_)) + exposed_ +
+            kItemCycles) *
            (spills > 1 ? 8 * spills : 1);
   }
 
+  /// The shared memory that the rings need for each iteration of a loop, and what else needs.
+  int64_t stage_bytes() const {
+    int64_t most = 1;
+    for (const auto& [loop, bytes] : stage_bytes_) most = std::max(most, bytes);
+    return most;
+  }
+
+  int64_t sums() const { return sums_; }
+  int64_t fixed_bytes() const { return fixed_bytes_; }
+
+  /// Whether one dot feeds another, so that each has a ring of its own.
+  bool has_chain() const { return has_chain_; }
+
  private:
+  void add(const Op* op, double runs, const Op* loop) {
+    if (op->kind == OpKind::Dot) {
+      add_dot(op, runs);
+    } else if (op->kind == OpKind::Load) {
+      const int64_t bytes =
+          Workload::elements(op->result()->type) * size_bytes(op->result()->dtype());
+      l2_ += runs * static_cast<double>(bytes) / kL2BytesPerCycle;
+      if (loop != nullptr) stage_bytes_[loop] += bytes;
+    } else if (op->regions.empty() && !op->operands.empty() &&
+               op->operands[0]->dtype() != DType::Bool) {
+      const Value* tile = is_access(op->kind) ? op->operands.back() : op->operands[0];
+      const double cycles =
+          static_cast<double>(Workload::elements(tile->type)) * Workload::cost(op) / kLanesPerCycle;
+      const bool reduces = op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp;
+      (loop != nullptr ? vector_ : exposed_) += runs * (cycles + (reduces ? kRowStepCycles : 0));
+    }
+  }
+
   void add_dot(const Op* dot, double runs) {
     const Type& type = dot->result()->type;
     int64_t m = Workload::block(type.axes[type.rank() - 2]);
     int64_t n = Workload::block(type.axes.back());
-    int64_t k = Workload::block(dot->operands[0]->type.axes.back());
+    const int64_t k = Workload::block(dot->operands[0]->type.axes.back());
     const int64_t batch = Workload::elements(type) / (m * n);
-    if (!schedule_.tensor_cores || !cuda::has_wgmma_types(dot) || batch > 1) {
-      // A thread's few loads from shared memory feed as many multiply-adds as it has slots.
-      const double slots = std::max(static_cast<double>(batch * m * n) / schedule_.threads, 1.0);
-      matrix_ += runs * (static_cast<double>(k) * schedule_.threads *
-                             (slots + 2 * std::sqrt(slots)) / kPlainMacsPerCycle +
-                         10 * kIterationCycles);
-      registers_ += static_cast<int64_t>(slots) + (m + n) * k * batch / schedule_.threads;
-      return;
+    if (schedule_.tensor_cores && cuda::has_wgmma_types(dot) && batch == 1) {
+      if (schedule_.transposed) std::swap(m, n);
+      m = round_up(m, int64_t{cuda::kWgmmaRows} * schedule_.threads / cuda::kWarpgroupThreads);
+      return add_wgmma(dot, runs, m, round_up(n, 8), round_up(k, 16));
     }
-    m = round_up(m, int64_t{cuda::kWgmmaRows} * schedule_.threads / cuda::kWarpgroupThreads);
-    n = round_up(n, cuda::kWgmmaDepth);
-    k = round_up(k, cuda::kWgmmaDepth);
-    const bool chained = std::exchange(has_dot_, true) && !dot->operands[0]->is(OpKind::Load);
-    const auto shared_bytes =
-        static_cast<double>(2 * k * ((chained ? 0 : m) + m / cuda::kWgmmaRows * n));
-    matrix_ += runs * (std::max(static_cast<double>(m * n * k) / kTensorMacsPerCycle,
-                                shared_bytes / kSharedBytesPerCycle) +
-                       kIterationCycles * schedule_.threads / cuda::kWarpgroupThreads);
-    registers_ += (m * n + (chained ? m * k / 2 : 0)) / schedule_.threads;
+    // A thread's few loads from shared memory feed as many multiply-adds as it has slots.
+    const double slots = std::max(static_cast<double>(batch * m * n) / schedule_.threads, 1.0);
+    matrix_ += runs * (static_cast<double>(k) * schedule_.threads * (slots + 2 * std::sqrt(slots)) /
+                           kPlainMacsPerCycle +
+                       10 * kIterationCycles);
+    registers_ += static_cast<int64_t>(slots) + (m + n) * k * batch / schedule_.threads;
   }
 
+  void add_wgmma(const Op* dot, double runs, int64_t m, int64_t n, int64_t k) {
+    const int left = schedule_.transposed ? 1 : 0;
+    const DType dtype = dot->operands[0]->dtype();
+    const bool is_widened = is_fp8(dtype) && !schedule_.wgmma;
+    const int64_t depth_bytes = k * (is_widened ? 2 : size_bytes(dtype));
+    const bool is_chained =
+        std::exchange(has_dot_, true) && !cuda::DotSource(dot, 0).value->is(OpKind::Load);
+    // Where a loop runs over k, both operands change with it.
+    const Axis* depth = dot->operands[0]->type.axes.back();
+    const bool steps_in_k =
+        depth->size_hint > 0 || !depth->factors.empty() || dot->operands[2]->owner != nullptr;
+    const auto is_computed = [&](int i) {
+      return (is_widened || !cuda::DotSource(dot, i).is_direct()) && steps_in_k;
+    };
+    const bool in_registers = is_chained || is_computed(left);
+    has_chain_ |= is_chained;
+    converts_ |= in_registers && !is_chained;
+
+    const int64_t readers =
+        schedule_.wgmma ? m / cuda::kWgmmaRows : schedule_.threads / cuda::kWarpThreads;
+    const auto shared_bytes =
+        static_cast<double>(depth_bytes * ((is_chained ? 0 : m) + readers * n));
+    const int64_t least = schedule_.wgmma ? 32 : 8;  // Fewer columns take as long.
+    const auto macs = static_cast<double>(m * std::max(n, least) * depth_bytes) / 2;
+    matrix_ += runs * (std::max(macs / (schedule_.wgmma ? kTensorMacsPerCycle : kMmaMacsPerCycle),
+                                shared_bytes / kSharedBytesPerCycle) +
+                       kIterationCycles * schedule_.threads / cuda::kWarpgroupThreads);
+    if (is_computed(1 - left)) {
+      exposed_ += runs * (kStagingCycles + 3.0 * static_cast<double>(n * k) / kLanesPerCycle);
+      fixed_bytes_ += n * depth_bytes;
+      registers_ += n * depth_bytes / 4 / schedule_.threads;
+    }
+    // Dots in different branches, or in loops that follow each other, use the same registers.
+    const int64_t sums = m * n / schedule_.threads;
+    const Value* acc = dot->operands[2];
+    const bool is_scaled = acc->is(OpKind::Broadcast) && steps_in_k && runs > 1 && !is_chained;
+    const int64_t copies =
+        is_scaled || (cuda::is_promoted(kernel_, dot) && !acc->is(OpKind::Broadcast)) ? 2 : 1;
+    if (acc->owner != nullptr && std::exchange(last_loop_, acc->owner) != acc->owner)
+      registers_ = sums_ = 0;
+    sums_ += sums;
+    registers_ += copies * sums + (in_registers ? m * depth_bytes / 4 / schedule_.threads : 0);
+  }
+
+  const Kernel& kernel_;
   const CudaSchedule& schedule_;
+  bool is_hopper_;
   double matrix_ = 0;
   double vector_ = 0;
   double exposed_ = 0;
   double l2_ = 0;
   int64_t registers_ = 0;
+  int64_t sums_ = 0;
+  std::map<const Op*, int64_t> stage_bytes_;
+  int64_t fixed_bytes_ = 0;
+  bool has_chain_ = false;
+  const Op* last_loop_ = nullptr;
   bool has_dot_ = false;
+  bool converts_ = false;
 };
 
-void add_schedules(const Workload& workload, const cuda::Target& target, bool tensor_cores,
-                   std::vector<CudaSchedule>& schedules) {
-  for (const int threads : tensor_cores ? std::vector{128, 256, 384} : std::vector{64, 256}) {
-    CudaSchedule schedule{.blocks = workload.blocks(),
-                          .threads = threads,
-                          .tensor_cores = tensor_cores,
-                          .persistent = tensor_cores,
-                          .l2_group = kL2Group};
-    // Uneven items are dealt out in pairs.
-    const double share = workload.is_uneven() ? 2 : 1;
-    const double waves = share * std::ceil(workload.items() / share / target.sm_count);
-    schedule.estimate_us = waves * Estimate(workload, schedule).cycles() / kCyclesPerUs;
-    schedules.push_back(schedule);
+class Search {
+ public:
+  Search(const Workload& workload, const cuda::Target& target)
+      : workload_(workload),
+        target_(target),
+        split_(workload.is_flattened() ? nullptr : splittable_loop(workload.kernel())) {}
+
+  std::vector<CudaSchedule> run() {
+    const std::vector<const Op*> dots = dots_of(workload_);
+    const bool flattened = workload_.is_flattened();
+    const auto has_loaded_left = [](const Op* dot) { return cuda::DotSource(dot, 0).is_direct(); };
+    for (const bool wgmma : {true, false}) {
+      if ((wgmma && !target_.is_hopper()) || std::ranges::none_of(dots, cuda::has_wgmma_types))
+        continue;
+      search({.tensor_cores = true, .wgmma = wgmma, .flattened = flattened});
+      if (std::ranges::all_of(dots, has_loaded_left))
+        search({.tensor_cores = true, .wgmma = wgmma, .transposed = true, .flattened = flattened});
+    }
+    search({.flattened = flattened});
+    return std::move(schedules_);
   }
-}
+
+ private:
+  void search(const CudaSchedule& kind) {
+    uses_ = uses_of(workload_, kind.transposed);
+    pick_block(kind, 0, 0);
+  }
+
+  void pick_block(const CudaSchedule& kind, size_t next, int searched) {
+    if (next == workload_.open_axes().size()) return pick_threads(kind);
+    Axis* axis = workload_.open_axes()[next];
+    Use use = uses_[axis];
+    // An axis of the grid that no dot sees only counts items.
+    if (use.roles == 0 && workload_.is_parallel(axis)) use.roles = kBatch;
+    std::vector<int64_t> sizes = blocks_to_try(axis, use, kind);
+    if (searched >= kMostSearchedAxes) sizes.resize(1);
+    for (const int64_t size : sizes) {
+      axis->block = size;
+      pick_block(kind, next + 1, searched + (sizes.size() > 1 ? 1 : 0));
+    }
+  }
+
+  void pick_threads(CudaSchedule schedule) {
+    schedule.blocks = workload_.blocks();
+    schedule.l2_group = kL2Group;
+    for (const int threads :
+         schedule.tensor_cores ? std::vector{128, 256, 384} : std::vector{64, 256}) {
+      schedule.threads = threads;
+      const int most_resident =
+          schedule.tensor_cores && (schedule.transposed || !schedule.wgmma) && threads <= 256 ? 2
+                                                                                              : 1;
+      for (schedule.resident = 1; schedule.resident <= most_resident; ++schedule.resident) {
+        const int most_splits =
+            schedule.tensor_cores && target_.is_hopper() && split_ != nullptr ? kMostSplits : 1;
+        for (schedule.cluster = 1; schedule.cluster <= most_splits; schedule.cluster *= 2)
+          add(schedule);
+      }
+    }
+  }
+
+  void add(CudaSchedule schedule) {
+    // A cluster lies within one group of 16 or 18 SMs, and some groups are smaller.
+    const int sms = schedule.cluster <= 2 ? target_.sm_count : target_.sm_count * 10 / 11;
+    const double blocks = workload_.items() * schedule.cluster;
+    if (schedule.cluster > 1 && blocks > kMostSplitBlocks) return;
+    schedule.persistent = schedule.flattened || (schedule.tensor_cores && schedule.cluster == 1);
+    const int sharers = blocks > sms ? schedule.resident : 1;
+    // Uneven items are dealt out in pairs.
+    const double share = workload_.is_uneven() ? 2 : 1;
+    const double waves = share * std::ceil(blocks / share / sms / sharers);
+    const Estimate estimate(workload_, schedule, split_, target_.is_hopper());
+    schedule.max_stages =
+        static_cast<int>(std::clamp<int64_t>(kBytesInFlight / estimate.stage_bytes(), 6, 12));
+
+    const int64_t room = target_.smem_bytes / schedule.resident - estimate.fixed_bytes();
+    const int64_t stages = schedule.tensor_cores ? room / estimate.stage_bytes() : INT64_MAX;
+    const double starved = stages >= 3 ? 1 : stages == 2 ? (estimate.has_chain() ? 1 : 1.15) : 3;
+    // Other things being equal, the plainer schedule does better.
+    const bool is_old = target_.is_hopper() && schedule.tensor_cores && !schedule.wgmma;
+    const double crowded =
+        schedule.threads == cuda::kWarpgroupThreads && estimate.sums() > 128 ? 1.15 : 1;
+    const double habit = starved * crowded * (schedule.transposed ? 1.06 : 1) * (is_old ? 2 : 1) *
+                         (schedule.resident > 1 ? 1.01 : 1);
+    schedule.estimate_us = habit * waves * estimate.cycles(sharers) / kCyclesPerUs;
+    schedules_.push_back(schedule);
+  }
+
+  const Workload& workload_;
+  const cuda::Target& target_;
+  const Op* split_;
+  std::map<const Axis*, Use> uses_;
+  std::vector<CudaSchedule> schedules_;
+};
 
 }  // namespace
 
 std::vector<CudaSchedule> dot_schedules(const Workload& workload, const cuda::Target& target) {
-  auto roles = roles_of(workload);
-  const std::vector<Axis*>& open = workload.open_axes();
-  const bool wgmma_fits =
-      target.capability == 90 && std::ranges::any_of(workload.steps(), [](const auto& step) {
-        return step.op->kind == OpKind::Dot && cuda::has_wgmma_types(step.op);
-      });
-  std::vector<CudaSchedule> schedules;
-  const std::function<void(size_t, bool)> search = [&](size_t next, bool tensor_cores) {
-    if (next == open.size()) return add_schedules(workload, target, tensor_cores, schedules);
-    Axis* axis = open[next];
-    // An axis of the grid that no dot sees only counts items.
-    const int role = roles[axis] == 0 && workload.is_parallel(axis) ? kBatch : roles[axis];
-    std::vector<int64_t> sizes = blocks_to_try(axis, role, tensor_cores);
-    const auto searched = std::count_if(
-        open.begin(), open.begin() + static_cast<int64_t>(next),
-        [&](const Axis* earlier) { return (roles[earlier] & (kRows | kColumns)) != 0; });
-    if (searched >= kMostSearchedAxes) sizes.resize(1);
-    for (const int64_t size : sizes) {
-      axis->block = size;
-      search(next + 1, tensor_cores);
-    }
-  };
-  if (wgmma_fits) search(0, true);
-  search(0, false);
-  return schedules;
+  return Search(workload, target).run();
 }
 
 }  // namespace deuteron

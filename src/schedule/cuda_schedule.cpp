@@ -51,6 +51,10 @@ int follow_hints(CudaSchedule& schedule, const Config& config) {
     if (name == "tiled_slices") misses += value != std::ssize(schedule.tiled_slices) ? 1 : 0;
     if (name == "slice_block") misses += value != schedule.blocks.back() ? 1 : 0;
     if (name == "tensor_cores") misses += (value != 0) != schedule.tensor_cores ? 1 : 0;
+    if (name == "wgmma") misses += (value != 0) != schedule.wgmma ? 1 : 0;
+    if (name == "transposed") misses += (value != 0) != schedule.transposed ? 1 : 0;
+
+    if (name == "resident" && schedule.tensor_cores) misses += value != schedule.resident ? 1 : 0;
     if (name == "resident" && !schedule.tensor_cores)
       schedule.resident = std::min(bounded, 2048 / schedule.threads);
     if (name == "max_stages") schedule.max_stages = bounded;
@@ -58,7 +62,9 @@ int follow_hints(CudaSchedule& schedule, const Config& config) {
     if (name == "tma") schedule.tma = value != 0;
     if (name == "overlap") schedule.overlap = value != 0;
     if (name == "ping_pong") schedule.ping_pong = value != 0;
-    if (name == "persistent" && schedule.tensor_cores) schedule.persistent = value != 0;
+    if (name == "persistent" && schedule.tensor_cores && !schedule.flattened &&
+        schedule.cluster == 1)
+      schedule.persistent = value != 0;
   }
   return misses;
 }
@@ -76,8 +82,10 @@ void sort(std::vector<Ranked>& ranked) {
 std::vector<Ranked> best_for(const Kernel& tiled, const std::vector<int>& tiled_slices,
                              const cuda::Target& target, const Config& config) {
   Kernel scratch = tiled.clone();
-  const Workload workload(scratch, config);
   const bool has_dots = !ops_of_kind(scratch.root, OpKind::Dot).empty();
+  const auto hint = config.hints.find("flattened");
+  const Workload workload(scratch, config,
+                          has_dots && (hint == config.hints.end() || hint->second != 0));
   std::vector<Ranked> ranked;
   for (CudaSchedule& schedule :
        has_dots ? dot_schedules(workload, target) : streaming_schedules(workload, target)) {

@@ -20,18 +20,23 @@ struct CudaSchedule {
   std::vector<int64_t> blocks;
 
   int threads = 128;  // That hold tiles. Producers come on top.
-  int cluster = 1;    // Blocks that share the longest axis.
-  int resident = 1;   // Blocks that should fit on an SM, which caps registers. 1 with tensor cores.
+  int cluster = 1;    // Blocks that share the longest axis, or with tensor cores a loop.
+  int resident = 1;   // Blocks that should fit on an SM, which caps registers.
 
   bool tensor_cores = false;
-  bool tma = true;
-  int max_stages = 6;     // Of a ring; shared memory may allow fewer.
-  bool overlap = true;    // Let a loop's last dot run on into the next iteration.
-  bool ping_pong = true;  // Warpgroups take turns to start overlapped dots.
+  bool wgmma = false;       // Else they are driven by `mma.sync`.
+  bool transposed = false;  // The tensor cores take the right operand as their left one.
+  bool tma = true;          // Rings and TMA stores, as far as the GPU has them.
+  int max_stages = 6;       // Of a ring; shared memory may allow fewer.
+  bool overlap = true;      // Let a loop's last dot run on into the next iteration.
+  bool ping_pong = true;    // Warpgroups take turns to start overlapped dots.
   bool persistent = false;
-  int l2_group = 1;  // Rows of the grid that are walked together, a column at a time.
+  bool flattened = false;  // The `independent_loops` give items too. It implies `persistent`.
+  int l2_group = 1;        // Rows of the grid that are walked together, a column at a time.
 
   double estimate_us = 0;
+
+  bool splits_loop() const { return tensor_cores && cluster > 1; }
 };
 
 /// Schedules for a kernel whose block sizes are still symbolic, the likeliest to be fast first.

@@ -7,6 +7,7 @@
 #include "ir/rewrite.h"
 #include "schedule/configured_blocks.h"
 #include "schedule/gpu.h"
+#include "schedule/shared_loops.h"
 #include "support/math.h"
 
 namespace deuteron {
@@ -56,10 +57,18 @@ std::vector<const Op*> loops_that_follow(const Kernel& kernel, const Range& rang
   return loops;
 }
 
-Workload::Workload(Kernel& kernel, const Config& config)
-    : kernel_(&kernel), open_axes_(apply_block_sizes(kernel, config)) {
+Workload::Workload(Kernel& kernel, const Config& config, bool flatten)
+    : kernel_(&kernel),
+      item_ranges_(ranges(kernel.root)),
+      open_axes_(apply_block_sizes(kernel, config)) {
+  if (flatten) flat_loops_ = independent_loops(kernel);
+  for (const Op* loop : flat_loops_) item_ranges_.push_back(ranges(loop)[0]);
   list_steps(kernel.body(), {}, steps_);
-  for (const Range& range : ranges(kernel.root)) {
+  for (Step& step : steps_) {
+    std::erase_if(step.loops,
+                  [&](const Op* loop) { return std::ranges::count(flat_loops_, loop) > 0; });
+  }
+  for (const Range& range : item_ranges_) {
     if (range.axis == nullptr || range.axis->block == 1) continue;
     for (const Op* loop : loops_that_follow(kernel, range)) leaders_[loop] = range;
   }
@@ -67,12 +76,12 @@ Workload::Workload(Kernel& kernel, const Config& config)
 }
 
 bool Workload::is_parallel(const Axis* axis) const {
-  return std::ranges::count(ranges(kernel_->root), axis, &Range::axis) > 0;
+  return std::ranges::count(item_ranges_, axis, &Range::axis) > 0;
 }
 
 double Workload::items() const {
   double product = 1;
-  for (const Range& range : ranges(kernel_->root)) product *= trips(range);
+  for (const Range& range : item_ranges_) product *= trips(range);
   return product;
 }
 
@@ -127,7 +136,7 @@ double Workload::cost(const Op* op) {
     return op->kind == OpKind::Sort ? 4 * steps * steps
                                     : 3 * steps * static_cast<double>(op->operands.size());
   }
-  return op->kind == OpKind::Broadcast || op->kind == OpKind::Iota ? 0 : 1;
+  return op->kind >= OpKind::Iota && op->kind <= OpKind::Reshape ? 0 : 1;
 }
 
 int64_t Workload::most_block(const Axis* axis) {

@@ -22,8 +22,9 @@ class Workload {
     std::vector<ir::Op*> loops;  // Around it, outermost first.
   };
 
-  /// Sets the blocks that `config` binds, and every other open one to its least.
-  Workload(ir::Kernel& kernel, const Config& config);
+  /// Sets the blocks that `config` binds, and every other open one to its least. With `flatten`,
+  /// the iterations of the `independent_loops` count as items.
+  Workload(ir::Kernel& kernel, const Config& config, bool flatten);
 
   ir::Kernel& kernel() const { return *kernel_; }
   const std::vector<Step>& steps() const { return steps_; }
@@ -33,7 +34,9 @@ class Workload {
 
   bool is_parallel(const ir::Axis* axis) const;
 
-  /// The iterations of the root.
+  bool is_flattened() const { return !flat_loops_.empty(); }
+
+  /// The iterations of the root, and of the loops that are flattened into it.
   double items() const;
 
   /// Whether items differ in length.
@@ -59,6 +62,8 @@ class Workload {
 
  private:
   ir::Kernel* kernel_;
+  std::vector<ir::Op*> flat_loops_;
+  std::vector<ir::Range> item_ranges_;
   std::vector<Step> steps_;
   std::vector<ir::Axis*> open_axes_;
   std::map<const ir::Op*, ir::Range> leaders_;  // For a loop, the range that it follows.

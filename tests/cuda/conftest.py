@@ -15,7 +15,7 @@ def scheduled(backend):
     It leaves two multiprocessors, so that a persistent block takes several items.
     """
 
-    def run(fn, *args, has=(), lacks=(), **config):
+    def run(fn, *args, has=(), lacks=(), launch=0, **config):
         on_gpu = backend.device == "cuda"
         count = torch.cuda.get_device_properties().multi_processor_count if on_gpu else SM_COUNT
         kernel = deuteron.kernel(
@@ -24,7 +24,7 @@ def scheduled(backend):
             persistent_reserved_sms=count - 2,
         )
         launches = kernel.bind(args).to_code("cuda").split("__global__")
-        code = launches[1].split("#pragma nv_diag_suppress")[0]
+        code = launches[1 + launch].split("#pragma nv_diag_suppress")[0]
         assert [text for text in has if text not in code] == []
         assert [text for text in lacks if text in code] == []
         return kernel(*args)

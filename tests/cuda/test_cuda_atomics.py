@@ -25,7 +25,7 @@ def split_product(a, b, out):
 def test_split_product_adds_vectors(dtype, call, scheduled, randn):
     a, b = randn(100, 328).sign().bfloat16(), randn(328, 72).sign().bfloat16()
     out = a.new_zeros([100, 72], dtype=dtype)
-    scheduled(split_product, a, b, out, has=["tma_load", call], tensor_cores=1)
+    scheduled(split_product, a, b, out, has=["tma_load", call], tensor_cores=1, transposed=0)
     assert_close(out.float(), a.float() @ b.float(), rtol=0, atol=0)
 
 

@@ -164,7 +164,7 @@ def test_two_dots_share_an_operand(scheduled, randn):
         randn(144, 136, dtype=BF16),
         randn(144, 136, dtype=BF16),
     )
-    got = scheduled(gated, x, gate, up, has=[*FAST, "wgmma_wait<2>", "tma_store"])
+    got = scheduled(gated, x, gate, up, has=[*FAST, "wgmma_wait<2>", "tma_store"], transposed=0)
     assert_near(got, F.silu(x.float() @ gate.float().T) * (x.float() @ up.float().T))
 
 

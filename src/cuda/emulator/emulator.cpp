@@ -50,6 +50,7 @@ SharedLibrary build(const Program& program) {
   emulator::add_barrier_instructions(calls);
   emulator::add_tma_instructions(calls);
   emulator::add_wgmma_instructions(calls);
+  emulator::add_mma_instructions(calls);
   return library;
 }
 

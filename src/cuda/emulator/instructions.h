@@ -12,6 +12,7 @@ void add_thread_instructions(Calls& calls);
 void add_barrier_instructions(Calls& calls);
 void add_tma_instructions(Calls& calls);
 void add_wgmma_instructions(Calls& calls);
+void add_mma_instructions(Calls& calls);
 
 /// The value of each 16-bit pattern of f16 or bf16.
 const float* narrow_values(bool is_bf16);

@@ -8,13 +8,15 @@ using u16 = unsigned short;
 using u32 = unsigned;
 using u64 = unsigned long long;
 
+enum class Operands { f16, bf16, tf32, e4m3, e5m2, s8 };
+
 struct Wgmma {
-  float* d;
+  void* d;
   const u32* a_registers;  // Null when `a` describes the operand.
   u64 a;
   u64 b;
   int n;
-  bool is_bf16;
+  Operands type;
   bool transpose_a;
   bool transpose_b;
   bool add;
@@ -56,6 +58,8 @@ struct Calls {
   void (*tma_store_commit)();
   void (*tma_store_wait)(int pending);
 
+  void (*load_matrices)(u32* words, u32 address, bool transposed);
+  void (*mma)(Operands type, void* d, const u32* a, const u32* b);
   void (*wgmma)(const Wgmma& operands);
   void (*wgmma_fence)();
   void (*wgmma_commit)();

@@ -20,7 +20,7 @@ extern "C" {
 deuteron::cuda::emulator::Calls deuteron_calls;
 }
 
-enum class Operands { f16, bf16 };
+using deuteron::cuda::emulator::Operands;
 
 #define DEVICE static inline
 #define __device__
@@ -60,6 +60,10 @@ To same_bits(From from) {
   To to = {};
   __builtin_memcpy(&to, &from, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
   return to;
+}
+template <Operands Type>
+f32 widen(u16 bits) {
+  return Type == Operands::bf16 ? same_bits<f32>(u32(bits) << 16) : deuteron_calls.widen_f16(bits);
 }
 inline f32 flush(f32 x) { return __builtin_fabsf(x) < 0x1p-126f ? __builtin_copysignf(0, x) : x; }
 
@@ -152,6 +156,15 @@ DEVICE u32 pack_bf16(f32 low, f32 high) { return deuteron_calls.pack(true, low, 
 DEVICE u16 pack_e4m3(f32 low, f32 high) { return deuteron_calls.pack_fp8(false, low, high); }
 DEVICE u16 pack_e5m2(f32 low, f32 high) { return deuteron_calls.pack_fp8(true, low, high); }
 DEVICE f32 widen_e4m3(u16 bits) { return deuteron_calls.widen_e4m3(bits); }
+DEVICE u32 mask_and_flip(u32 x, u32 mask, u32 flips) { return (x & mask) ^ flips; }
+template <Operands Type>
+DEVICE u32 fma_pairs(u32 a, u32 b, u32 c) {
+  const auto half = [&](int shift) {
+    const auto widen = deuteron::widen<Type>;
+    return fmaf(widen(a >> shift), widen(b >> shift), widen(c >> shift));
+  };
+  return deuteron_calls.pack(Type == Operands::bf16, half(0), half(16));
+}
 DEVICE f32 maximum(f32 a, f32 b) {
   if (a == b) return __builtin_signbit(a) ? b : a;
   return a > b ? a : b > a ? b : __builtin_nanf("");
@@ -229,12 +242,9 @@ DEVICE T atomic(T* address, T x) {
 }
 template <Operands Type>
 DEVICE u16 atomic_add_half(u16* address, u16 x) {
-  constexpr bool is_bf16 = Type == Operands::bf16;
-  const auto widen = [](u16 bits) {
-    return is_bf16 ? f32_from_bits(u32(bits) << 16) : widen_f16(bits);
-  };
+  const auto widen = deuteron::widen<Type>;
   return atomic_apply(address, [&](u16 old) -> u16 {
-    return deuteron_calls.pack(is_bf16, widen(old) + widen(x), 0);
+    return deuteron_calls.pack(Type == Operands::bf16, widen(old) + widen(x), 0);
   });
 }
 template <int N>
@@ -263,6 +273,7 @@ DEVICE T shuffle_xor(T x, int lanes) {
   const u64 bits = deuteron::same_bits<u64>(x);
   return deuteron::same_bits<T>(deuteron_calls.shuffle(bits, thread_index() ^ lanes));
 }
+DEVICE u32 shuffle(u32 x, int lane) { return static_cast<u32>(deuteron_calls.shuffle(x, lane)); }
 DEVICE i32 warp_uniform(i32 x) { return static_cast<i32>(deuteron_calls.shuffle(x, 0)); }
 DEVICE void sync_warp() { deuteron_calls.sync_warp(); }
 DEVICE void named_sync(u32 id, u32 threads) { deuteron_calls.named_barrier(id, threads, true); }
@@ -294,6 +305,10 @@ DEVICE void send_word(u32 address, u32 word, u32 barrier, u32 rank) {
   deuteron_calls.send_word(address, word, barrier, rank);
 }
 
+DEVICE void send_words(u32 address, const u32* words, u32 barrier, u32 rank) {
+  for (int i = 0; i < 4; ++i) send_word(address + 4 * i, words[i], barrier, rank);
+}
+
 // TMA.
 
 DEVICE void fence_async_proxy() { deuteron_calls.fence_async_proxy(); }
@@ -311,15 +326,34 @@ DEVICE void tma_store_wait() {
   deuteron_calls.tma_store_wait(Pending);
 }
 
+// cp.async and mma.sync. A copy is made at once, and the checks for races see that it is waited
+// for.
+
+DEVICE void copy_async(u32 to, const void* from, u32 bytes) {
+  u8 chunk[16] = {};
+  if (bytes == 16) global_load<16>(chunk, from);
+  for (u32 i = 0; i < bytes % 16; ++i) global_load<1>(chunk + i, static_cast<const u8*>(from) + i);
+  shared_store<16>(to, chunk);
+}
+DEVICE void arrive_after_copies(u32 barrier) { barrier_arrive(barrier); }
+template <bool Transposed>
+DEVICE void load_matrices(u32* words, u32 address) {
+  deuteron_calls.load_matrices(words, address, Transposed);
+}
+template <Operands Type, typename Sum>
+DEVICE void mma(Sum* d, const u32* a, const u32* b) {
+  deuteron_calls.mma(Type, d, a, b);
+}
+
 // wgmma.
 
-template <Operands Type, int N, bool TransposeA, bool TransposeB>
-DEVICE void wgmma_shared(f32* d, u64 a, u64 b, bool add) {
-  deuteron_calls.wgmma({d, nullptr, a, b, N, Type == Operands::bf16, TransposeA, TransposeB, add});
+template <Operands Type, int N, bool TransposeA, bool TransposeB, typename Sum>
+DEVICE void wgmma_shared(Sum* d, u64 a, u64 b, bool add) {
+  deuteron_calls.wgmma({d, nullptr, a, b, N, Type, TransposeA, TransposeB, add});
 }
-template <Operands Type, int N, bool TransposeB>
-DEVICE void wgmma_registers(f32* d, const u32* a, u64 b, bool add) {
-  deuteron_calls.wgmma({d, a, 0, b, N, Type == Operands::bf16, false, TransposeB, add});
+template <Operands Type, int N, bool TransposeB, typename Sum>
+DEVICE void wgmma_registers(Sum* d, const u32* a, u64 b, bool add) {
+  deuteron_calls.wgmma({d, a, 0, b, N, Type, false, TransposeB, add});
 }
 DEVICE void wgmma_fence() { deuteron_calls.wgmma_fence(); }
 DEVICE void wgmma_commit() { deuteron_calls.wgmma_commit(); }
@@ -328,4 +362,5 @@ DEVICE void wgmma_wait() {
   deuteron_calls.wgmma_wait(Pending);
 }
 DEVICE void pin(f32&) {}
+DEVICE void pin(i32&) {}
 DEVICE void pin(u32&) {}

@@ -110,8 +110,19 @@ const std::byte* SharedMemory::begin_async_read(uint32_t address, uint32_t bytes
 }
 
 void SharedMemory::begin_async_write(uint32_t address, uint32_t bytes, const Access& access) {
-  each_word(address, bytes, access,
-            [&](Word& word, uint8_t mask) { write(word, mask, access, Content::Landing); });
+  each_word(address, bytes, access, [&](Word& word, uint8_t mask) {
+    const Touch reads[] = {word.reads[0], word.reads[1]};
+    write(word, mask, access, Content::Landing);
+    // An arrival at a barrier can overtake a thread's loads.
+    for (const Touch& touch : reads) {
+      if (touch.bytes != 0 && touch.moment.agent % Agents::Kinds == Agents::Warp &&
+          !fenced_.has_passed(touch.moment)) {
+        fail(word, access,
+             fmt("which {} read with no fence_async_proxy after",
+                 agents_.describe(touch.moment.agent)));
+      }
+    }
+  });
   std::fill_n(&bytes_[address - base_], bytes, kPoison);
 }
 

@@ -61,9 +61,9 @@ struct TmaStore {
 
 /// The true value of accumulator registers while `wgmma`s are in flight on them.
 struct Accumulator {
-  std::array<float*, kLanes> registers{};
+  std::array<u32*, kLanes> registers{};
   int columns = 0;
-  std::vector<float> values;  // The warp's 16 rows, row by row.
+  std::vector<u32> values;  // The warp's 16 rows, row by row.
   int in_flight = 0;
 };
 

@@ -3,19 +3,15 @@
 #include <bit>
 #include <cstring>
 #include <tuple>
+#include <utility>
 
 #include "cuda/emulator/cluster.h"
+#include "cuda/emulator/fragments.h"
 #include "cuda/emulator/instructions.h"
 
 namespace deuteron::cuda::emulator {
 namespace {
 
-constexpr int kRows = 16;  // Of one warp.
-constexpr int kDepth = 16;
-constexpr int kMostColumns = 256;
-constexpr int kChunkElements = 8;
-constexpr int kPanelElements = 64;
-constexpr u32 kElementBytes = 2;
 // A signalling NaN, so that even arithmetic in place changes its bits.
 constexpr u32 kPoison = 0x7FA0DEAD;
 
@@ -26,31 +22,33 @@ void require(bool holds, const char* problem) {
 /// A matrix in shared memory, indexed by M or N and by K.
 class Operand {
  public:
-  Operand(u64 descriptor, bool transposed, int extent)
-      : start_(field(descriptor, 0)),
+  Operand(u64 descriptor, Format format, bool transposed, int extent)
+      : format_(format),
+        start_(field(descriptor, 0)),
         leading_bytes_(field(descriptor, 16)),
         stride_bytes_(field(descriptor, 32)),
         transposed_(transposed) {
     require(descriptor >> 62 == 1 && (descriptor >> 49 & 7) == 0,
             "gives wgmma a descriptor with a base offset or without the 128-byte swizzle, which "
             "the emulator does not model");
-    const int row_elements = transposed ? std::min(extent, kPanelElements) : kDepth;
-    require(start_ % kSwizzleBytes + row_elements * kElementBytes <= kSwizzleBytes,
+    require(!transposed || format.bytes == 2,
+            "has wgmma transpose an operand that is not of 16 bits");
+    const u32 row_bytes =
+        transposed ? std::min<u32>(extent * format.bytes, kSwizzleBytes) : kDepthBytes;
+    require(start_ % kSwizzleBytes + row_bytes <= kSwizzleBytes,
             "gives wgmma a descriptor whose rows cross a multiple of 128 bytes");
   }
 
   /// Sets `values[k * count + i]` to the element (first + i, k).
-  void read(float* values, int first, int count, const float* decode, Block& block,
-            const Access& access) const {
+  void read(float* values, int first, int count, Block& block, const Access& access) const {
+    const int chunk_elements = static_cast<int>(kChunkBytes) / format_.bytes;
     const int step = transposed_ ? 1 : count;
-    for (int i = 0; i < count; i += transposed_ ? kChunkElements : 1) {
-      for (int k = 0; k < kDepth; k += transposed_ ? 1 : kChunkElements) {
-        u16 chunk[kChunkElements];
+    for (int i = 0; i < count; i += transposed_ ? chunk_elements : 1) {
+      for (int k = 0; k < format_.depth; k += transposed_ ? 1 : chunk_elements) {
         const u32 address = address_in(block.rank, swizzled(start_ + offset(first + i, k)));
-        std::memcpy(chunk, block.memory.begin_async_read(address, kChunkBytes, access),
-                    kChunkBytes);
-        for (int j = 0; j < kChunkElements; ++j)
-          values[k * count + i + j * step] = decode[chunk[j]];
+        const void* chunk = block.memory.begin_async_read(address, kChunkBytes, access);
+        for (int j = 0; j < chunk_elements; ++j)
+          values[k * count + i + j * step] = format_.decode(chunk, j);
       }
     }
   }
@@ -60,20 +58,17 @@ class Operand {
 
   /// Rows of 128 bytes come in groups of 8, a stride apart.
   u32 offset(u32 outer, u32 k) const {
-    const u32 row = transposed_ ? k : outer, column = transposed_ ? outer : k;
+    const u32 row = transposed_ ? k : outer, column = (transposed_ ? outer : k) * format_.bytes;
     return row / 8 * stride_bytes_ + row % 8 * kSwizzleBytes +
-           column / kPanelElements * leading_bytes_ + column % kPanelElements * kElementBytes;
+           column / kSwizzleBytes * leading_bytes_ + column % kSwizzleBytes;
   }
 
+  Format format_;
   u32 start_;
   u32 leading_bytes_;
   u32 stride_bytes_;
   bool transposed_;
 };
-
-/// Where element `i` of a lane's accumulator, or of its operand A, lies in the warp's rows.
-int fragment_row(int lane, int i) { return lane / 4 + i / 2 % 2 * 8; }
-int fragment_column(int lane, int i) { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
 
 /// Calls `visit(register, its true value)`.
 template <typename Visit>
@@ -91,9 +86,10 @@ void each_register(Accumulator& accumulator, const Visit& visit) {
 std::list<Accumulator>::iterator claim_accumulator(Warp& warp) {
   const Wgmma& first = warp.operands_of<Wgmma>(0);
   for (auto busy = warp.accumulators.begin(); busy != warp.accumulators.end(); ++busy) {
-    const float* start = busy->registers[0];
-    if (start == first.d && busy->columns == first.n) return busy;
-    require(first.d >= start + busy->columns / 2 || start >= first.d + first.n / 2,
+    const u32* start = busy->registers[0];
+    const auto* own = static_cast<const u32*>(first.d);
+    if (start == own && busy->columns == first.n) return busy;
+    require(own >= start + busy->columns / 2 || start >= own + first.n / 2,
             "starts a wgmma on part of an accumulator that is in flight");
   }
   require(warp.fenced_for_wgmma,
@@ -102,34 +98,18 @@ std::list<Accumulator>::iterator claim_accumulator(Warp& warp) {
   accumulator.columns = first.n;
   accumulator.values.resize(size_t{kRows} * first.n);
   for (int lane = 0; lane < kLanes; ++lane)
-    accumulator.registers[lane] = warp.operands_of<Wgmma>(lane).d;
-  each_register(accumulator, [](float& visible, float& value) {
-    value = visible;
-    std::memcpy(&visible, &kPoison, sizeof visible);
-  });
+    accumulator.registers[lane] = static_cast<u32*>(warp.operands_of<Wgmma>(lane).d);
+  each_register(accumulator,
+                [](u32& visible, u32& value) { value = std::exchange(visible, kPoison); });
   return warp.accumulators.begin();
 }
 
-void read_registers(float* a, Warp& warp, const float* decode, Product& product) {
+void read_registers(float* a, Warp& warp, Format format, Product& product) {
   require(warp.fenced_for_wgmma, "gives wgmma registers with no wgmma_fence since the last wait");
   for (int lane = 0; lane < kLanes; ++lane) {
     const u32* words = product.a_registers[lane] = warp.operands_of<Wgmma>(lane).a_registers;
     std::copy_n(words, 4, product.a_words[lane].begin());
-    for (int i = 0; i < 8; ++i) {
-      a[fragment_column(lane, i) * kRows + fragment_row(lane, i)] =
-          decode[words[i / 2] >> i % 2 * 16 & 0xFFFF];
-    }
-  }
-}
-
-void multiply(float* __restrict d, const float* __restrict a, const float* __restrict b,
-              ptrdiff_t columns, bool add) {
-  for (ptrdiff_t row = 0; row < kRows; ++row) {
-    for (ptrdiff_t column = 0; column < columns; ++column) {
-      float sum = 0;
-      for (ptrdiff_t k = 0; k < kDepth; ++k) sum += a[k * kRows + row] * b[k * columns + column];
-      d[row * columns + column] = sum + (add ? d[row * columns + column] : 0);
-    }
+    read_left_fragment(a, words, lane, format);
   }
 }
 
@@ -142,8 +122,8 @@ std::span<const Warp> warpgroup_of(const Warp& warp) {
 
 const Wgmma& agreed_operands(Warp& warp) {
   const auto common = [](const Wgmma& w) {
-    return std::tuple(w.a_registers == nullptr, w.a, w.b, w.n, w.is_bf16, w.transpose_a,
-                      w.transpose_b, w.add);
+    return std::tuple(w.a_registers == nullptr, w.a, w.b, w.n, w.type, w.transpose_a, w.transpose_b,
+                      w.add);
   };
   const Wgmma& first = warp.operands_of<Wgmma>(0);
   for (int lane = 1; lane < kLanes; ++lane) {
@@ -160,21 +140,22 @@ void issue(Warp& warp) {
   const Moment moment{++warp.products_issued,
                       Agents::of(Agents::Products, warpgroup_of(warp)[0].number)};
   const Access access{"wgmma", moment, warp.clock};
-  const float* decode = narrow_values(operands.is_bf16);
+  const Format format(operands.type);
   Product product{moment, claim_accumulator(warp)};
 
-  float a[kDepth * kRows];
-  thread_local std::vector<float> b(size_t{kDepth} * kMostColumns);  // Kept off the many stacks.
+  float a[kDepthBytes * kRows];
+  thread_local std::vector<float> b(size_t{kDepthBytes} *
+                                    kMostColumns);  // Kept off the many stacks.
   if (operands.a_registers != nullptr) {
-    read_registers(a, warp, decode, product);
+    read_registers(a, warp, format, product);
     warp.release_to(warp.registers_filled);
   } else {
-    Operand(operands.a, operands.transpose_a, kWarpsPerGroup * kRows)
-        .read(a, warp.index % kWarpsPerGroup * kRows, kRows, decode, *warp.block, access);
+    Operand(operands.a, format, operands.transpose_a, kWarpsPerGroup * kRows)
+        .read(a, warp.index % kWarpsPerGroup * kRows, kRows, *warp.block, access);
   }
-  Operand(operands.b, operands.transpose_b, operands.n)
-      .read(b.data(), 0, operands.n, decode, *warp.block, access);
-  multiply(product.accumulator->values.data(), a, b.data(), operands.n, operands.add);
+  Operand(operands.b, format, operands.transpose_b, operands.n)
+      .read(b.data(), 0, operands.n, *warp.block, access);
+  multiply(product.accumulator->values.data(), a, b.data(), format, operands.n, operands.add);
 
   ++product.accumulator->in_flight;
   warp.products.add(product);
@@ -193,9 +174,8 @@ void retire(Warp& warp, const Product& product) {
   warp.clock.pass(product.moment);
   warp.fenced_for_wgmma = false;
   if (--product.accumulator->in_flight > 0) return;
-  each_register(*product.accumulator, [](float& visible, const float& value) {
-    require(std::bit_cast<u32>(visible) == kPoison,
-            "is in a warp that changed the accumulator of a wgmma in flight");
+  each_register(*product.accumulator, [](u32& visible, const u32& value) {
+    require(visible == kPoison, "is in a warp that changed the accumulator of a wgmma in flight");
     visible = value;
   });
   warp.accumulators.erase(product.accumulator);

@@ -1,0 +1,115 @@
+"""Loops that blocks share: split over a cluster, or flattened into work items."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+import deuteron.language as dl
+from deuteron import ops
+
+pytestmark = pytest.mark.cuda_only
+
+
+def shifted_product(a, b):
+    out = a.new_empty([a.size(0), b.size(1)])
+    for i, j in dl.tile(out.shape):
+        acc = dl.full([i, j], 3.0, dtype=torch.float32)
+        for k in dl.tile(a.size(1)):
+            acc = dl.dot(a[i, k], b[k, j], acc=acc)
+        out[i, j] = acc
+    return out
+
+
+@pytest.mark.parametrize("cluster", [2, 8])
+def test_split_sum_counts_its_start_once(cluster, scheduled, randn):
+    a, b = randn(70, 328).sign().half(), randn(328, 40).sign().half()
+    config = {"block_sizes": [64, 32, 64], "cluster": cluster, "transposed": 0}
+    got = scheduled(shifted_product, a, b, has=["send_vector"], lacks=["zeros["], **config)
+    assert_close(got.float(), a.float() @ b.float() + 3, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_split_softmax_merges_its_parts(causal, scheduled, randn):
+    q, k, v = (randn(1, 2, length, 64, dtype=torch.float16) for length in (70, 300, 300))
+    got = scheduled(
+        ops.flash_attention,
+        q * 3,
+        k,
+        v,
+        causal,
+        has=["send_vector"],
+        cluster=4,
+        block_sizes=[64, 64],
+    )
+    want = F.scaled_dot_product_attention((q * 3).float(), k.float(), v.float(), is_causal=causal)
+    assert_close(got.float(), want, rtol=0, atol=4e-3)
+
+
+def test_recurrence_is_not_split(scheduled, randn):
+    def decayed(a, b):
+        out = a.new_empty([a.size(0), b.size(1)], dtype=torch.float32)
+        for i, j in dl.tile(out.shape):
+            acc = dl.zeros([i, j], dtype=torch.float32)
+            for k in dl.tile(a.size(1), block_size=64):
+                acc = dl.dot(a[i, k], b[k, j], acc=acc * 2)
+            out[i, j] = acc
+        return out
+
+    a, b = randn(16, 256).sign().half(), randn(256, 16).sign().half()
+    got = scheduled(decayed, a, b, lacks=["send"], cluster=4)
+    assert_close(
+        got, a.float() @ (b.float() * 2 ** (3 - torch.arange(256, device=b.device) // 64)[:, None])
+    )
+
+
+def grouped(a, b, counts):
+    out = a.new_zeros([a.size(0), b.size(2)])
+    for g in dl.grid(counts.size(0)):
+        start = 0
+        for earlier in range(g):
+            start += counts[earlier]
+        for i, j in dl.tile([start, 0], [start + counts[g], b.size(2)]):
+            acc = dl.zeros([i, j], dtype=torch.float32)
+            for k in dl.tile(a.size(1)):
+                acc = dl.dot(a[i, k], b[g, k, j], acc=acc)
+            out[i, j] = acc
+    return out
+
+
+@pytest.mark.parametrize("tensor_cores", [0, 1])
+def test_groups_share_the_blocks(tensor_cores, scheduled, randn):
+    counts = [5, 0, 200, 64, 0, 1]
+    a, b = randn(280, 72).sign().half(), randn(6, 72, 136).sign().half()
+    has = ["first_item", *(["tma_load", "tma_store"] if tensor_cores else [])]
+    sizes = torch.tensor(counts, dtype=torch.int32, device=a.device)
+    config = {"block_sizes": [64, 64, 64], "tensor_cores": tensor_cores, "transposed": 0}
+    got = scheduled(grouped, a, b, sizes, has=has, launch=1, **config)
+    parts = [rows.float() @ w.float() for rows, w in zip(a[:270].split(counts), b, strict=True)]
+    assert_close(got.float(), F.pad(torch.cat(parts), (0, 0, 0, 10)), rtol=0, atol=0)
+
+
+def test_loops_in_turn_use_one_ring(scheduled, randn):
+    def two_products(a, b, c):
+        out = a.new_empty([a.size(0), b.size(1)], dtype=torch.float32)
+        for i, j in dl.tile(out.shape):
+            acc = dl.zeros([i, j], dtype=torch.float32)
+            for w in (b, c):
+                for k in dl.tile(a.size(1), block_size=64):
+                    acc = dl.dot(a[i, k], w[k, j], acc=acc)
+                acc = acc.abs()
+            out[i, j] = acc
+        return out
+
+    a, b, c = (randn(200, 200).sign().half() for _ in range(3))
+    got = scheduled(
+        two_products,
+        a,
+        b,
+        c,
+        has=["_next_0"],
+        lacks=["_next_1", "_c_next"],
+        tensor_cores=1,
+        transposed=0,
+    )
+    assert_close(got, ((a.float() @ b.float()).abs() + a.float() @ c.float()).abs())
