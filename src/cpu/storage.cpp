@@ -13,6 +13,9 @@ namespace {
 /// About what a store to scratch and a load back cost.
 constexpr int kMostRepeatedCycles = 3;
 
+/// A nest is collected by recursion, so a longer chain is cut at a buffer.
+constexpr int kMostFusedDepth = 256;
+
 bool adds_dimensions(const Op* op) {
   return op->kind == OpKind::Broadcast && op->result()->type.rank() > op->operands[0]->type.rank();
 }
@@ -77,10 +80,12 @@ StoragePlan::Demand StoragePlan::demand_for(const Op* op) const {
       const Demand& further = fused_.at(user->result());
       demand.nests.insert(further.nests.begin(), further.nests.end());
       demand.repeated |= further.repeated;
+      demand.depth = std::max(demand.depth, further.depth + 1);
     } else {
       demand.nests.insert(user);
     }
   }
+  demand.needs_buffer |= demand.depth >= kMostFusedDepth;
   return demand;
 }
 

@@ -38,6 +38,7 @@ class StoragePlan {
     std::set<const ir::Op*> nests;  // Named by the op that each one serves.
     bool repeated = false;          // One nest would compute a lane several times.
     bool needs_buffer = false;
+    int depth = 0;  // Of the longest chain of fused ops that it feeds.
   };
 
   Demand demand_for(const ir::Op* op) const;

@@ -91,6 +91,23 @@ TEST(CpuProgram, FusesAChainAndKeepsNamesAndLines) {
   EXPECT_EQ(source, generate(kChain).source);
 }
 
+TEST(CpuProgram, CutsAVeryLongChainAtBuffers) {
+  constexpr int kLength = 600;
+  std::string chain;
+  for (int i = 0; i < kLength; ++i) chain += fmt("%x{} = add %x{}, 0.5\n", i + 1, i);
+  const std::string text = fmt(R"(kernel k
+    axis t block=32
+    tensor x: f32[45]
+    tensor out: f32[45]
+    parallel %i = 0 to 45 by t {
+      %x0 = load x[%i + t]
+      {}store out[%i + t] = %x{}
+    })",
+                               chain, kLength);
+  EXPECT_NE(generate(text).source.find("(scratch +"), std::string::npos);
+  expect_agreement(text);
+}
+
 TEST(CpuProgram, FlagsTellInstructionSetsApart) {
   const ir::Kernel kernel = ir::parse_kernel(kChain);
   const auto flags = [&](cpu::Isa isa) { return cpu::generate(kernel, {isa}, {}).flags; };
