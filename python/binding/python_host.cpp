@@ -106,12 +106,15 @@ class PythonHost : public Host {
 
   void launch(Executable& executable, const ir::Arguments& arguments) override {
     void* stream = current_stream();
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();  // A host loop may be long.
     const std::optional<plan::Warning> warning = [&] {
       const nb::gil_scoped_release release;
       return executable.launch(arguments, stream);
     }();
     if (warning) warn(caller_.kernel, *warning);
+  }
+
+  void check_interrupt() override {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
 
   void read_element(const void* from, void* to, size_t bytes) override {

@@ -92,6 +92,7 @@ class Executor {
 
   const plan::Result* run(const plan::While& loop, const Loc& loc) {
     while (integer(loop.condition, loc) != 0) {
+      host_.check_interrupt();
       if (const plan::Result* result = run(loop.body)) return result;
     }
     return nullptr;
@@ -117,6 +118,7 @@ class Executor {
     const int64_t step = integer(loop.step, loc);
     while (step > 0 ? index < end : index > end) {
       frame_.scalars[loop.slot] = index;
+      host_.check_interrupt();
       if (const plan::Result* result = run(loop.body)) return result;
       if (__builtin_add_overflow(index, step, &index)) break;
     }

@@ -45,6 +45,9 @@ class Host {
   /// Waits for the launches so far, and copies `bytes` bytes from the plan's device.
   virtual void read_element(const void* from, void* to, size_t bytes) = 0;
 
+  /// Called in each round of a loop, which may be long. It throws to end the plan.
+  virtual void check_interrupt() {}
+
   /// Runs `callback` on the frame's values, and sets the slot that it names.
   virtual void call_back(const plan::Callback& callback, const Loc& loc, Frame& frame) = 0;
 };

@@ -4,6 +4,7 @@
 #include <regex>
 
 #include "cuda/emulator/emulator.h"
+#include "deuteron/deuteron.h"
 #include "runtime/cuda_device.h"
 #include "runtime/cuda_kernel.h"
 #include "runtime/files.h"
@@ -241,6 +242,31 @@ TEST_F(WithFakeDriver, LoadsAndLaunches) {
   EXPECT_TRUE(
       fails_with(Code::Launch, "cannot launch kernel 'small'", [&] { launch(3200, 8, 13); }));
   EXPECT_EQ(notes(), "push 11; pop; ");
+}
+
+TEST_F(WithFakeDriver, InterpretsCopiesThatOverlapAsTheTensorsDo) {
+  const Kernel kernel(R"(
+def relay(first, second, out, other):
+    for t in dl.tile(1):
+        first[:] = first[:] + other[:]
+        out[:] = second[:]
+)");
+  std::vector<float> memory{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+  const auto on_gpu = [&](int offset, int64_t stride) {
+    const auto address = reinterpret_cast<uintptr_t>(&memory[offset]) | uintptr_t{1} << 63;
+    return Tensor{.data = reinterpret_cast<void*>(address),
+                  .device_type = 2,
+                  .device_id = 1,
+                  .sizes = {2},
+                  .strides = {stride}};
+  };
+  set("DEUTERON_INTERPRET", "1");
+  kernel({on_gpu(0, 2), on_gpu(2, 1), on_gpu(6, 1), on_gpu(10, 1)},
+         {.stream = reinterpret_cast<void*>(5)});
+  EXPECT_EQ(memory, (std::vector<float>{10, 1, 13, 3, 4, 5, 13, 3, 8, 9, 10, 11}));
+  const auto copy = [](const char* what) { return fmt("push 11; {}; wait 5; pop; ", what); };
+  EXPECT_EQ(notes(), copy("fetch 16") + copy("fetch 8") + copy("fetch 8") + copy("send 16") +
+                         copy("send 8"));
 }
 
 }  // namespace

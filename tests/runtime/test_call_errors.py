@@ -47,7 +47,7 @@ BAD_CALLS = {
     "huge": (lambda: add(X, X, limit=2**63), "argument", "limit does not fit in 64 bits"),
     "circular": (lambda: add(X, circular()), "argument", "y contains itself"),
     "complex": (lambda: add(X, X.cfloat()), "type", "y has the dtype torch.complex64"),
-    "fp8": (lambda: add(X.to(torch.float8_e5m2), X), "type", "x has the dtype torch.float8_e5m2"),
+    "fp8": (lambda: add(X.to(torch.float8_e5m2fnuz), X), "type", "x has the dtype .*e5m2fnuz"),
     "sparse": (lambda: add(X, X.to_sparse()), "argument", "memory of y cannot be reached"),
     "negated": (lambda: add(X, X.cfloat().conj().imag), "argument", "y is a lazily negated"),
     "fake": (lambda: add(X, FakeTensorMode().from_tensor(X)), "argument", "y is a .*FakeTensor"),

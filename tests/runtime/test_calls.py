@@ -182,6 +182,32 @@ def test_a_float_that_keeps_changing_stops_recompiling(backend, monkeypatch, cap
 
 
 @interpreted
+def test_an_int_that_keeps_changing_stops_recompiling(backend):
+    @deuteron.kernel
+    def shift(x):
+        for t in dl.tile(x.size(0)):
+            x[t] = x[t] + step
+        return x
+
+    for step in [*range(20), 2**40]:
+        assert shift(torch.zeros(3, dtype=torch.int64)).tolist() == [step] * 3
+    assert shift.variant_count <= 5
+
+
+@interpreted
+def test_a_changing_int_stays_constant_where_it_must(backend):
+    @deuteron.kernel
+    def repeat(x):
+        for t in dl.tile(x.size(0)):
+            for _ in dl.static_range(count):
+                x[t] = x[t] + dl.full([t, count], 1.0).sum(1)
+        return x
+
+    for count in range(1, 8):
+        assert repeat(torch.zeros(3)).tolist() == [count * count] * 3
+
+
+@interpreted
 def test_a_changing_float_stays_constant_where_it_must(backend, monkeypatch):
     @deuteron.kernel
     def scale(x):
@@ -461,6 +487,70 @@ def test_an_object_is_never_tested_behind_its_own_operators(backend):
     is_true, is_usual = (lambda v: bool(v)), (lambda v: v == usual)
     assert ask(x, is_true, Plain()).item() == ask(x, is_usual, usual).item() == 1
     with pytest.raises(deuteron.Error, match="its own truth value"):
-        ask(x, is_true, set())
+        ask(x, is_true, bytearray())
     with pytest.raises(deuteron.Error, match="its own =="):
         ask(x, is_usual, Options())
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "float4_e2m1fn_x2"])
+def test_tensors_of_small_floats_come_and_go(backend, name):
+    @deuteron.kernel
+    def copied(x):
+        out = torch.empty(x.size(0), dtype=x.dtype, device=x.device)
+        for t in dl.tile(x.size(0)):
+            out[t] = x[t]
+        return out, out[2:].view(torch.uint8), x.dtype
+
+    bits = torch.arange(100, dtype=torch.uint8, device=backend.device)
+    out, out_bits, dtype = copied(bits.view(getattr(torch, name)))
+    assert out.dtype == dtype == getattr(torch, name)
+    assert torch.equal(out.view(torch.uint8), bits) and torch.equal(out_bits, bits[2:])
+    assert out_bits.data_ptr() == out.data_ptr() + 2
+
+
+@interpreted
+def test_the_default_dtype_is_read_on_every_call(backend):
+    @deuteron.kernel
+    def ones(x):
+        out = torch.empty(x.size(0))
+        for t in dl.tile(x.size(0)):
+            out[t] = 1
+        return out
+
+    assert ones(BIAS).dtype == torch.float32
+    try:
+        torch.set_default_dtype(torch.float64)
+        assert ones(BIAS).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@interpreted
+def test_dicts_with_other_keys_than_text(backend):
+    x = torch.zeros(1)
+    assert ask(x, lambda table: table[2], {1: 5.0, 2: 6.0}).item() == 6
+    assert ask(x, lambda table: table[2], {2: 7.0, 1: 8.0}).item() == 7
+    assert ask(x, lambda table: table[torch.float32, 1], {(torch.float32, 1): 9.0}).item() == 9
+
+
+@pytest.mark.parametrize("backend", ["cuda"], indirect=True)
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_interpreter_takes_tensors_on_a_gpu(backend, monkeypatch):
+    @deuteron.kernel
+    def relay(first, second, reach):
+        out = torch.zeros_like(second)
+        for t in dl.tile(first.size(0)):
+            first[t] = first[t] + 1
+        dl.barrier()
+        for t in dl.tile(second.size(0)):
+            out[t] += second[t.index + reach]
+        return out, out.sum().item()
+
+    monkeypatch.setenv("DEUTERON_INTERPRET", "1")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        pool = torch.arange(20.0, device="cuda")
+        out, total = relay(pool[:12:2], pool[3:9], 0)
+    assert out.is_cuda and out.tolist() == [3, 5, 5, 7, 7, 9] and total == 36
+    assert pool.tolist() == [i + (i < 12 and i % 2 == 0) for i in range(20)]
+    with pytest.raises(deuteron.Error, match="out-of-bounds"):
+        relay(pool[:12:2], pool[3:9], 1)
