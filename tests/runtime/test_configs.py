@@ -149,7 +149,7 @@ def test_blocks_that_fit_no_gpu_are_refused_or_skipped(backend):
 
     args = [torch.empty(4096, 4096, dtype=torch.float16, device="meta")] * 2
     huge, usual = Config(block_sizes=[1024] * 3), Config(block_sizes=[64] * 3)
-    with pytest.raises(deuteron.Error, match=r"(?s)block.*help:"):
+    with pytest.raises(exc.InvalidConfig, match="does not fit sm_90a"):
         deuteron.kernel(matmul, config=huge).bind(args).to_code()
     assert deuteron.kernel(matmul, configs=[huge, usual]).autotune(args) == usual
 

@@ -110,13 +110,16 @@ UNARY = "abs ceil cos exp exp2 expm1 floor isfinite isinf isnan log log10 log1p 
 UNARY += " negative rint sign sin sqrt square tan tanh trunc"
 BINARY = "add divide logical_and logical_or maximum minimum multiply power subtract"
 REDUCTIONS = "all amax amin any argmax argmin max mean min prod sum"
+
+
+def formulas(names, form):
+    return {name: form(getattr(np, name)) for name in names.split()}
+
+
 FORMULAS = {
-    **{name: lambda x, y, f=getattr(np, name): f(x) for name in UNARY.split()},
-    **{name: lambda x, y, f=getattr(np, name): f(x, y) for name in BINARY.split()},
-    **{
-        name: lambda x, y, f=getattr(np, name): f(x, axis=-1, keepdims=True) + y
-        for name in REDUCTIONS.split()
-    },
+    **formulas(UNARY, lambda f: lambda x, y: f(x)),
+    **formulas(BINARY, lambda f: lambda x, y: f(x, y)),
+    **formulas(REDUCTIONS, lambda f: lambda x, y: f(x, axis=-1, keepdims=True) + y),
     "clip": lambda x, y: np.clip(x, 1.0, None) + np.clip(y, 0.5, 2),
     "where": lambda x, y: np.where(x > y, x, np.pi),
     "matmul": lambda x, y: np.matmul(x, y.T) + np.sum(x),
