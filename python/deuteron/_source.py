@@ -73,7 +73,9 @@ def _find_def(code: CodeType, lines: list[str]) -> Source | None:
     # A file that was edited after its import may have anything at these lines. Python normalises
     # names that are not ASCII, so those may be spelt otherwise.
     header = f"def{code.co_name}" if code.co_name.isascii() else "def"
-    is_ours = text.lstrip().startswith(("@", "def", "async")) and header in "".join(text.split())
+    is_ours = text.lstrip().startswith(("@", "def", "async")) and header in "".join(
+        text.replace("\\\n", " ").split()
+    )
     return Source(code.co_filename, text, first) if is_ours else None
 
 
