@@ -92,6 +92,9 @@ void Call::read(nb::handle object, Origin origin, Object* description) {
     return read_handle(Kind::Opaque, object, {origin.name, true}, description);
   }
   if (read_plain(object, origin, description)) return;
+  if (const std::optional<ir::DType> dtype = numpy::to_dtype(object)) {
+    return read_dtype(*dtype, description);
+  }
   if (const int known = find_known(object); known >= 0) {
     return read_known(known, object, origin, description);
   }
@@ -103,9 +106,6 @@ void Call::read(nb::handle object, Origin origin, Object* description) {
   }
   if (nb::hasattr(object.type(), "__dlpack__")) {
     return read_tensor(object, nullptr, origin, description);
-  }
-  if (const std::optional<ir::DType> dtype = numpy::to_dtype(object)) {
-    return read_dtype(*dtype, description);
   }
   const std::string_view type = Py_TYPE(object.ptr())->tp_name;
   if (type.starts_with("numpy.bool")) {

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "errors.h"
+#include "frontend/value.h"
+#include "numpy_arrays.h"
 #include "tensor_reader.h"
 
 namespace deuteron::python {
@@ -18,18 +20,28 @@ std::shared_ptr<void> hold(nb::object object) {
   return {object.release().ptr(), [](void* held) { Py_DECREF(static_cast<PyObject*>(held)); }};
 }
 
-/// A value that fits the description, with tensors on the meta device.
-nb::object stand_in(const Call& call, const Object& object) {
+nb::object dtype_in(nb::handle library, ir::DType dtype) {
+  return library.attr("dtype_called")(to_python(frontend::torch_name(dtype)));
+}
+
+std::optional<ir::DType> to_dtype(nb::handle object) {
+  const PyTorch* torch = PyTorch::if_imported();
+  const std::optional<ir::DType> dtype = torch != nullptr ? torch->to_dtype(object) : std::nullopt;
+  return dtype ? dtype : numpy::to_dtype(object);
+}
+
+/// A value that fits the description, with tensors that hold no data.
+nb::object stand_in(const Call& call, nb::handle library, const Object& object) {
   if (object.sample != nullptr) return nb::borrow(static_cast<PyObject*>(object.sample.get()));
   if (object.kind == Object::Kind::Bool) return nb::bool_(std::get<int64_t>(object.number) != 0);
   if (object.kind == Object::Kind::Int || object.kind == Object::Kind::Float) {
     return std::visit([](auto number) { return nb::cast(number); }, object.number);
   }
   if (object.kind == Object::Kind::Text) return to_python(object.text);
-  if (object.kind == Object::Kind::DType)
-    return nb::borrow(PyTorch::get().from_dtype(object.dtype));
+  if (object.kind == Object::Kind::DType) return dtype_in(library, object.dtype);
   if (object.kind != Object::Kind::Tensor) return call.handle(object.handle).object;
-  return PyTorch::get().empty({Device::Kind::Meta}, object.dtype, object.sizes, object.strides);
+  return library.attr("stand_in")(dtype_in(library, object.dtype), to_python(object.sizes),
+                                  to_python(object.strides));
 }
 
 ir::Ints ints_of(nb::handle sequence) {
@@ -59,7 +71,7 @@ Object describe(nb::handle traced) {
   }
   if (kind != "tensor" && kind != "dtype") return object;
   const std::optional<ir::DType> dtype =
-      PyTorch::get().to_dtype(kind == "dtype" ? sample : nb::object(sample.attr("dtype")));
+      to_dtype(kind == "dtype" ? sample : nb::object(sample.attr("dtype")));
   if (!dtype) return object;
   object.kind = kind == "dtype" ? Kind::DType : Kind::Tensor;
   object.dtype = *dtype;
@@ -71,8 +83,9 @@ Object describe(nb::handle traced) {
 
 class Receiver {
  public:
-  Receiver(const nb::list& operands, Device device, Frame& frame, const Loc& loc)
-      : operands_(operands), device_(device), frame_(frame), loc_(loc) {}
+  Receiver(nb::handle library, const nb::list& operands, Device device, Frame& frame,
+           const Loc& loc)
+      : library_(library), operands_(operands), device_(device), frame_(frame), loc_(loc) {}
 
   std::vector<nb::object> tensors;
 
@@ -84,8 +97,7 @@ class Receiver {
         if (!value.is_none()) refuse("None", value);
         return;
       case Yield::Kind::DType:
-        if (PyTorch::get().to_dtype(value) != yield.dtype)
-          refuse(str_of(PyTorch::get().from_dtype(yield.dtype)), value);
+        if (to_dtype(value) != yield.dtype) refuse(frontend::torch_name(yield.dtype), value);
         return;
       case Yield::Kind::Scalar:
         frame_.scalars[yield.slot] = to_number(yield.dtype, value);
@@ -144,11 +156,10 @@ class Receiver {
   }
 
   void receive_tensor(const Yield& yield, nb::handle value) {
-    PyTorch& torch = PyTorch::get();
-    const nb::handle dtype = torch.from_dtype(yield.dtype);
+    const nb::object dtype = dtype_in(library_, yield.dtype);
     const nb::object tensor =
-        helper("conform")(value, dtype, yield.sizes.size(), torch.from_device(device_), operands_,
-                          yield.kind == Yield::Kind::View);
+        helper("conform")(library_, value, dtype, yield.sizes.size(), to_python(to_text(device_)),
+                          operands_, yield.kind == Yield::Kind::View);
     if (tensor.is_none()) {
       refuse(fmt("a {} tensor of rank {} on {}", str_of(dtype), yield.sizes.size(), device_),
              value);
@@ -157,16 +168,17 @@ class Receiver {
     if (const ir::Ints expected = learn(yield, yield.sizes, sizes); expected != sizes) {
       refuse(fmt("a tensor of shape [{}]", join(expected)), value);
     }
-    const ir::Ints strides = ints_of(tensor.attr("stride")());
+    const ir::Ints strides = ints_of(library_.attr("strides_of")(tensor));
     const ir::Ints expected = learn(yield, yield.strides, strides);
     for (size_t i = 0; i < expected.size(); ++i) {
       if (sizes[i] > 1 && strides[i] != expected[i])
         refuse(fmt("a view with the strides [{}]", join(expected)), value);
     }
-    tensors.push_back(nb::borrow(value));
+    if (PyTorch::owner_of(value) != nullptr) tensors.push_back(nb::borrow(value));
     frame_.tensors[yield.slot] = own(tensor);
   }
 
+  nb::handle library_;
   const nb::list& operands_;
   Device device_;
   Frame& frame_;
@@ -180,10 +192,28 @@ HostTensor own(nb::object tensor) {
   return {reader.tensor().data, reader.tensor().dtype, hold(std::move(tensor))};
 }
 
-nb::object run_host_code(const Call& call, const std::string& expression, const nb::list& operands,
-                         const Loc& loc) {
+nb::object library_of(const Call& call) {
+  const std::vector<Input>& inputs = call.signature().inputs();
+  const auto first = std::find_if(inputs.begin(), inputs.end(),
+                                  [](const Input& input) { return input.object != nullptr; });
+  const bool is_numpy = first != inputs.end() &&
+                        PyTorch::owner_of(static_cast<PyObject*>(first->object)) == nullptr &&
+                        call.device().kind == Device::Kind::Cpu &&
+                        (nb::cast<bool>(helper("speaks_numpy")(call.handle(0).object)) ||
+                         PyTorch::if_installed() == nullptr);
+  if (!is_numpy) PyTorch::get();  // For its error, if it is missing.
+  return nb::module_::import_(is_numpy ? "deuteron._numpy_arrays" : "deuteron._torch_tensors");
+}
+
+nb::object as_operand(nb::handle library, const plan::Result& operand, nb::object value) {
+  if (operand.kind == plan::Result::Kind::DType) return dtype_in(library, operand.dtype);
+  return operand.kind == plan::Result::Kind::Tensor ? library.attr("adopt")(value) : value;
+}
+
+nb::object run_host_code(const Call& call, nb::handle library, const std::string& expression,
+                         const nb::list& operands, const Loc& loc) {
   try {
-    return helper("evaluate")(call.handle(0).object, to_python(expression), operands);
+    return helper("evaluate")(library, call.handle(0).object, to_python(expression), operands);
   } catch (const nb::python_error& cause) {
     if (!cause.matches(PyExc_Exception)) throw;
     const nb::object error = to_exception(
@@ -195,19 +225,21 @@ nb::object run_host_code(const Call& call, const std::string& expression, const 
   }
 }
 
-std::vector<nb::object> receive(const Yield& yield, nb::handle value, const nb::list& operands,
-                                Device device, Frame& frame, const Loc& loc) {
-  Receiver receiver(operands, device, frame, loc);
+std::vector<nb::object> receive(nb::handle library, const Yield& yield, nb::handle value,
+                                const nb::list& operands, Device device, Frame& frame,
+                                const Loc& loc) {
+  Receiver receiver(library, operands, device, frame, loc);
   receiver.receive(yield, value);
   return std::move(receiver.tensors);
 }
 
 std::optional<Object> trace_host_code(const Call& call, const std::string& expression,
                                       const std::vector<Object>& operands, const Loc& loc) {
+  const nb::object library = library_of(call);
   nb::list values;
-  for (const Object& operand : operands) values.append(stand_in(call, operand));
+  for (const Object& operand : operands) values.append(stand_in(call, library, operand));
   try {
-    return describe(helper("trace")(call.handle(0).object, to_python(expression), values));
+    return describe(helper("trace")(library, call.handle(0).object, to_python(expression), values));
   } catch (const nb::python_error& cause) {
     if (!cause.matches(PyExc_Exception)) throw;
     throw Error(Code::HostCode, loc, fmt("this raised {}", view_of(nb::repr(cause.value()))))

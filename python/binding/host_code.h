@@ -10,15 +10,22 @@
 
 namespace deuteron::python {
 
-/// A slot that owns a PyTorch tensor. It must be dropped with the GIL held.
+/// A slot that owns a tensor. It must be dropped with the GIL held.
 HostTensor own(nb::object tensor);
 
-/// Whatever the expression raises becomes the cause of an error at `loc`.
-nb::object run_host_code(const Call& call, const std::string& expression, const nb::list& operands,
-                         const Loc& loc);
+/// The `Library` of _host_code.py that a call's host code computes with. It is NumPy if the first
+/// tensor is not PyTorch's, and the kernel speaks NumPy or PyTorch is not installed.
+nb::object library_of(const Call& call);
 
-/// Puts what a call back gave into the slots of `yield`, and gives the tensors among it.
-std::vector<nb::object> receive(const plan::Yield& yield, nb::handle value,
+/// `value`, which was built from `operand`, in the terms of `library`.
+nb::object as_operand(nb::handle library, const plan::Result& operand, nb::object value);
+
+/// Whatever the expression raises becomes the cause of an error at `loc`.
+nb::object run_host_code(const Call& call, nb::handle library, const std::string& expression,
+                         const nb::list& operands, const Loc& loc);
+
+/// Puts what a call back gave into the slots of `yield`, and gives PyTorch's tensors among it.
+std::vector<nb::object> receive(nb::handle library, const plan::Yield& yield, nb::handle value,
                                 const nb::list& operands, Device device, Frame& frame,
                                 const Loc& loc);
 

@@ -16,7 +16,7 @@ std::optional<ir::DType> named(std::string_view name) {
 
 nb::object helper(const char* name) {
   try {
-    return import_from("deuteron._numpy", name);
+    return import_from("deuteron._numpy_arrays", name);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_ImportError)) throw;
     throw Error(Code::Toolchain,

@@ -126,11 +126,14 @@ class PythonHost : public Host {
   void call_back(const plan::Callback& callback, const Loc& loc, Frame& frame) override {
     // A tensor that is hidden in an object may be returned with it.
     const bool may_escape = callback.result.kind == plan::Yield::Kind::Object;
+    const nb::object library = library_of(call_);
     nb::list operands;
-    for (const plan::Result& it : callback.operands) operands.append(build(it, frame, may_escape));
-    const nb::object value = run_host_code(call_, callback.expression, operands, loc);
+    for (const plan::Result& it : callback.operands) {
+      operands.append(as_operand(library, it, build(it, frame, may_escape)));
+    }
+    const nb::object value = run_host_code(call_, library, callback.expression, operands, loc);
     for (const nb::object& tensor :
-         receive(callback.result, value, operands, device_, frame, loc)) {
+         receive(library, callback.result, value, operands, device_, frame, loc)) {
       guard_.note_source(tensor);
     }
   }
@@ -185,7 +188,8 @@ class PythonHost : public Host {
 
     nb::list items;
     for (const plan::Result& item : result.items) items.append(build(item, frame, is_returned));
-    if (result.kind == Kind::Python) return run_host_code(call_, result.text, items, {});
+    if (result.kind == Kind::Python)
+      return run_host_code(call_, library_of(call_), result.text, items, {});
     if (result.kind == Kind::Tuple) return nb::tuple(items);
     if (result.kind == Kind::List) return items;
     nb::dict entries;

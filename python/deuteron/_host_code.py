@@ -3,16 +3,67 @@
 import contextlib
 import dataclasses
 import functools
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from types import CodeType, FunctionType
-from typing import Any
+from collections.abc import Callable, Sequence
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple, Protocol
 
-import torch
-from torch.overrides import TorchFunctionMode
-
-_VECTOR_BYTES = 16
+VECTOR_BYTES = 16
 _MOST_ITEMS = 4096  # A longer list stays a Python object.
+
+# Data that tell apart the sizes which `nonzero`, masks, `unique`, `bincount` and the like give.
+PATTERNS: list[Callable[[Any], Any]] = [
+    lambda index: index * 0 + 1,
+    lambda index: index * 0,
+    lambda index: index % 2,
+    lambda index: (index + 2) % 5,
+    lambda index: index,
+    lambda index: index % 7 - 3,
+]
+
+
+class Trial(NamedTuple):
+    """Operands to try an expression on, and a context in which that leaves no traces."""
+
+    operands: Sequence[Any]
+    confinement: contextlib.AbstractContextManager[None]
+
+
+class Library(Protocol):
+    """What host code computes with: the module `_torch_tensors` or `_numpy_arrays`."""
+
+    def dtype_called(self, name: str) -> Any: ...
+    def shape(self, sizes: Sequence[int]) -> tuple[int, ...]: ...
+    def is_dtype(self, value: object) -> bool: ...
+    def is_tensor(self, value: object) -> bool: ...
+    def strides_of(self, tensor: Any) -> Sequence[int]: ...
+    def address_of(self, tensor: Any) -> int: ...
+    def share_memory(self, a: Any, b: Any) -> bool: ...
+    def on_device(self, tensor: Any, device: str) -> Any: ...
+    def stand_in(self, dtype: Any, sizes: Sequence[int], strides: Sequence[int]) -> Any: ...
+    def trial_without_data(self, operands: Sequence[Any]) -> Trial | None: ...
+    def trial_with_data(self, operands: Sequence[Any], pattern: int) -> Trial: ...
+
+    def adopt(self, array: Any) -> Any:
+        """A tensor of this library on the memory of any DLPack array."""
+
+    def packed(self, tensor: Any, must_copy: bool) -> Any:
+        """`tensor` if it is contiguous and aligned, or else a copy that is."""
+
+
+def speaks_numpy(function: FunctionType) -> bool:
+    """Whether a function names the module numpy, and not the module torch."""
+    scope, code = _scope_of(function), function.__code__
+    named = [scope.get(name) for name in code.co_names + code.co_freevars]
+    modules = {it.__name__.partition(".")[0] for it in named if isinstance(it, ModuleType)}
+    return "numpy" in modules and "torch" not in modules
+
+
+def _scope_of(function: FunctionType) -> dict[str, Any]:
+    scope = dict(function.__globals__)
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The variable is not bound yet.
+            scope[name] = cell.cell_contents
+    return scope
 
 
 @functools.lru_cache(maxsize=1024)
@@ -25,9 +76,9 @@ def _contents(container: list[Any] | dict[Any, Any]) -> list[int]:
     return [id(item) for item in items]
 
 
-def _layouts(operands: Sequence[Any]) -> list[Any]:
-    tensors = (it for it in operands if isinstance(it, torch.Tensor))
-    return [(it.shape, it.stride(), it.data_ptr()) for it in tensors]
+def _layouts(library: Library, operands: Sequence[Any]) -> list[Any]:
+    tensors = filter(library.is_tensor, operands)
+    return [(it.shape, library.strides_of(it), library.address_of(it)) for it in tensors]
 
 
 def _rebuilt(model: tuple[Any, ...], items: list[Any]) -> Any:
@@ -35,11 +86,16 @@ def _rebuilt(model: tuple[Any, ...], items: list[Any]) -> Any:
     return getattr(type(model), "_make", type(model))(items)
 
 
-def evaluate(function: FunctionType, expression: str, operands: Sequence[Any]) -> Any:
-    scope = dict(function.__globals__)
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # The variable is not bound yet.
-            scope[name] = cell.cell_contents
+def _is_numpy_number(value: Any) -> bool:
+    return type(value).__module__ == "numpy" and type(value).__name__.startswith(
+        ("bool", "int", "uint", "float")
+    )
+
+
+def evaluate(
+    library: Library, function: FunctionType, expression: str, operands: Sequence[Any]
+) -> Any:
+    scope = _scope_of(function)
     scope.update((f"__operand{i}", operand) for i, operand in enumerate(operands))
     containers: list[tuple[Any, list[int]]] = []
 
@@ -47,50 +103,46 @@ def evaluate(function: FunctionType, expression: str, operands: Sequence[Any]) -
         containers.append((container, _contents(container)))
         return container
 
-    layouts = _layouts(operands)
-    value = eval(_compile(expression), scope | {"__watched": watched, "__rebuilt": _rebuilt})
+    layouts = _layouts(library, operands)
+    scope |= {"__watched": watched, "__rebuilt": _rebuilt, "__shape": library.shape}
+    value = eval(_compile(expression), scope)
     # The plan has its own record of these, and would go on as if nothing had happened.
-    if layouts != _layouts(operands):
+    if layouts != _layouts(library, operands):
         raise RuntimeError("a kernel's tensors cannot be resized, or given other memory, in place")
     if any(_contents(container) != before for container, before in containers):
         raise RuntimeError("Python code cannot change a list or a dict that the kernel holds")
-    return value
+    return value.item() if _is_numpy_number(value) else value
 
 
-def _viewed_operand(tensor: torch.Tensor, operands: Sequence[Any]) -> int:
-    """The number of the first operand that shares its storage with `tensor`, or -1."""
-    storage = tensor.untyped_storage()
+def _viewed_operand(library: Library, tensor: Any, operands: Sequence[Any]) -> int:
+    """The number of the first operand that shares its memory with `tensor`, or -1."""
     for number, operand in enumerate(operands):
-        if isinstance(operand, torch.Tensor) and operand.untyped_storage() is storage:
+        if library.is_tensor(operand) and library.share_memory(operand, tensor):
             return number
     return -1
 
 
 def conform(
-    value: object,
-    dtype: torch.dtype,
+    library: Library,
+    value: Any,
+    dtype: Any,
     rank: int,
-    device: torch.device,
+    device: str,
     operands: Sequence[Any],
     is_view: bool,
-) -> torch.Tensor | None:
+) -> Any:
     """`value` as a `plan::Yield` takes it, or None if it is not the tensor described."""
-    if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
+    if not library.is_tensor(value) or (value.dtype, value.ndim) != (dtype, rank):
         return None
-    if (value.dtype, value.dim()) != (dtype, rank):
-        return None
-    # A factory function that is given no device makes its tensor on the CPU.
-    tensor = value.detach().resolve_neg().to(device)
+    tensor = library.on_device(value, device)
     if is_view:
         return tensor
-    tensor = tensor.contiguous()
-    is_new = _viewed_operand(tensor, operands) < 0
-    return tensor if is_new and tensor.data_ptr() % _VECTOR_BYTES == 0 else tensor.clone()
+    return library.packed(tensor, _viewed_operand(library, tensor, operands) >= 0)
 
 
-def summary(value: object) -> str:
-    if isinstance(value, torch.Tensor):
-        return f"a {value.dtype} tensor of shape {list(value.shape)} on {value.device}"
+def summary(value: Any) -> str:
+    if hasattr(type(value), "__dlpack__"):
+        return f"a {value.dtype} tensor of shape {list(value.shape)}"
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} of {len(value)} items"
     return repr(value)
@@ -110,23 +162,22 @@ class Traced:
     depends_on_data: bool = False
 
 
-def _describe(value: Any, operands: Sequence[Any]) -> Traced:
+def _describe(library: Library, value: Any, operands: Sequence[Any]) -> Traced:
     if value is None:
         return Traced("none", value)
-    if isinstance(value, torch.dtype):
+    if library.is_dtype(value):
         return Traced("dtype", value)
     if isinstance(value, bool | float):
         return Traced("bool" if isinstance(value, bool) else "float", value)
     if isinstance(value, int) and -(2**63) <= value < 2**63:
         return Traced("int", value)
-    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
-        return Traced(
-            "tensor", value, value.shape, value.stride(), _viewed_operand(value, operands)
-        )
+    if library.is_tensor(value):
+        viewed = _viewed_operand(library, value, operands)
+        return Traced("tensor", value, value.shape, library.strides_of(value), viewed)
     if not isinstance(value, tuple | list) or len(value) > _MOST_ITEMS:
         return Traced("object", value)
     keys = getattr(value, "_fields", None) or getattr(value, "__match_args__", ())
-    items = [_describe(item, operands) for item in value]
+    items = [_describe(library, item, operands) for item in value]
     kind = "list" if isinstance(value, list) else "tuple"
     return Traced(kind, value, items=items, keys=keys if len(keys) == len(items) else ())
 
@@ -146,93 +197,27 @@ def _merge(a: Traced, b: Traced) -> Traced:
     )
 
 
-def _map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(_map_tensors(change, item) for item in value)
-    return change(value) if isinstance(value, torch.Tensor) else value
+def _try(library: Library, function: FunctionType, expression: str, trial: Trial) -> Traced:
+    with trial.confinement:
+        value = evaluate(library, function, expression, trial.operands)
+    return _describe(library, value, trial.operands)
 
 
-class _Confined(TorchFunctionMode):
-    """Keeps all tensors on one device, and works on copies of those that come from outside."""
-
-    def __init__(self, device: str, operands: Sequence[Any]) -> None:
-        super().__init__()
-        self._device = device
-        self._own: dict[int, torch.Tensor] = {}
-        self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        _map_tensors(self._keep, list(operands))
-
-    def _keep(self, tensor: torch.Tensor) -> torch.Tensor:
-        if self._device == "meta" and not tensor.is_meta:
-            tensor = tensor.to("meta")
-        return self._own.setdefault(id(tensor), tensor)
-
-    def _admit(self, tensor: torch.Tensor) -> torch.Tensor:
-        if id(tensor) in self._own:
-            return tensor
-        if id(tensor) not in self._copies:
-            copy = _made_up(tensor, 0) if tensor.is_meta and self._device != "meta" else tensor
-            self._copies[id(tensor)] = tensor, copy.detach().to(self._device, copy=True)
-        return self._copies[id(tensor)][1]
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        keywords = {name: _map_tensors(self._admit, it) for name, it in (kwargs or {}).items()}
-        args = _map_tensors(self._admit, args)
-        if "device" in keywords:
-            keywords["device"] = self._device
-        if func is torch.Tensor.to:
-            args = [self._device if isinstance(it, str | torch.device) else it for it in args]
-        result = args[0] if func is torch.Tensor.cuda else func(*args, **keywords)
-        if isinstance(result, tuple) and type(result) is not tuple:  # Such as that of `sort`.
-            _map_tensors(self._keep, tuple(result))
-            return result
-        return _map_tensors(self._keep, result)
-
-
-# Data that tell apart the sizes which `nonzero`, masks, `unique`, `bincount` and the like give.
-_PATTERNS: list[Callable[[torch.Tensor], torch.Tensor]] = [
-    torch.ones_like,
-    torch.zeros_like,
-    lambda index: index % 2,
-    lambda index: (index + 2) % 5,
-    lambda index: index,
-    lambda index: index % 7 - 3,
-]
-
-
-def _made_up(like: torch.Tensor, pattern: int) -> torch.Tensor:
-    count = like.untyped_storage().nbytes() // like.element_size()
-    data = _PATTERNS[pattern](torch.arange(count, device="cpu")).to(like.dtype)
-    return data.as_strided(like.shape, like.stride(), like.storage_offset())
-
-
-@contextlib.contextmanager
-def _without_traces() -> Iterator[None]:
-    with warnings.catch_warnings(), torch.no_grad(), torch.random.fork_rng(devices=[]):
-        warnings.simplefilter("ignore")
-        yield
-
-
-def _try(function: FunctionType, expression: str, operands: Sequence[Any], device: str) -> Traced:
-    with _without_traces(), _Confined(device, operands):
-        value = evaluate(function, expression, operands)
-    return _describe(value, operands)
-
-
-def trace(function: FunctionType, expression: str, operands: Sequence[Any]) -> Traced:
-    """What `evaluate` would give for operands like these, whose tensors are on the meta device.
+def trace(
+    library: Library, function: FunctionType, expression: str, operands: Sequence[Any]
+) -> Traced:
+    """What `evaluate` would give for operands like these, whose tensors are stand-ins.
 
     Code that needs data is tried on several made-up sets. The plan checks each real result."""
     with contextlib.suppress(Exception):
-        return _try(function, expression, operands, "meta")
+        if trial := library.trial_without_data(operands):
+            return _try(library, function, expression, trial)
     results: list[Traced] = []
     failures: list[Exception] = []
-    for pattern in range(len(_PATTERNS)):
+    for pattern in range(len(PATTERNS)):
         try:
-            made_up = _map_tensors(functools.partial(_made_up, pattern=pattern), list(operands))
-            results.append(_try(function, expression, made_up, "cpu"))
+            trial = library.trial_with_data(operands, pattern)
+            results.append(_try(library, function, expression, trial))
         except Exception as failure:
             failures.append(failure)
     if not results:

@@ -1,6 +1,6 @@
 """Helion's names for errors and warnings. Every error is a `deuteron.Error`.
 
-An error takes the first class here whose code and phrases it fits. Many fit none, and Deuteron
+An error takes the first class here whose codes and phrases it fits. Many fit none, and Deuteron
 allows much that Helion refuses, so some classes exist only to be named.
 """
 
@@ -31,17 +31,17 @@ class CollidingStores(KernelWarning):
 _CLASSES: list[tuple[type[Error], str, tuple[str, ...]]] = [(AssertionFailed, "assertion", ())]
 
 
-def _error(name: str, code: str, *phrases: str) -> type[Error]:
-    """Without phrases, the class takes all errors of `code` that no earlier one takes."""
+def _error(name: str, codes: str, *phrases: str) -> type[Error]:
+    """Without phrases, the class takes all errors of `codes` that no earlier one takes."""
     made = type(name, (Error,), {"__module__": __name__})
-    _CLASSES.append((made, code, phrases))
+    _CLASSES.append((made, codes, phrases))
     return made
 
 
 def _class_of(code: str, text: str) -> type[Error]:
     message = text.partition(f"error[{code}]: ")[2].partition("\n")[0]
-    for made, its_code, phrases in _CLASSES:
-        if its_code == code and (not phrases or any(phrase in message for phrase in phrases)):
+    for made, codes, phrases in _CLASSES:
+        if code in codes.split() and (not phrases or any(phrase in message for phrase in phrases)):
             return made
     return Error
 
@@ -61,18 +61,25 @@ NotInsideKernel = _error("NotInsideKernel", "unsupported", "was called outside a
 NestedKernelCallsNotSupported = _error(
     "NestedKernelCallsNotSupported", "unsupported", "one kernel cannot call another"
 )
-DeviceLoopElseBlock = _error("DeviceLoopElseBlock", "unsupported", "'else' after a loop")
 DataDependentOutputShapeNotSupported = _error(
     "DataDependentOutputShapeNotSupported", "unsupported", "depends on data"
 )
+GlobalMutation = _error("GlobalMutation", "unsupported", "cannot assign to the global")
+ClosureMutation = _error("ClosureMutation", "unsupported", "cannot assign to the nonlocal")
 StatementNotSupported = _error(
-    "StatementNotSupported", "unsupported", "' is not supported in kernels"
+    "StatementNotSupported", "unsupported", "'try' is not", "'with' is not", "'class' is not"
 )
 NoTensorArgs = _error("NoTensorArgs", "argument", "no argument says which device")
 CannotModifyHostVariableOnDevice = _error(
     "CannotModifyHostVariableOnDevice", "host-code", "cannot rebind the host variable"
 )
+CannotReadDeviceVariableOnHost = _error(
+    "CannotReadDeviceVariableOnHost", "host-code", "was bound in the device code"
+)
 SpecializeOnDevice = _error("SpecializeOnDevice", "host-code", "dl.specialize belongs in host code")
+BarrierOnlyAllowedAtTopLevel = _error(
+    "BarrierOnlyAllowedAtTopLevel", "host-code", "dl.barrier belongs in host code"
+)
 NotAllowedOnDevice = _error("NotAllowedOnDevice", "host-code", "belongs in host code")
 DeviceAPIOnHost = _error("DeviceAPIOnHost", "host-code", "is not supported in host code")
 UndefinedVariable = _error("UndefinedVariable", "name", "is not defined")
@@ -81,15 +88,21 @@ TileOfTile = _error("TileOfTile", "loop", "a tile cannot be the bound")
 InvalidTileRange = _error("InvalidTileRange", "loop", "before its start")
 NestedDeviceLoopsConflict = _error("NestedDeviceLoopsConflict", "loop", "cannot be nested")
 InvalidJaggedTileUsage = _error(
-    "InvalidJaggedTileUsage", "loop", "jagged_tile", "each dimension of the lengths"
+    "InvalidJaggedTileUsage", "loop shape", "jagged", "each dimension of the lengths"
 )
-DotBatchDimensionMismatch = _error("DotBatchDimensionMismatch", "dot-shape", "batch")
+DotBatchDimensionMismatch = _error(
+    "DotBatchDimensionMismatch", "dot-shape", "batch dimensions differ"
+)
 RankMismatch = _error("RankMismatch", "index", "are too many for a tensor of rank")
 IndexOffsetOutOfRangeForInt32 = _error(
     "IndexOffsetOutOfRangeForInt32", "index", "32-bit", "too large for int32"
 )
 InvalidIndexingType = _error(
-    "InvalidIndexingType", "index", "cannot be indexed by", "an index tensor holds integers"
+    "InvalidIndexingType",
+    "index",
+    "cannot be indexed by",
+    "an index tensor holds integers",
+    "takes one index tensor",
 )
 ShapeSpecializingAllocation = _error(
     "ShapeSpecializingAllocation", "shape", "the size of a device tensor must be"
@@ -98,14 +111,17 @@ ShapeMismatch = _error("ShapeMismatch", "shape", "do not broadcast", "does not f
 HostTensorDirectUsage = _error(
     "HostTensorDirectUsage", "type", "cannot compute with the host tensor"
 )
+AtomicOnDeviceTensor = _error(
+    "AtomicOnDeviceTensor", "type", "what is accessed must be a host tensor"
+)
 DeviceTensorSubscriptAssignmentNotAllowed = _error(
     "DeviceTensorSubscriptAssignmentNotAllowed",
     "type",
     "a device tensor cannot be changed in place",
 )
 IncorrectTileUsage = _error("IncorrectTileUsage", "type", "a tile is not a number")
-FailedToUnpackTile = _error("FailedToUnpackTile", "type", "tile cannot be unpacked")
-FailedToUnpackTupleAssign = _error("FailedToUnpackTupleAssign", "type", "cannot be unpacked")
+FailedToUnpackTupleAssign = _error("FailedToUnpackTupleAssign", "type", "values cannot be unpacked")
+RegisterTunableArgTypes = _error("RegisterTunableArgTypes", "type", "a tunable needs a fragment")
 StackTensorDevPtrDtype = _error("StackTensorDevPtrDtype", "type", "dev_ptrs must hold")
 StackTensorExampleOnDevice = _error(
     "StackTensorExampleOnDevice", "type", "tensor_like must be a host tensor"
@@ -113,19 +129,18 @@ StackTensorExampleOnDevice = _error(
 
 _NEVER_RAISED = {
     Error: """
-    AssignmentMultipleTargets AtomicOnDeviceTensor AutodiffKernelNotCalled AutodiffNotSupported
-    AutotuneError BackendImplementationMissing BackendUnsupported BarrierOnlyAllowedAtTopLevel
-    BarrierRequiresPersistent BreakpointInDeviceLoopRequiresInterpret CacheAssertionError
-    CannotReadDeviceVariableOnHost CantCombineTypesInControlFlow CantReadOnDevice
-    ClosureMutation ClosuresNotSupported ConfigSpecFragmentWithSymInt ControlFlowTensorMismatch
-    CuteBackendUnavailable DecoratorAfterHelionKernelDecorator EmptyDeviceLoopAfterDCE
-    ErrorCompilingKernel GlobalMutation GraphModuleUnsupportedOps IncompatibleInterpretModes
-    InconsistantConfigsAcrossRanks InductorLoweringError InputTensorNumelExceedsIndexType
-    InvalidAPIUsage InvalidAssignment InvalidDeviceForLoop InvalidReductionDim
-    InvalidSequenceSubscription LoopDependencyError LoopFunctionNotInFor MissingEnableTile
-    MultipleReductionDims NamingConflict NestedGridLoop NoConfigFound NonTensorSubscriptAssign
-    NotAllowedInHelperFunction NotEnoughConfigs OverpackedTile ReductionDimInvalidForShape
-    ReductionOnNonTile RefEagerModeCodePrintError RegisterTunableArgTypes
+    AssignmentMultipleTargets AutodiffKernelNotCalled AutodiffNotSupported AutotuneError
+    BackendImplementationMissing BackendUnsupported BarrierRequiresPersistent
+    BreakpointInDeviceLoopRequiresInterpret CacheAssertionError CantCombineTypesInControlFlow
+    CantReadOnDevice ClosuresNotSupported ConfigSpecFragmentWithSymInt ControlFlowTensorMismatch
+    CuteBackendUnavailable DecoratorAfterHelionKernelDecorator DeviceLoopElseBlock
+    EmptyDeviceLoopAfterDCE ErrorCompilingKernel FailedToUnpackTile GraphModuleUnsupportedOps
+    IncompatibleInterpretModes InconsistantConfigsAcrossRanks InductorLoweringError
+    InputTensorNumelExceedsIndexType InvalidAPIUsage InvalidAssignment InvalidDeviceForLoop
+    InvalidReductionDim InvalidSequenceSubscription LoopDependencyError LoopFunctionNotInFor
+    MissingEnableTile MultipleReductionDims NamingConflict NestedGridLoop NoConfigFound
+    NonTensorSubscriptAssign NotAllowedInHelperFunction NotEnoughConfigs OverpackedTile
+    ReductionDimInvalidForShape ReductionOnNonTile RefEagerModeCodePrintError
     RequiresTensorInAssignment ShapeSpecializingCall SpecializeArgType StackTensorDevPtrOnHost
     StackTensorcOnHost StarredArgsNotSupportedOnDevice TopLevelStatementBetweenLoops
     TorchOpTracingError TracedArgNotSupported TritonError TritonUnrecoverableRuntimeError

@@ -121,18 +121,37 @@ void add_reductions(BuiltinTable& table) {
   }
 }
 
-}  // namespace
-
-void add_numpy_builtins(BuiltinTable& table) {
-  add_allocators(table);
-  add_pointwise(table);
-  add_reductions(table);
+void add_dtypes(BuiltinTable& table) {
   table.add("Tensor.astype", [](Call& call) {
     const Values a = call.bind("self dtype");
     const Value converted = delegate(call, "Tensor.to", {a[0], dtype_from(call.context, a[1])});
     const bool is_shared = converted.is<HostTensor>() && same(converted, a[0]);
     return is_shared ? delegate(call, "Tensor.clone", {converted}) : converted;
   });
+  for (const std::string name : {"finfo", "iinfo"}) {
+    table.add("numpy." + name, [name](Call& call) {
+      return delegate(call, "torch." + name, {dtype_from(call.context, call.bind("dtype")[0])});
+    });
+  }
+  // What calling a dtype means, as in `np.float32(2)`.
+  for (int i = 0; i <= static_cast<int>(DType::F64); ++i) {
+    const auto dtype = static_cast<DType>(i);
+    table.add("numpy." + torch_name(dtype), [dtype](Call& call) {
+      require_tensors(call);
+      const Value x = call.bind("value")[0];
+      return delegate(call, "Tensor.astype",
+                      {x.is_scalar() ? call.context.tensor(x, dtype) : x, dtype});
+    });
+  }
+}
+
+}  // namespace
+
+void add_numpy_builtins(BuiltinTable& table) {
+  add_allocators(table);
+  add_pointwise(table);
+  add_reductions(table);
+  add_dtypes(table);
   table.add("numpy.ascontiguousarray", [](Call& call) {
     require_tensors(call);
     return delegate(call, "Tensor.contiguous", call.bind("a"));

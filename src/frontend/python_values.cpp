@@ -25,7 +25,7 @@ Text enclose(const std::string& before, const Text& text, const std::string& aft
   return text ? Text(before + *text + after) : std::nullopt;
 }
 
-/// `__watched` and `__rebuilt` come from deuteron/_host_code.py.
+/// `__watched`, `__rebuilt` and `__shape` come from deuteron/_host_code.py.
 Text spell_sequence(const Sequence& sequence, Values& leaves) {
   const Values& items = *sequence.items;
   if (sequence.type != nullptr) {
@@ -36,7 +36,7 @@ Text spell_sequence(const Sequence& sequence, Values& leaves) {
   }
   switch (sequence.kind) {
     case Sequence::Kind::Size:
-      return enclose(fmt("{}.Size([", kTorch), spell_all(items, leaves), "])");
+      return enclose("__shape([", spell_all(items, leaves), "])");
     case Sequence::Kind::List:
       return enclose("__watched([", spell_all(items, leaves), "])");
     case Sequence::Kind::Dict:
