@@ -218,7 +218,6 @@ Kernel::Compiled Kernel::compile(const Request& request, Attempt attempt) const 
     attempt.storages = std::move(*corrected);
     return compile(request, std::move(attempt));
   }
-  attempt.config.check_tunables(plan);
   auto specialization = std::make_shared<Specialization>(
       std::move(plan),
       Specialization::Options{request.backend, attempt.config.schedule,

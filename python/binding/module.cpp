@@ -7,6 +7,7 @@
 
 #include "errors.h"
 #include "kernel.h"
+#include "python_host.h"
 #include "syntax.h"
 #include "toolchain.h"
 
@@ -79,7 +80,11 @@ nb::tuple choices(nb::handle self, const nb::tuple& args) {
   auto& kernel = nb::cast<Kernel&>(self);
   return locating_errors(kernel, [&] {
     const std::shared_ptr<Kernel::Variant> variant = kernel.specialize(self, args, {});
-    return nb::make_tuple(variant->config, variant->specialization->block_sizes(), nb::dict());
+    nb::dict defaults;
+    for (const auto& [name, value] : variant->specialization->plan().tunable_defaults) {
+      defaults[to_python(name)] = to_python(value, {});
+    }
+    return nb::make_tuple(variant->config, variant->specialization->block_sizes(), defaults);
   });
 }
 

@@ -158,12 +158,6 @@ class PythonHost : public Host {
     }
   }
 
-  static nb::object build_scalar(const plan::Expr& expr, const Frame& frame) {
-    const ir::Number number = evaluate(expr, frame.scalars);
-    if (expr.type == ir::DType::Bool) return nb::bool_(std::get<int64_t>(number) != 0);
-    return std::visit([](auto value) { return nb::cast(value); }, number);
-  }
-
   nb::object build_tensor(const HostTensor& tensor, bool is_returned) const {
     const nb::handle base = object_of(tensor.base.get());
     if (is_returned && !tensor.is_input) guard_.mark_once(base);
@@ -178,7 +172,7 @@ class PythonHost : public Host {
     using Kind = plan::Result::Kind;
     if (result.kind == Kind::None) return nb::none();
     if (result.kind == Kind::Tensor) return build_tensor(frame.tensors[result.tensor], is_returned);
-    if (result.kind == Kind::Scalar) return build_scalar(result.scalar, frame);
+    if (result.kind == Kind::Scalar) return to_python(result.scalar, frame.scalars);
     if (result.kind == Kind::Text) return to_python(result.text);
     if (result.kind == Kind::DType && uses_numpy()) return numpy::from_dtype(result.dtype);
     if (result.kind == Kind::DType) return nb::borrow(PyTorch::get().from_dtype(result.dtype));
@@ -208,6 +202,12 @@ class PythonHost : public Host {
 
 nb::object run_plan(const Specialization& specialization, const Call& call, const Caller& caller) {
   return PythonHost(specialization, call, caller).run();
+}
+
+nb::object to_python(const plan::Expr& expr, const std::vector<ir::Number>& slots) {
+  const ir::Number number = evaluate(expr, slots);
+  if (expr.type == ir::DType::Bool) return nb::bool_(std::get<int64_t>(number) != 0);
+  return std::visit([](auto value) { return nb::cast(value); }, number);
 }
 
 void warn(nb::handle kernel, const plan::Warning& warning) {

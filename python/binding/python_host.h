@@ -18,6 +18,8 @@ struct Caller {
 /// installed.
 nb::object run_plan(const Specialization& specialization, const Call& call, const Caller& caller);
 
+nb::object to_python(const plan::Expr& expr, const std::vector<ir::Number>& slots);
+
 /// Hands `warning` to the `deuteron.Kernel`, which may ignore it.
 void warn(nb::handle kernel, const plan::Warning& warning);
 

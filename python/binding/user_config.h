@@ -13,12 +13,9 @@ namespace deuteron::python {
 struct UserConfig {
   explicit UserConfig(nb::handle config);
 
-  /// Throws if a field that the plan takes as a tunable is no number.
-  void check_tunables(const plan::Plan& plan) const;
-
   nb::object object;
   Config schedule;
-  std::map<std::string, frontend::Object> tunables;  // The fields that are numbers.
+  std::map<std::string, frontend::Object> tunables;  // Opaque unless a number or text.
 };
 
 }  // namespace deuteron::python

@@ -60,7 +60,7 @@ class Config(Mapping[str, Any]):
             advice = "pass a deuteron.Config, as in Config(block_sizes=[64, 64])"
             raise make_error("config", f"{fields!r} is not a config", advice)
         given = {**(fields or {}), **keywords}
-        given = {str(name): value for name, value in given.items() if value is not None}
+        given = {str(name): _plain(value) for name, value in given.items() if value is not None}
         if "block_size" in given:
             if "block_sizes" in given:
                 raise make_error("config", "block_size and block_sizes are both given", "drop one")
@@ -141,18 +141,9 @@ class Config(Mapping[str, Any]):
             raise
 
 
-def numeric_fields(config: Config) -> dict[str, bool | int | float]:
-    """The fields that the compiler can read, as tunables or as hints."""
-    # NumPy's scalars and 0-d tensors have an `item`.
-    plain = {
-        name: value.item() if getattr(value, "ndim", None) == 0 else value
-        for name, value in config.items()
-    }
-    return {
-        name: value
-        for name, value in plain.items()
-        if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63)
-    }
+def _plain(value: Any) -> Any:
+    """Python's own number for a scalar of NumPy."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def _flat_block_sizes(given: Any) -> Iterator[int | None]:

@@ -117,15 +117,20 @@ Value register_tunable(Call& call) {
   const Values a = call.bind("name fragment");
   const Value fallback = default_of(context, a[1]);
   const std::string name = static_text(context, a[0]);
-  const Object* chosen = context.host.user_tunable(name);
-  if (chosen == nullptr) return fallback.is_scalar() ? specialize(context, fallback) : fallback;
-  if (chosen->kind == Object::Kind::Text) return chosen->text;
-  if (chosen->kind == Object::Kind::None) return None{};
-  if (chosen->kind == Object::Kind::Bool || chosen->kind == Object::Kind::Int ||
-      chosen->kind == Object::Kind::Float) {
-    return context.host.scalar_input(*chosen, name);
+  const auto found = context.host.options.tunables.find(name);
+  if (found == context.host.options.tunables.end()) {
+    if (!fallback.is_scalar()) return fallback;
+    const Value constant = specialize(context, fallback);
+    context.host.plan.tunable_defaults[name] = constant.get<Expr>();
+    return constant;
   }
-  throw context.error(Code::Config, fmt("the config's '{}' is no number or string", name))
+  const Object& chosen = found->second;
+  if (chosen.kind >= Object::Kind::Bool && chosen.kind <= Object::Kind::Float) {
+    return context.host.scalar_input(chosen, name);
+  }
+  if (chosen.kind == Object::Kind::Text && find_attribute(context, a[1], "choices"))
+    return chosen.text;
+  throw context.error(Code::Config, fmt("the config's '{}' is no number", name))
       .help("give it one of the fragment's values");
 }
 

@@ -99,14 +99,17 @@ Value Evaluator::call(const Node& node) {
   return result;
 }
 
-/// In host code any method of a tensor is a `Builtin`, since Python may know it.
+/// In host code any method of a tensor is a `Builtin`, since Python may know it. So is a dtype.
 Value Evaluator::callee_of(const Node& node) {
-  if (node.kind != Syntax::Attribute) return evaluate(node);
+  const auto callable = [](const Value& value) -> Value {
+    return value.is<DType>() ? Builtin{"numpy." + torch_name(value.get<DType>())} : value;
+  };
+  if (node.kind != Syntax::Attribute) return callable(evaluate(node));
   const Value object = evaluate(node[0]);
   if (object.is<HostTensor>() && context_.device == nullptr) {
     return Builtin{"Tensor." + node.text, {object}};
   }
-  return attribute(object, node.text);
+  return callable(attribute(object, node.text));
 }
 
 void Evaluator::evaluate_arguments(const Node& node, Call& call) {
@@ -231,7 +234,8 @@ NeedsPython Evaluator::refusal(const Value& callee) {
       !module_of(context_, callee).starts_with("torch")) {
     return NeedsPython(
         context_.error(Code::Unsupported, fmt("the source of {} is not at hand", describe(callee)))
-            .help("define it in a file, not with exec or at an interactive prompt"));
+            .help("define it in a file or a notebook; if its file has changed since its import, "
+                  "reload it"));
   }
   return NeedsPython(
       context_.error(Code::Unsupported, fmt("'{}' is not supported in kernels", callee_spelling_))

@@ -156,14 +156,6 @@ Expr Host::settle(const Expr& slot) {
   return likely;
 }
 
-const Object* Host::user_tunable(const std::string& name) {
-  if (std::count(plan.user_tunables.begin(), plan.user_tunables.end(), name) == 0) {
-    plan.user_tunables.push_back(name);
-  }
-  const auto found = options.tunables.find(name);
-  return found == options.tunables.end() ? nullptr : &found->second;
-}
-
 Expr Host::variable(const Expr& example, const std::string& name, int64_t multiple) {
   const ir::Number number = example.type == DType::F64 ? ir::Number{1.0} : this->example(example);
   return new_slot(example.type, number, {name, false, multiple});

@@ -89,9 +89,6 @@ class Host {
   /// Once such a slot is set: its constant, under a check, if that is needed; else the slot.
   Expr settle(const Expr& slot);
 
-  /// The constant that the config holds for `dl.register_tunable(name, ...)`, or null.
-  const Object* user_tunable(const std::string& name);
-
   /// A power of two that divides every value of an integer.
   int64_t multiple_of(const Expr& expr) const;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -236,8 +237,8 @@ struct Plan {
   /// the plan does not apply to the call, which needs a plan of its own.
   std::vector<Expr> guards;
   std::vector<Tunable> tunables;
-  std::vector<std::string> user_tunables;  // The names given to `dl.register_tunable`.
-  std::vector<ir::Kernel> kernels;         // Not yet optimised. Fills and copies are kernels too.
+  std::map<std::string, Expr> tunable_defaults;  // What `dl.register_tunable` fell back on.
+  std::vector<ir::Kernel> kernels;  // Not yet optimised. Fills and copies are kernels too.
   Block body;
   std::vector<Warning> warnings;
 };

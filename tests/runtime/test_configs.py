@@ -160,7 +160,7 @@ def test_user_tunables(backend):
     assert deuteron.kernel(tuned)(x).tolist() == [[3.5] * 3] * 4
     config = Config(repeats=np.int32(2), offset=7, gain=2.0, negate=True)
     assert deuteron.kernel(tuned, config=config)(x).tolist() == [[5.0] * 3] * 2
-    with pytest.raises(exc.InvalidConfig, match="tunable 'offset' the value '7'"):
+    with pytest.raises(exc.InvalidConfig, match="the config's 'offset' is no number"):
         deuteron.kernel(tuned, config=Config(offset="7"))(x)
     default = deuteron.kernel(tuned, config=config).bind((x,)).config_spec.default_config()
     assert default.items() >= {"repeats": 4, "offset": 3, "gain": 0.5, "negate": False}.items()
