@@ -76,7 +76,6 @@ CannotModifyHostVariableOnDevice = _error(
 CannotReadDeviceVariableOnHost = _error(
     "CannotReadDeviceVariableOnHost", "host-code", "was bound in the device code"
 )
-SpecializeOnDevice = _error("SpecializeOnDevice", "host-code", "dl.specialize belongs in host code")
 BarrierOnlyAllowedAtTopLevel = _error(
     "BarrierOnlyAllowedAtTopLevel", "host-code", "dl.barrier belongs in host code"
 )
@@ -141,11 +140,11 @@ _NEVER_RAISED = {
     MissingEnableTile MultipleReductionDims NamingConflict NestedGridLoop NoConfigFound
     NonTensorSubscriptAssign NotAllowedInHelperFunction NotEnoughConfigs OverpackedTile
     ReductionDimInvalidForShape ReductionOnNonTile RefEagerModeCodePrintError
-    RequiresTensorInAssignment ShapeSpecializingCall SpecializeArgType StackTensorDevPtrOnHost
-    StackTensorcOnHost StarredArgsNotSupportedOnDevice TopLevelStatementBetweenLoops
-    TorchOpTracingError TracedArgNotSupported TritonError TritonUnrecoverableRuntimeError
-    TunableNameConflict TunableTypeNotSupported TypeInferenceError UnsupportedPythonType
-    UnsupportedSplitOperation
+    RequiresTensorInAssignment ShapeSpecializingCall SpecializeArgType SpecializeOnDevice
+    StackTensorDevPtrOnHost StackTensorcOnHost StarredArgsNotSupportedOnDevice
+    TopLevelStatementBetweenLoops TorchOpTracingError TracedArgNotSupported TritonError
+    TritonUnrecoverableRuntimeError TunableNameConflict TunableTypeNotSupported
+    TypeInferenceError UnsupportedPythonType UnsupportedSplitOperation
     """,
     KernelWarning: """
     BlockSizeIgnoredInInterpretMode NoAOTHeuristicWarning ProcessGroupNameNotFound

@@ -17,6 +17,8 @@ __all__ = ["Config", "Kernel", "get_num_sm", "kernel"]
 
 def get_num_sm(device: torch.device | str, *, reserved_sms: int = 0) -> int:
     """The multiprocessors of a GPU, or the threads of the CPU, less `reserved_sms`; at least 1."""
+    if str(device) == "cpu":  # Which needs no PyTorch.
+        return max(_core.processor_count(-1) - reserved_sms, 1)
     import torch
 
     device = torch.device(device)

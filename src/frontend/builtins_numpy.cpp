@@ -61,10 +61,9 @@ void add_allocators(BuiltinTable& table) {
 /// In host code, NumPy itself serves numbers and lists, and gives them its own types.
 void require_tensors(const Call& call) {
   const auto is_tensor = [](const Value& value) { return value.is<HostTensor>(); };
-  if (call.context.device != nullptr) return;
-  if (std::any_of(call.arguments.begin(), call.arguments.end(), is_tensor)) return;
-  throw NeedsPython(call.context.error(Code::HostCode, fmt("{} needs Python here", call.title()))
-                        .help("use the function of math, or pass the value as an argument"));
+  if (std::none_of(call.arguments.begin(), call.arguments.end(), is_tensor)) {
+    call.context.require_device(call.title());
+  }
 }
 
 void add_alias(BuiltinTable& table, const std::string& name, const std::string& target,

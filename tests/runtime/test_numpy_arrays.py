@@ -181,3 +181,15 @@ def test_awkward_arrays_are_right_or_refused(backend):
     ]:
         with pytest.raises(deuteron.Error, match=message):
             copy(source, target)
+
+
+def test_numpy_cannot_allocate_on_a_gpu():
+    @deuteron.kernel
+    def ones(device):
+        out = np.empty(4)
+        for t in dl.tile(4):
+            out[t] = 1
+        return out
+
+    with pytest.raises(deuteron.Error, match="NumPy cannot allocate on a GPU"):
+        ones.bind((torch.device("cuda:0"),)).to_code("cuda", "sm_90a")
