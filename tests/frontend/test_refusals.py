@@ -69,7 +69,7 @@ DEVICE = [
     ("shape", "named twice", "v.sum([0, -2])"),
     ("shape", "size 0 has no maximum", "x[i, :0].amax(1)"),
     ("shape", "in another order", "v.reshape(j, i)"),
-    ("shape", "sizes do not match", "v.reshape(i, 2, -1)"),
+    ("shape", "sizes do not match", "v.reshape(i, j, 2)"),
     ("shape", "a constant, a tile or a block size", "dl.zeros([i.end])"),
     ("shape", "the size -1", "dl.zeros([-1])"),
     ("dot-shape", "inner dimensions differ", "dl.dot(v, v)"),
@@ -77,7 +77,6 @@ DEVICE = [
     ("index", "3 indices are too many", "x[i, j, 0]"),
     ("index", "holds integers, not bool", "x[v > 0]"),
     ("index", "the index -9 is outside", "x[i, -9]"),
-    ("index", "cannot be indexed by an int", "v[0]"),
     ("index", "must be positive", "x[i, ::-1]"),
     ("index", "length of this range", "x[i, : j.end]"),
     ("index", "outside a shape of length 2", "x.shape[2]"),
@@ -93,6 +92,13 @@ DEVICE = [
     ("host-code", "'return' belongs in host code", "return v"),
     ("host-code", "torch.empty belongs in host code", "torch.empty([4])"),
     ("host-code", "not decided at compile time", "assert i.begin >= 0"),
+    ("argument", "needs at least one bound", "for k in dl.tile([]): pass"),
+    ("argument", "a range's step cannot be 0", "dl.arange(0, 4, 0)"),
+    ("argument", "is given 'input' twice", "torch.exp(v, input=v)"),
+    ("argument", "this call has too many arguments", "forever(v, v)"),
+    ("argument", "has no use for the argument 'w'", "forever(v, w=v)"),
+    ("argument", "differ in length", "list(zip([1], [], strict=True))"),
+    ("shape", "t() takes at most two dimensions", "v[None].t()"),
 ]
 
 HOST = [
@@ -120,6 +126,11 @@ HOST = [
     ("type", "one host tensor, or else another", "for _ in range(n): x, out = out, x"),
     ("type", "must be a tuple, a list or a range", "max(x)"),
     ("shape", "add up to 3, not to 4", "x.split([1, 2])"),
+    ("argument", "a block size cannot be at least", "dl.register_block_size(2**40, 4)"),
+    ("type", "a slice's bounds are ints", "x[0.5:]"),
+    ("index", "slice must be positive, not -3", "x[::-n]"),
+    ("shape", "cannot expand to fewer dimensions", "x.expand(6)"),
+    ("type", "a bitwise operator needs integers", "k = n & 0.5"),
     ("argument", "chunks must be positive", "x.chunk(0)"),
     (
         "loop",
@@ -159,6 +170,22 @@ def test_an_error_in_a_called_function_names_the_call(tmp_path):
     error = provoke(tmp_path, device="forever(v)")
     check(error, "limit", "nested too deeply", ["return forever(v)"])
     assert "misuse.py:16:9: note: in this call" in str(error)
+
+
+async def later(v):
+    return v
+
+
+def test_a_kernel_and_what_it_calls_are_plain_functions():
+    @deuteron.kernel
+    def awaits(x):
+        for t in deuteron.language.tile(x.size(0)):
+            x[t] = later(x[t])
+
+    with pytest.raises(deuteron.Error, match="only a plain def or a lambda"):
+        awaits(torch.zeros(1))
+    with pytest.raises(deuteron.Error, match="must be a def, not a lambda"):
+        deuteron.kernel(lambda x: x)(torch.zeros(1))
 
 
 def test_a_kernel_needs_device_code():
