@@ -146,6 +146,10 @@ Value update(Context& context, std::string_view op, const Value& a, const Value&
     mutable_items(context, a, make_sequence(items)) = items;
     return a;
   }
+  if (op == "|" && a.is<Sequence>() && a.get<Sequence>().kind == Kind::Dict) {
+    update_dict(context, a, b);
+    return a;
+  }
   const Value result = binary(context, op, a, b);
   if (!a.is<Tensor>() || a.is_scalar()) return result;
   const DType dtype = a.get<Tensor>().dtype();

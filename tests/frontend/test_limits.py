@@ -47,6 +47,7 @@ DEVICE = [
     ("type", "takes only constants", "math.gcd(i.begin, 4)"),
     ("unsupported", "dict cannot be changed here", "d = {}\nif v.sum() > 0: d[1] = 2"),
     ("unsupported", "source of", "sourceless(v)"),
+    ("unsupported", "'size' of a tile", "i.size"),
     ("unsupported", "global name 'Pair'", "def f():\n  global Pair\n  Pair = 1 #\nf()"),
     ("unsupported", "captured name 'v'", "def f():\n  nonlocal v\n  v = 1 #\nf()"),
     ("unsupported", "'try' is not", "try: pass #\nfinally: pass"),
@@ -162,3 +163,33 @@ def test_a_branch_costs_nothing_for_variables_that_it_does_not_name(tmp_path):
     names = "\n".join(f"w{k} = {k}" for k in range(3000))
     branches = "if n > 1: v = v + 1\n" * 400
     assert "store" in compiled(tmp_path, device=f"{names}\n{branches}")
+
+
+def test_only_plain_functions_are_compiled():
+    async def later(v):
+        return v
+
+    @deuteron.kernel
+    def apply(x, function):
+        for t in deuteron.language.tile(x.size(0)):
+            x[t] = function(x[t])
+
+    x = torch.zeros(4)
+    with pytest.raises(deuteron.Error, match="only a plain def"):
+        apply(x, later)
+    with pytest.raises(deuteron.Error, match="one kernel cannot call another"):
+        apply(x, apply)
+    with pytest.raises(deuteron.Error, match="not a lambda"):
+        deuteron.kernel(lambda x: x)(x)
+
+
+def test_a_tunable_is_a_number_or_a_string():
+    @deuteron.kernel(config=deuteron.Config(kind=torch.float16))
+    def fill(x):
+        kind = deuteron.language.register_tunable("kind", deuteron.autotuner.BooleanFragment())
+        for t in deuteron.language.tile(x.size(0)):
+            x[t] = kind
+
+    with pytest.raises(deuteron.Error, match="'kind'") as caught:
+        fill(torch.zeros(4))
+    assert caught.value.code == "config"

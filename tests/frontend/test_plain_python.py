@@ -97,6 +97,8 @@ def dicts(v):
     named.setdefault(1, 9)
     named.update({3: 1}, c=2)
     del named[3]
+    alias = named
+    alias |= {"d": 5}
     merged = dict(zip("xy", (1, 2), strict=True)) | dict(y=5)
     found = TABLE[1] + TABLE[v.dtype] + TABLE["a", 2]
     weights = sum(n * value for n, (_, value) in enumerate(named.items(), 1))
