@@ -183,8 +183,8 @@ def test_only_plain_functions_are_compiled():
         deuteron.kernel(lambda x: x)(x)
 
 
-def test_a_tunable_is_a_number_or_a_string():
-    @deuteron.kernel(config=deuteron.Config(kind=torch.float16))
+def test_a_numeric_tunable_takes_no_string():
+    @deuteron.kernel(config=deuteron.Config(kind="half"))
     def fill(x):
         kind = deuteron.language.register_tunable("kind", deuteron.autotuner.BooleanFragment())
         for t in deuteron.language.tile(x.size(0)):
