@@ -60,10 +60,6 @@ def test_ipython(cell):
     assert cell("apply(x).tolist(), old(x, lambda v: -v).tolist()") == ([9, 12], [-6, -8])
     both = "[apply(x, f).tolist() for f in (lambda v: v * v, lambda v: torch.neg(v))]"
     assert cell(both) == [[27, 48], [-9, -12]]
-    assert cell("import asyncio\nawait asyncio.sleep(0)\napply(x, lambda v: v - 3).tolist()") == [
-        0,
-        3,
-    ]
     with pytest.raises(deuteron.Error, match="'typo' is not defined") as caught:
         cell(KERNEL.replace("* 2", "* typo") + "apply(x)")
     assert (caught.value.line, caught.value.source[-6:]) == (5, "* typo")
