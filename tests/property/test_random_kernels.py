@@ -22,11 +22,15 @@ CONFIGS = int(os.environ.get("DEUTERON_TEST_CONFIGS", "3"))
 BLOCK_SIZES = [None, 1, 2, 4, 16, 32, 64]
 HINTS = {
     "threads": [32, 64, 128, 256, 384],
-    "cluster": [1, 2],
+    "cluster": [1, 1, 2, 2, 4, 8],
     "tensor_cores": [1],
     "max_stages": [1, 2, 3],
     "overlap": [0, 1, 1],
     "persistent": [0, 1],
+    "transposed": [0, 1],
+    "wgmma": [0, 1, 1],
+    "flattened": [0, 1],
+    "resident": [1, 2],
 }
 
 
