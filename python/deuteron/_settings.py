@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 import enum
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from . import _core
 from ._config import Config
-from ._errors import make_error
+from ._errors import Error, KernelWarning, make_error
 
 
 class RefMode(enum.Enum):
@@ -206,7 +207,14 @@ def _is_ignored(name: str) -> bool:
 
 def _resolve(name: str, given: Any) -> Any:
     if name in _SETTINGS:
-        return _first_value(name, _SETTINGS[name], given)
+        try:
+            return _first_value(name, _SETTINGS[name], given)
+        except Error as error:
+            # What only steers tuning cannot change a result, and so stops no program.
+            if "autotune" not in name:
+                raise
+            warnings.warn(str(error), KernelWarning, stacklevel=2)
+            return _SETTINGS[name].default
     if _is_ignored(name):
         return given
     names = ", ".join(it for it in _SETTINGS if not it.startswith(_IGNORED_PREFIXES))

@@ -31,7 +31,8 @@ plan::Plan compile(const Object& kernel, const std::vector<Object>& arguments,
       return Evaluator(environment, attempt).compile(kernel, arguments);
     } catch (const Recompile& request) {
       assumed = request.assumptions;
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      if (error.code() == Code::Limit) throw;
       // Whatever works with constant sizes must work with run-time ones.
       if (assumed.pins_all || !has_run_time_sizes(arguments)) throw;
       (assumed.pins_slices ? assumed.pins_all : assumed.pins_slices) = true;

@@ -242,7 +242,12 @@ def test_settings_from_the_environment(monkeypatch, prefix, name, text, value, b
     assert getattr(deuteron.Settings(), name) == value
     if bad:
         monkeypatch.setenv(variable, bad)
-        with pytest.raises(exc.InvalidConfig, match=f"{variable} is '{bad}'"):
+        expect, kind = (
+            (pytest.warns, deuteron.KernelWarning)
+            if "autotune" in name
+            else (pytest.raises, exc.InvalidConfig)
+        )
+        with expect(kind, match=f"{variable} is '{bad}'"):
             deuteron.Settings()
         assert getattr(deuteron.Settings(**{name: value}), name) == value
 
