@@ -86,6 +86,14 @@ def _rebuilt(model: tuple[Any, ...], items: list[Any]) -> Any:
     return getattr(type(model), "_make", type(model))(items)
 
 
+def _instance(kind: type, attributes: dict[str, Any]) -> object:
+    """An object whose `__init__` the front end has run already."""
+    made: object = object.__new__(kind)
+    for name, value in attributes.items():
+        object.__setattr__(made, name, value)
+    return made
+
+
 def _is_numpy_number(value: Any) -> bool:
     return type(value).__module__ == "numpy" and type(value).__name__.startswith(
         ("bool", "int", "uint", "float")
@@ -105,6 +113,7 @@ def evaluate(
 
     layouts = _layouts(library, operands)
     scope |= {"__watched": watched, "__rebuilt": _rebuilt, "__shape": library.shape}
+    scope["__instance"] = _instance
     value = eval(_compile(expression), scope)
     # The plan has its own record of these, and would go on as if nothing had happened.
     if layouts != _layouts(library, operands):

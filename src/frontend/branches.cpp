@@ -116,7 +116,7 @@ Variables Evaluator::run_arm(const Variables& before, const Action& arm) {
 
 /// A path that skips the rest of a loop's body never reads what it left unbound, and one that has
 /// returned reads nothing; only one that has returned has its result read.
-Differences Evaluator::compare_arms(std::array<Variables, 2>& arms) {
+Differences Evaluator::compare_arms(std::array<Variables, 2>& arms) const {
   const auto holds = [](const Variables& arm, const char* flag) {
     return arm.contains(flag) && is_true(arm.at(flag));
   };
@@ -133,6 +133,7 @@ Differences Evaluator::compare_arms(std::array<Variables, 2>& arms) {
     }
   }
   Differences differences(arms[0], "through a run-time branch");
+  differences.is_on_host = context_.device == nullptr;
   differences.add(arms[1]);
   return differences;
 }
@@ -181,7 +182,7 @@ void Evaluator::host_branch(const Expr& condition, const Action& if_true, const 
     frame_->exited = exits[0] && exits[1];
   } else {
     const Differences differences = compare_arms(arms);
-    std::vector<Expr> slots;
+    Values slots;
     host_.block = blocks[0];
     frame_->variables =
         differences.map(arms[0], [&](const std::string& name, const Value& part, const Form& form) {
@@ -203,15 +204,19 @@ ir::Value* Evaluator::to_form(const Value& value, const Form& form) {
   return materialize(device, broadcast_to(device, context_.tensor(value, form.dtype), form.shape));
 }
 
-Expr Evaluator::host_variable(const std::string& name, const Value& value, const Form& form) {
+Value Evaluator::host_variable(const std::string& name, const Value& value, const Form& form) {
   const DType type = ir::is_float(form.dtype) ? DType::F64 : form.dtype;
-  const Expr slot = host_.variable(cast(value.get<Expr>(), type), name);
+  const Value slot = value.is<HostTensor>()
+                         ? Value(host_.tensor_variable(value.get<HostTensor>(), form.layout))
+                         : host_.variable(cast(value.get<Expr>(), type), name);
   assign_slot(slot, value);
   return slot;
 }
 
-void Evaluator::assign_slot(const Expr& slot, const Value& value) {
-  host_.emit(plan::Assign{slot.slot, cast(value.get<Expr>(), slot.type)});
+void Evaluator::assign_slot(const Value& slot, const Value& value) {
+  if (slot.is<HostTensor>()) return host_.assign(slot.get<HostTensor>(), value.get<HostTensor>());
+  const Expr& variable = slot.get<Expr>();
+  host_.emit(plan::Assign{variable.slot, cast(value.get<Expr>(), variable.type)});
 }
 
 }  // namespace deuteron::frontend

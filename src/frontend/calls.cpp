@@ -190,7 +190,8 @@ Value Evaluator::call_on_host(const Value& callee, const Call& call, bool is_dis
     return native();
   } catch (const Error& error) {
     // Python cannot run a top-level loop, and would change only its copy of a list.
-    const bool is_ours = error.code() == Code::Unsupported || error.code() == Code::Type;
+    const bool is_ours = error.code() == Code::Unsupported || error.code() == Code::Type ||
+                         error.code() == Code::HostCode;
     if (!is_ours || launch_count_ != launches ||
         std::any_of(code.operands.begin(), code.operands.end(), is_own_mutable)) {
       throw;

@@ -20,11 +20,11 @@ std::optional<Extent> times(std::optional<Extent> a, const std::optional<Extent>
   return a;
 }
 
-std::optional<Extent> extent_of_value(const ir::Value* value) {
+std::optional<Extent> extent_of_value(const ir::Value* value, int depth = 8) {
   if (value->is(OpKind::BlockSize)) return extent_of(value->def->get<Shape>("axis"));
-  if (value->is(OpKind::Mul)) {
-    return times(extent_of_value(value->def->operands[0]),
-                 extent_of_value(value->def->operands[1]));
+  if (value->is(OpKind::Mul) && depth > 0) {
+    return times(extent_of_value(value->def->operands[0], depth - 1),
+                 extent_of_value(value->def->operands[1], depth - 1));
   }
   const std::optional<ir::Number> number = fold(value);
   return number ? std::optional(Extent{std::get<int64_t>(*number)}) : std::nullopt;

@@ -12,6 +12,9 @@
 namespace deuteron::frontend {
 namespace {
 
+/// A value may use another many times over, so following its operands could take for ever.
+constexpr int kMostFoldedOps = 1024;
+
 constexpr int64_t kAddressableBytes = int64_t{1} << 62;
 
 void mark_observable(ir::Axis* axis) {
@@ -42,6 +45,25 @@ bool is_multiple_of_block_size(const Host& host, const Expr& expr) {
   return matches(expr.operands[0], expr.operands[1]) || matches(expr.operands[1], expr.operands[0]);
 }
 
+std::optional<ir::Number> fold_within(const ir::Value* value, int& budget) {
+  const ir::Op* op = value->def;
+  if (op == nullptr || !value->is_scalar()) return value->constant;
+  if (op->kind == OpKind::BlockSize) {
+    const int64_t block = op->get<Shape>("axis")[0]->block;
+    return block > 0 ? std::optional<ir::Number>(block) : std::nullopt;
+  }
+  if (!ir::is_pointwise(op->kind) || --budget < 0) return std::nullopt;
+  std::array<ir::Number, 3> numbers;
+  for (size_t i = 0; i < op->operands.size(); ++i) {
+    const std::optional<ir::Number> number = fold_within(op->operands[i], budget);
+    if (!number) return std::nullopt;
+    numbers.at(i) = *number;
+  }
+  const DType dtype = op->operands.back()->dtype();
+  if (op->kind == OpKind::Cast) return ir::convert(numbers[0], dtype, value->dtype());
+  return ir::evaluate(op->kind, dtype, numbers[0], numbers[1], numbers[2]);
+}
+
 }  // namespace
 
 Device::Device(Host& host, const std::string& name) : host(host) {
@@ -63,12 +85,13 @@ void Device::launch() {
     if (value->is(OpKind::BlockSize)) mark_observable(value->def->get<Shape>("axis")[0]);
   });
   host.loc = kernel.loc;
+  const auto may_lie_anywhere = [&](const HostTensor& x) { return x.base < 0 || host.is_alias(x); };
+  if (std::any_of(tensors_.begin(), tensors_.end(), may_lie_anywhere)) {
+    for (ir::Tensor* tensor : kernel.tensors) tensor->storage = 0;
+  }
   settle_slices();
   for (const HostTensor& tensor : tensors_) {
     launch_.tensors.push_back(tensor.base < 0 ? -1 : host.slot_of(tensor));
-  }
-  if (std::count(launch_.tensors.begin(), launch_.tensors.end(), -1) > 0) {
-    for (ir::Tensor* tensor : kernel.tensors) tensor->storage = 0;
   }
   launch_.kernel = static_cast<int>(host.plan.kernels.size());
   host.plan.kernels.push_back(std::move(kernel));
@@ -159,7 +182,7 @@ ir::Tensor* Device::tensor(const HostTensor& tensor) {
   for (size_t i = 0; i < tensors_.size(); ++i) {
     if (tensors_[i].base < 0) continue;
     if (same_view(tensors_[i], tensor)) return kernel.tensors[i];
-    if (host.storage_of(tensors_[i]) == host.storage_of(tensor)) {
+    if (host.may_overlap(tensors_[i], tensor)) {
       made.storage = kernel.tensors[i]->storage;
     }
   }
@@ -300,22 +323,8 @@ const ir::Range* Device::loop_over(const ir::Axis* axis) const {
 }
 
 std::optional<ir::Number> fold(const ir::Value* value) {
-  const ir::Op* op = value->def;
-  if (op == nullptr || !value->is_scalar()) return value->constant;
-  if (op->kind == OpKind::BlockSize) {
-    const int64_t block = op->get<Shape>("axis")[0]->block;
-    return block > 0 ? std::optional<ir::Number>(block) : std::nullopt;
-  }
-  if (!ir::is_pointwise(op->kind)) return std::nullopt;
-  std::array<ir::Number, 3> numbers;
-  for (size_t i = 0; i < op->operands.size(); ++i) {
-    const std::optional<ir::Number> number = fold(op->operands[i]);
-    if (!number) return std::nullopt;
-    numbers.at(i) = *number;
-  }
-  const DType dtype = op->operands.back()->dtype();
-  if (op->kind == OpKind::Cast) return ir::convert(numbers[0], dtype, value->dtype());
-  return ir::evaluate(op->kind, dtype, numbers[0], numbers[1], numbers[2]);
+  int budget = kMostFoldedOps;
+  return fold_within(value, budget);
 }
 
 }  // namespace deuteron::frontend

@@ -166,10 +166,10 @@ class Evaluator {
   void device_branch(const Value& condition, const Action& if_true, const Action& if_false);
   void host_branch(const Expr& condition, const Action& if_true, const Action& if_false);
   Variables run_arm(const Variables& before, const Action& arm);
-  static Differences compare_arms(std::array<Variables, 2>& arms);
+  Differences compare_arms(std::array<Variables, 2>& arms) const;
   ir::Value* to_form(const Value& value, const Form& form);
-  Expr host_variable(const std::string& name, const Value& value, const Form& form);
-  void assign_slot(const Expr& slot, const Value& value);
+  Value host_variable(const std::string& name, const Value& value, const Form& form);
+  void assign_slot(const Value& slot, const Value& value);
 
   // loops.cpp
 

@@ -6,7 +6,6 @@
 #include <tuple>
 #include <utility>
 
-#include "frontend/size_classes.h"
 #include "support/math.h"
 
 namespace deuteron::frontend {
@@ -37,27 +36,8 @@ void Host::warn(const std::string& name, std::string_view message) {
 }
 
 plan::Plan Host::finish() {
-  if (dynamic_inputs_.empty()) return std::move(plan);
-  Assumptions found = options.assumptions;
-  std::vector<HostTensor> tensors;
-  Expr aligned = aligned_rows_;
-  for (const auto& [tensor, address] : dynamic_inputs_) tensors.push_back(tensor);
-  found.has_matrices = std::any_of(tensors.begin(), tensors.end(), is_matrix);
-  for (const auto& [tensor, address] : dynamic_inputs_) {
-    aligned = both(aligned, frontend::is_aligned(tensor, address, found.has_matrices));
-  }
-  std::erase_if(slice_lengths_, [&](const Expr& it) { return !depends_on_inputs_alone(it); });
-  const Expr large = is_large(tensors, slice_lengths_);
-  found.has_slices = !slice_lengths_.empty();
-  const bool is_aligned = example(aligned) != 0;
-  // What was assumed may have shaped the code, so giving up alignment is final.
-  if (found.has_matrices == options.assumptions.has_matrices) found.is_aligned &= is_aligned;
-  found.is_large = example(large) != 0;
-  if (found != options.assumptions) throw Recompile{found};
-  for (const Expr& guard :
-       {is_aligned ? aligned : negation(aligned), found.is_large ? large : negation(large)}) {
-    if (!is_constant(guard)) plan.guards.push_back(guard);
-  }
+  if (!dynamic_inputs_.empty()) guard_size_class();
+  mark_written_inputs();
   return std::move(plan);
 }
 
@@ -433,122 +413,6 @@ void Host::require_wide_indices(std::string_view what) {
         .help("leave index_dtype unset, or set it to torch.int64");
   }
   needs_wide_indices_ = true;
-}
-
-HostTensor Host::tensor_input(const Object& object, const std::string& name) {
-  for (const plan::Input& input : plan.tensor_inputs) {
-    if (input.input == object.input) return bases_.at(input.slot).whole;
-  }
-  HostTensor tensor{.base = plan.tensor_slots++, .dtype = object.dtype, .name = name};
-  const bool is_dynamic = object.address_input >= 0;
-  const std::vector<DimensionFacts> facts = facts_of(object, options.assumptions);
-  Expr reach = integer(0);
-  for (size_t i = 0; i < object.sizes.size(); ++i) {
-    const Slot size{.name = fmt("{}_size{}", name, i),
-                    .multiple = facts[i].size_multiple,
-                    .least = 2,
-                    .hint = facts[i].size_hint};
-    Slot stride{.name = fmt("{}_stride{}", name, i), .multiple = facts[i].stride_multiple};
-    if (facts[i].has_stride) stride.least = 0;
-    tensor.sizes.push_back(
-        dimension_input(is_dynamic ? object.size_inputs[i] : -1, object.sizes[i], size));
-    tensor.strides.push_back(
-        dimension_input(is_dynamic ? object.stride_inputs[i] : -1, object.strides[i], stride));
-    if (facts[i].has_stride) reach = reach + tensor.sizes[i] * tensor.strides[i];
-  }
-  admit_index(reach);
-  plan.tensor_inputs.push_back({object.input, tensor.base});
-  bases_[tensor.base] = {tensor, object.alignment_bytes, object.storage};
-  if (!is_dynamic) return tensor;
-  plan.scalar_inputs.push_back({object.address_input, plan.scalar_slots});
-  // The address need only be as aligned as the real one.
-  const Expr address =
-      new_slot(DType::I64, int64_t{object.alignment_bytes}, {name + "_address", true});
-  dynamic_inputs_.emplace_back(tensor, address);
-  const bool is_aligned = options.assumptions.is_aligned && tensor.rank() > 0;
-  bases_[tensor.base].alignment_bytes = is_aligned ? kVectorBytes : ir::size_bytes(tensor.dtype);
-  return tensor;
-}
-
-HostTensor Host::allocate(DType dtype, const std::vector<Expr>& sizes, std::vector<Expr> strides) {
-  for (const Expr& size : sizes) {
-    check(at_most(integer(0), size), Code::Shape, {{"a tensor cannot have the size ", size}},
-          "give a size of 0 or more");
-  }
-  HostTensor tensor = adopt(dtype, sizes, std::move(strides));
-  align_rows(tensor);
-  emit(plan::Allocate{tensor.base, dtype, sizes, tensor.strides});
-  return tensor;
-}
-
-/// The rows of a result count for the class of a call as those of its arguments do.
-void Host::align_rows(const HostTensor& allocation) {
-  const auto outranks = [&](const auto& input) { return input.first.rank() > allocation.rank(); };
-  if (!is_matrix(allocation) ||
-      std::any_of(dynamic_inputs_.begin(), dynamic_inputs_.end(), outranks))
-    return;
-  for (int i = 0; i < allocation.rank(); ++i) {
-    const Expr size = resolve(allocation.sizes[i]);
-    if (as_int(allocation.strides[i]) != 1 || size.kind != ExprKind::Slot) continue;
-    Slot& slot = slots_[size.slot];
-    if (!slot.is_input || !slot.is_dimension) continue;
-    const int64_t vector = kVectorBytes / ir::size_bytes(allocation.dtype);
-    aligned_rows_ = both(aligned_rows_, divides(vector, size));
-    if (options.assumptions.is_aligned) slot.multiple = std::max(slot.multiple, vector);
-  }
-}
-
-HostTensor Host::adopt(DType dtype, const std::vector<Expr>& sizes, std::vector<Expr> strides) {
-  admit_index(product(sizes));
-  HostTensor tensor{plan.tensor_slots++, dtype, sizes, std::move(strides)};
-  bases_[tensor.base] = {tensor, kVectorBytes, -1 - tensor.base};
-  return tensor;
-}
-
-HostTensor Host::adopt_view(const HostTensor& viewed, DType dtype, std::vector<Expr> sizes,
-                            std::vector<Expr> strides) {
-  HostTensor tensor{plan.tensor_slots++, dtype, std::move(sizes), std::move(strides)};
-  bases_[tensor.base] = {tensor, ir::size_bytes(dtype), storage_of(viewed), true};
-  return tensor;
-}
-
-plan::TensorSlot Host::slot_of(const HostTensor& tensor) {
-  const HostTensor& whole = bases_.at(tensor.base).whole;
-  const bool keeps_dtype = tensor.dtype == whole.dtype;
-  if (keeps_dtype && same_view(tensor, whole)) return tensor.base;
-  emit(plan::View{plan.tensor_slots, tensor.base, tensor.sizes, tensor.strides, tensor.offset,
-                  keeps_dtype ? std::nullopt : std::optional(tensor.dtype)});
-  return plan.tensor_slots++;
-}
-
-int Host::alignment_bytes(const HostTensor& tensor) const {
-  const int64_t step_bytes = multiple_of(resolve(tensor.offset)) * ir::size_bytes(tensor.dtype);
-  const int base_bytes =
-      std::max(bases_.at(tensor.base).alignment_bytes, ir::size_bytes(tensor.dtype));
-  return static_cast<int>(std::min<int64_t>(base_bytes, step_bytes));
-}
-
-void Host::require_alignment(const HostTensor& tensor, const std::string& message) {
-  const Base& base = bases_.at(tensor.base);
-  const int bytes = ir::size_bytes(tensor.dtype);
-  if (base.alignment_bytes >= bytes) return;
-  const Expr rest = apply(OpKind::Mod, {address_of(base.whole), integer(bytes)});
-  check(equal(rest, integer(0)), Code::Shape, {{message}});
-}
-
-Expr Host::address_of(const HostTensor& tensor) {
-  // Far too large for 32 bits, as real ones are.
-  const Expr address = variable(integer(int64_t{1} << 40), tensor.name + "_address");
-  emit(plan::Address{address.slot, slot_of(tensor)});
-  return address;
-}
-
-void Host::mark_written(const HostTensor& tensor) {
-  const Base& base = bases_.at(tensor.base);
-  for (plan::Input& input : plan.tensor_inputs) {
-    input.written |= input.slot == tensor.base ||
-                     (base.is_view && bases_.at(input.slot).storage == base.storage);
-  }
 }
 
 }  // namespace deuteron::frontend

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,9 @@ namespace deuteron::frontend {
 struct Recompile {
   Assumptions assumptions;
 };
+
+/// The sizes, the strides and the offset of a tensor.
+std::vector<Expr> layout_of(const HostTensor& tensor);
 
 class Host {
  public:
@@ -149,9 +153,16 @@ class Host {
   void require_alignment(const HostTensor& tensor, const std::string& message);
   Expr address_of(const HostTensor& tensor);
 
-  /// Equal for tensors that may overlap.
-  int storage_of(const HostTensor& tensor) const { return bases_.at(tensor.base).storage; }
-  void mark_written(const HostTensor& tensor);
+  /// A variable for tensors of one dtype and rank. `layout` is that of `layout_of`, with nothing
+  /// for the numbers in which they differ.
+  HostTensor tensor_variable(const HostTensor& example,
+                             const std::vector<std::optional<Expr>>& layout);
+  void assign(const HostTensor& variable, const HostTensor& value);
+
+  /// Whether the tensor may lie in the memory of any other.
+  bool is_alias(const HostTensor& tensor) const { return bases_.at(tensor.base).is_alias; }
+  bool may_overlap(const HostTensor& a, const HostTensor& b) const;
+  void mark_written(const HostTensor& tensor) { written_.insert(tensor.base); }
 
   /// Keeps `object` for as long as the plan is being built.
   const Object* keep(Object object) { return &objects_.emplace_back(std::move(object)); }
@@ -173,7 +184,7 @@ class Host {
     HostTensor whole;
     int alignment_bytes = 1;
     int storage = 0;
-    bool is_view = false;  // Of any tensor with that storage.
+    bool is_alias = false;
   };
 
   Expr new_slot(DType type, ir::Number example, Slot slot);
@@ -181,6 +192,8 @@ class Host {
   void for_each_slot(const Expr& expr, const std::function<void(const Slot&)>& visit) const;
   std::optional<int64_t> least(const Expr& expr) const;
   Expr fold_by_bounds(const Expr& expr) const;
+  void guard_size_class();
+  void mark_written_inputs();
   void align_rows(const HostTensor& allocation);
   void learn(const Expr& condition);
 
@@ -189,6 +202,8 @@ class Host {
   std::vector<ir::Number> examples_;
   std::vector<std::pair<Expr, Expr>> specialized_;
   std::map<plan::TensorSlot, Base> bases_;
+  std::multimap<plan::TensorSlot, plan::TensorSlot> aliased_;  // What each alias may stand for.
+  std::set<plan::TensorSlot> written_;
   std::map<std::string, int> tunables_;  // By place, since code may be compiled more than once.
   std::vector<std::pair<HostTensor, Expr>> dynamic_inputs_;  // Each with its address.
   std::vector<Expr> slice_lengths_;

@@ -66,7 +66,7 @@ std::optional<HostTensor> generate_map(Context& context, Values operands,
   for (Value& operand : operands) {
     const auto* x = operand.as<HostTensor>();
     if (x == nullptr) continue;
-    if (is_in_place && host.storage_of(*x) == host.storage_of(result) && !same_view(*x, result)) {
+    if (is_in_place && host.may_overlap(*x, result) && !same_view(*x, result)) {
       operand = copy_of(context, *x, x->dtype, contiguous_strides(x->sizes));
     }
     if (x->rank() > 0) tensors.push_back(expand(host, *x, result.sizes));

@@ -99,7 +99,8 @@ HostTensor unsqueeze(HostTensor x, int dim) {
 HostTensor select(Host& host, HostTensor x, int dim, const Expr& index) {
   const Expr size = x.sizes[dim];
   host.check(both(at_most(integer(0) - size, index), less(index, size)), Code::Index,
-             {{"the index ", index, " is outside a dimension of size ", size}});
+             {{"the index ", index, " is outside a dimension of size ", size}},
+             "count from 0, or backwards from -1");
   x.offset = x.offset + choose(less(index, integer(0)), index + size, index) * x.strides[dim];
   x.sizes.erase(x.sizes.begin() + dim);
   x.strides.erase(x.strides.begin() + dim);
@@ -122,7 +123,8 @@ Span clamp_slice(Host& host, const Slice& slice, const Expr& size) {
   };
   const Expr step = part(2).value_or(integer(1));
   host.check(less(integer(0), step), Code::Index,
-             {{"the step of a tensor's slice must be positive, not ", step}});
+             {{"the step of a tensor's slice must be positive, not ", step}},
+             "reverse a tensor with torch.flip");
   if (!part(0) && !part(1) && as_int(step) == 1) return {integer(0), size, step};
   const Expr begin = part(0) ? clamp(*part(0)) : integer(0);
   const Expr end = part(1) ? clamp(*part(1)) : size;
@@ -140,17 +142,18 @@ Sizes infer_sizes(Host& host, const HostTensor& x, Sizes sizes) {
   const Expr count = product(x.sizes);
   Message message = with_sizes(" elements cannot take the shape ", sizes);
   message.pieces.insert(message.pieces.begin(), count);
+  const std::string help = "give sizes whose product is the number of elements; one may be -1";
   const auto open = std::find_if(sizes.begin(), sizes.end(), [&](const Expr& size) {
     return surely(host, equal(size, integer(-1)));
   });
   if (open != sizes.end()) {
     *open = integer(1);
     const Expr rest = product(sizes);
-    host.check(less(integer(0), rest), Code::Shape, message);
+    host.check(less(integer(0), rest), Code::Shape, message, help);
     *open = apply(OpKind::FloorDiv, {count, larger(rest, integer(1))});
   }
-  for (const Expr& size : sizes) host.check(at_most(integer(0), size), Code::Shape, message);
-  host.check(equal(product(sizes), count), Code::Shape, message);
+  for (const Expr& size : sizes) host.check(at_most(integer(0), size), Code::Shape, message, help);
+  host.check(equal(product(sizes), count), Code::Shape, message, help);
   return sizes;
 }
 
@@ -196,7 +199,8 @@ HostTensor view_as_dtype(Host& host, HostTensor x, DType dtype) {
     }
     const Expr ratio = integer(to_bytes / from_bytes);
     host.check(equal(apply(OpKind::Mod, {count, ratio}), integer(0)), Code::Shape,
-               {{refusal + what, count, " is no multiple of ", ratio}});
+               {{refusal + what, count, " is no multiple of ", ratio}},
+               "view a part that holds whole elements of that dtype");
     count = apply(OpKind::FloorDiv, {count, ratio});
   };
   rescale(x.sizes.back(), "its last size ");
@@ -209,6 +213,7 @@ HostTensor view_as_dtype(Host& host, HostTensor x, DType dtype) {
 HostTensor expand(Host& host, const HostTensor& x, const Sizes& sizes) {
   const Message message = with_sizes(
       fmt("a tensor of shape {} cannot expand to ", describe_sizes(host, x.sizes)), sizes);
+  const std::string help = "only a dimension of size 1 broadcasts";
   const int extra = static_cast<int>(sizes.size()) - x.rank();
   if (extra < 0)
     throw host.error(Code::Shape, "a tensor cannot expand to fewer dimensions")
@@ -219,10 +224,10 @@ HostTensor expand(Host& host, const HostTensor& x, const Sizes& sizes) {
   for (int i = 0; i < result.rank(); ++i) {
     if (result.sizes[i] == sizes[i] || (i >= extra && as_int(sizes[i]) == -1)) continue;
     if (is_one(host, result.sizes[i])) {
-      host.check(at_most(integer(0), sizes[i]), Code::Shape, message);
+      host.check(at_most(integer(0), sizes[i]), Code::Shape, message, help);
       result.strides[i] = integer(0);
     } else {
-      host.check(equal(result.sizes[i], sizes[i]), Code::Shape, message);
+      host.check(equal(result.sizes[i], sizes[i]), Code::Shape, message, help);
     }
     result.sizes[i] = sizes[i];
   }

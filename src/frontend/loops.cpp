@@ -255,6 +255,7 @@ class Evaluator::Carries {
     before = start.frame.variables;
     if (findings_.result) before.emplace(kResult, *findings_.result);
     differences = Differences(before, where_, own_axis_);
+    differences.is_on_host = start.ops == nullptr;
     differences.recall(findings_);
   }
 
@@ -287,7 +288,7 @@ plan::Block Evaluator::host_loop(const Node& loop, const Action& body) {
     Carries carries(*this, "round a host loop", nullptr);
     Differences& carried = carries.differences;
     for (;; rewind(carries.start)) {
-      std::vector<Expr> slots;
+      Values slots;
       const Variables entry = carried.map(
           carries.before, [&](const std::string& name, const Value& part, const Form& form) {
             return slots.emplace_back(host_variable(name, part, form));

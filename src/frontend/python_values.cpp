@@ -1,5 +1,6 @@
 #include "frontend/python_values.h"
 
+#include "frontend/attributes.h"
 #include "frontend/host.h"
 
 namespace deuteron::frontend {
@@ -25,11 +26,15 @@ Text enclose(const std::string& before, const Text& text, const std::string& aft
   return text ? Text(before + *text + after) : std::nullopt;
 }
 
-/// `__watched`, `__rebuilt` and `__shape` come from deuteron/_host_code.py.
+/// The names that start with `__` come from deuteron/_host_code.py.
 Text spell_sequence(const Sequence& sequence, Values& leaves) {
   const Values& items = *sequence.items;
   if (sequence.type != nullptr) {
     const std::string type = *spell(Foreign{sequence.type}, leaves);
+    if (sequence.kind == Sequence::Kind::Instance) {
+      return enclose("__instance(" + type + ", {", spell_all(items, leaves, sequence.keys.get()),
+                     "})");
+    }
     if (sequence.type->sample != nullptr)
       return enclose("__rebuilt(" + type + ", [", spell_all(items, leaves), "])");
     return enclose(type + "(**{", spell_all(items, leaves, sequence.keys.get()), "})");
@@ -58,9 +63,14 @@ Text spell_message(const Message& message, Values& leaves) {
 }
 
 Text spell_builtin(const Builtin& builtin, Values& leaves) {
+  if (builtin.name == kBoundCall) {
+    return enclose("(lambda f, a, k: __import__('functools').partial(f, *a, **k))(",
+                   spell_all(builtin.self, leaves), ")");
+  }
   const size_t dot = builtin.name.find('.');
   const std::string rest = builtin.name.substr(dot);
   if (!builtin.self.empty()) return enclose("", spell(builtin.self[0], leaves), rest);
+  if (builtin.name.starts_with("Tensor.")) return fmt("{}.{}", kTorch, builtin.name);
   return fmt("__import__('{}'){}", builtin.name.substr(0, dot), rest);
 }
 

@@ -37,7 +37,11 @@ Value map_parts(const Value& value, const std::function<Value(const Value&)>& re
   return sequence;
 }
 
-std::optional<Form> form_of(const Value& value) {
+std::optional<Form> form_of(const Value& value, bool is_on_host) {
+  if (const auto* x = value.as<HostTensor>(); x != nullptr && is_on_host) {
+    const std::vector<Expr> layout = layout_of(*x);
+    return Form{.dtype = x->dtype, .layout = {layout.begin(), layout.end()}};
+  }
   if (const auto* expr = value.as<Expr>()) return Form{expr->type, {}, true};
   if (const auto* x = value.as<Tensor>()) return Form{x->dtype(), x->shape, x->weak};
   return std::nullopt;
@@ -45,12 +49,15 @@ std::optional<Form> form_of(const Value& value) {
 
 /// A Python number takes on the type of a tensor; tensors must agree.
 std::optional<Form> join(const std::optional<Form>& a, const std::optional<Form>& b) {
-  if (!a || !b) return std::nullopt;
+  if (!a || !b || a->layout.size() != b->layout.size()) return std::nullopt;
   if (a->weak && b->weak) return Form{promote(a->dtype, b->dtype), {}, true};
   if (b->weak) return join(b, a);
   if (a->weak) return category(a->dtype) <= category(b->dtype) ? b : std::nullopt;
   if (a->dtype != b->dtype || a->shape.size() != b->shape.size()) return std::nullopt;
   Form form = *a;
+  for (size_t i = 0; i < form.layout.size(); ++i) {
+    if (form.layout[i] != b->layout[i]) form.layout[i].reset();
+  }
   for (size_t i = 0; i < form.shape.size(); ++i) {
     const std::optional<ir::Axis*> axis = unify(a->shape[i], b->shape[i]);
     if (!axis || has_one_lane(a->shape[i]) != has_one_lane(b->shape[i])) return std::nullopt;
@@ -83,7 +90,7 @@ bool leads_to(const Forms& given, const Findings& findings) {
 Unbound unmergeable(const Value& a, const Value& b, const std::string& where) {
   if (a.is<HostTensor>() && b.is<HostTensor>()) {
     return {fmt("differs {}: it is one host tensor, or else another", where),
-            "unroll the loop with dl.static_range, or write to one tensor instead of rebinding it",
+            "only host code can choose among host tensors, and they must agree in dtype and rank",
             Code::Type};
   }
   return {fmt("differs {}: it is {}, or else {}", where, describe(a), describe(b)),
@@ -131,8 +138,8 @@ bool Differences::add(const Variables& other) {
       const auto known = forms_.find(name);
       const std::optional<Form> old = known == forms_.end() ? std::nullopt : known->second[i];
       if (!old && same(parts[i].first, parts[i].second)) continue;
-      const std::optional<Form> form =
-          join(old ? old : form_of(parts[i].first), form_of(parts[i].second));
+      const std::optional<Form> form = join(old ? old : form_of(parts[i].first, is_on_host),
+                                            form_of(parts[i].second, is_on_host));
       if (!form || (parts[i].first.is_scalar() && spans(form->shape, own_axis_))) clash = parts[i];
       revealed = revealed || form != old;
       forms_[name].resize(parts.size());
@@ -151,7 +158,7 @@ void Differences::recall(const Findings& findings) {
     Pairs parts;
     pair_parts(value, value, parts);
     std::vector<std::optional<Form>>& forms = given_[name];
-    for (const auto& part : parts) forms.push_back(form_of(part.first));
+    for (const auto& part : parts) forms.push_back(form_of(part.first, is_on_host));
   }
   if (leads_to(given_, findings)) {
     forms_ = findings.carried;

@@ -13,11 +13,12 @@ namespace deuteron::frontend {
 
 using Variables = std::map<std::string, Value>;
 
-/// The type of a number or device tensor whose value depends on the path taken.
+/// The type of a number or a tensor whose value depends on the path taken.
 struct Form {
   DType dtype = DType::F32;
   Shape shape;
   bool weak = false;
+  std::vector<std::optional<Expr>> layout;  // Of a host tensor alone; see `Host::tensor_variable`.
 
   /// The variable that `value`, which has this form's real axes, stands for.
   Tensor wrap(ir::Value* value) const;
@@ -47,6 +48,8 @@ class Differences {
   /// `where` completes "differs ...". A number cannot grow into a tile along `own_axis`, the axis
   /// of the loop that carries it: its masked lanes would count after the loop.
   Differences(Variables first, std::string where, const ir::Axis* own_axis = nullptr);
+
+  bool is_on_host = false;  // Only there may host tensors differ.
 
   /// Takes another path into account, and tells whether that revealed anything new.
   bool add(const Variables& other);

@@ -120,6 +120,13 @@ struct View {
   std::optional<ir::DType> dtype;  // If it is not that of `base`.
 };
 
+/// Makes `slot` another name for `base`, which is no view: for a variable whose tensor depends on
+/// the path taken.
+struct Rebind {
+  TensorSlot slot = -1;
+  TensorSlot base = -1;
+};
+
 /// Waits for the launches so far, and reads the first element of a bool, I64 or F64 tensor.
 struct Read {
   ScalarSlot slot = -1;
@@ -198,8 +205,8 @@ struct Return {
 };
 
 struct Statement {
-  std::variant<Assign, Check, Allocate, View, Read, Address, Launch, For, While, If, Callback,
-               Return>
+  std::variant<Assign, Check, Allocate, View, Rebind, Read, Address, Launch, For, While, If,
+               Callback, Return>
       action;
   Loc loc;
 };

@@ -98,6 +98,11 @@ class Executor {
     return nullptr;
   }
 
+  const plan::Result* run(const plan::Rebind& rebind, const Loc& /*loc*/) {
+    frame_.tensors[rebind.slot] = frame_.tensors[rebind.base];
+    return nullptr;
+  }
+
   const plan::Result* run(const plan::Launch& launch, const Loc& loc) {
     ir::Arguments arguments;
     arguments.tensors.reserve(launch.tensors.size());

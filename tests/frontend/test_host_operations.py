@@ -226,6 +226,46 @@ def test_device_code_writes_through_a_view_that_python_made(backend):
     assert x._version > 0
 
 
+def test_a_host_loop_swaps_buffers(backend):
+    @deuteron.kernel
+    def smooth(x, rounds):
+        other = torch.empty_like(x)
+        for _ in range(rounds):
+            for t in dl.tile(x.size(0)):
+                other[t] = x[t] + x[(t.index + 1) % x.size(0)]
+            x, other = other, x
+        return x
+
+    for rounds in (0, 1, 2, 5):
+        x = torch.arange(9.0, device=backend.device)
+        want = x.clone()
+        for _ in range(rounds):
+            want = want + want.roll(-1)
+        assert_close(smooth(x, rounds), want)
+        assert x._version > 0
+
+
+@interpreted
+@pytest.mark.parametrize("static_shapes", [True, False])
+def test_tensors_of_other_sizes_meet_after_host_branches_and_loops(backend, static_shapes):
+    @deuteron.kernel(static_shapes=static_shapes)
+    def tree_sum(x):
+        if x[0, 0].item() < 0:
+            x = -x[1:]
+        while x.size(0) > 1:
+            half = x.size(0) // 2
+            rest = x[half:].clone()
+            for t in dl.tile(half):
+                rest[t, :] += x[t, :]
+            x = rest
+        return x[0]
+
+    for rows in (2, 7, 16):
+        x = torch.arange(1.0, 3 * rows + 1).view(rows, 3)
+        assert_close(tree_sum(x), x.sum(0))
+        assert_close(tree_sum(-x), x[1:].sum(0))
+
+
 @interpreted
 def test_python_objects_pass_between_call_backs(backend):
     @deuteron.kernel
@@ -330,3 +370,36 @@ def test_the_default_dtype_is_followed(backend):
             assert_close(kernel(function, x), function(x))
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+@interpreted
+def test_a_result_that_breaks_with_its_traces_is_an_error(backend):
+    def function(x):
+        with torch.device("cpu"):
+            return x[0] if x.sum().item() == 12345 else x + 1
+
+    kernel = deuteron.kernel(apply)
+    assert kernel(function, torch.zeros(2)).tolist() == [1, 1]
+    with pytest.raises(deuteron.Error, match="should give a .* tensor of rank 1"):
+        kernel(function, torch.tensor([12345.0, 0]))
+
+
+@interpreted
+def test_numbers_that_only_the_plan_knows_are_checked(backend):
+    @deuteron.kernel
+    def far(x, start):
+        first = start.item()
+        for i in dl.grid(first, first + 1):
+            x[0] = i
+
+    x = torch.zeros(1, dtype=torch.int64)
+    far(x, torch.tensor(5))
+    assert x.item() == 5
+    with pytest.raises(deuteron.Error, match="too large for 32-bit index arithmetic"):
+        far(x, torch.tensor(2**40))
+
+
+@interpreted
+def test_a_wider_view_needs_an_aligned_address(backend):
+    with pytest.raises(deuteron.Error, match="its address is not aligned"):
+        deuteron.kernel(apply)(lambda x: x.view(torch.double), torch.zeros(5)[1:])

@@ -120,7 +120,7 @@ HOST = [
     ("assertion", "this assertion fails", "assert n > 3"),
     ("unsupported", "the format 's' is not supported for an int", "f'{n:s}'"),
     ("index", "3 elements from 2 on are outside", "x.narrow(0, 2, n)"),
-    ("type", "one host tensor, or else another", "for _ in range(n): x, out = out, x"),
+    ("type", "one host tensor, or else another", "for _ in range(n): x = x.double()"),
     ("type", "must be a tuple, a list or a range", "max(x)"),
     ("shape", "add up to 3, not to 4", "x.split([1, 2])"),
     ("argument", "a block size cannot be at least", "dl.register_block_size(2**40, 4)"),
