@@ -233,7 +233,7 @@ std::optional<Value> arange(Call& call) {
   const Expr arrives = choose(less(integer(0), step), at_most(begin, end),
                               both(less(step, integer(0)), at_most(end, begin)));
   context.host.check(arrives, Code::Argument,
-                     {{"steps of ", step, " do not lead from ", begin, " to ", end}},
+                     {{"a range with steps of ", step, " does not lead from ", begin, " to ", end}},
                      "give a step with the sign of end - start");
   return count_up(context, begin, step,
                   trip_count(begin, end, as_int(step) == 0 ? integer(1) : step),

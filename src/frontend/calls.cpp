@@ -40,6 +40,10 @@ bool is_own_mutable(const Value& value) {
   return value.is<Sequence>() && value.get<Sequence>().kind >= Sequence::Kind::List;
 }
 
+bool is_own_instance(const Value& value) {
+  return value.is<Sequence>() && value.get<Sequence>().kind == Sequence::Kind::Instance;
+}
+
 /// How Python reaches a callee; empty if it cannot, or must not.
 std::string spell_callee(const Value& callee, Values& operands) {
   const auto* builtin = callee.as<Builtin>();
@@ -189,11 +193,11 @@ Value Evaluator::call_on_host(const Value& callee, const Call& call, bool is_dis
   try {
     return native();
   } catch (const Error& error) {
-    // Python cannot run a top-level loop, and would change only its copy of a list.
+    // Python cannot run a top-level loop, and would change only its copy of an object.
     const bool is_ours = error.code() == Code::Unsupported || error.code() == Code::Type ||
                          error.code() == Code::HostCode;
     if (!is_ours || launch_count_ != launches ||
-        std::any_of(code.operands.begin(), code.operands.end(), is_own_mutable)) {
+        std::any_of(code.operands.begin(), code.operands.end(), is_own_instance)) {
       throw;
     }
     rewind(start);

@@ -229,10 +229,9 @@ ir::Axis* Device::slice(int64_t length) {
 ir::Axis* Device::slice(const Expr& length) {
   const Expr size = host.resolve(length);
   if (!host.has_run_time_size(size) || host.decide(less(size, integer(2))) == true) {
-    if (const auto known = host.specialize(size)) return slice(*as_int(*known));
-    host.pin_block_sizes(size);
-    throw host.error(Code::Shape, "the length of this slice is not known at compile time")
-        .help("cover it with a dl.tile loop");
+    const std::optional<Expr> known = host.specialize(size);
+    expect(known.has_value(), "a slice's length is neither constant nor a run-time size");
+    return slice(*as_int(*known));
   }
   if (host.options.assumptions.pins_slices || axes_.contains(fmt("slice {}", host.example(size)))) {
     host.pin_sizes(size);

@@ -129,7 +129,8 @@ void Host::require_alignment(const HostTensor& tensor, const std::string& messag
   const int bytes = ir::size_bytes(tensor.dtype);
   if (base.alignment_bytes >= bytes) return;
   const Expr rest = apply(OpKind::Mod, {address_of(tensor), integer(bytes)});
-  check(equal(rest, integer(0)), Code::Shape, {{message}}, "call .clone() first");
+  check(equal(rest, integer(0)), Code::Shape, {{message, "its address is not aligned for that"}},
+        "call .clone() first");
 }
 
 Expr Host::address_of(const HostTensor& tensor) {

@@ -200,13 +200,13 @@ HostTensor view_as_dtype(Host& host, HostTensor x, DType dtype) {
     const Expr ratio = integer(to_bytes / from_bytes);
     host.check(equal(apply(OpKind::Mod, {count, ratio}), integer(0)), Code::Shape,
                {{refusal + what, count, " is no multiple of ", ratio}},
-               "view a part that holds whole elements of that dtype");
+               "view a part with whole elements");
     count = apply(OpKind::FloorDiv, {count, ratio});
   };
   rescale(x.sizes.back(), "its last size ");
   for (int i = 0; i + 1 < x.rank(); ++i) rescale(x.strides[i], "its stride ");
   rescale(x.offset, "its offset ");
-  host.require_alignment(x, refusal + "its address is not aligned for that");
+  host.require_alignment(x, refusal);
   return x;
 }
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import heapq
 import itertools
 import statistics
 import warnings
@@ -271,7 +272,7 @@ def test_python_objects_pass_between_call_backs(backend):
     @deuteron.kernel
     def spread(x):
         counts = collections.Counter(x.tolist())
-        width = dl.specialize(np.lcm(4, 6).item())
+        width = dl.specialize(int(np.lcm(4, 6)))
         for t in dl.tile(x.size(0)):
             x[t] += dl.full([t, width], 1).sum(1)
         return counts, counts.most_common(1)[0][1], len(counts), statistics.median(x.tolist())
@@ -313,6 +314,11 @@ def test_host_code_may_return_anything(backend):
     assert result["sorted"].indices.tolist() == [0, 1, 2]
 
 
+def shuffled(x):
+    order = [3, 2, 1]
+    heapq.heapify(order)
+
+
 def resized(x):
     torch.add(x, x, out=x.new_empty(0))
 
@@ -326,7 +332,7 @@ def resized(x):
         (lambda x: x + x.T, "cannot expand"),
         (lambda x: x @ x, "this raised RuntimeError"),
         (lambda x: torch.cat([x, x.T]), "cannot be joined"),
-        (lambda x: torch.arange(0, 5, -1), "do not lead from 0 to 5"),
+        (lambda x: torch.arange(0, 5, -1), "does not lead from 0 to 5"),
         (lambda x: torch.empty_strided([2], [-1]), "the stride -1"),
         (lambda x: x.T.view(torch.int8), "stride 1"),
         (lambda x: x.view(torch.double), "no multiple of 2"),
@@ -334,6 +340,7 @@ def resized(x):
         (lambda x: lambda: x, "cannot return"),
         (lambda x: torch.cat(x.tolist()), "this raised TypeError"),
         (resized, "cannot be resized"),
+        (shuffled, "cannot change a list"),
     ],
     ids=lambda it: it if isinstance(it, str) else "",
 )
@@ -380,7 +387,7 @@ def test_a_result_that_breaks_with_its_traces_is_an_error(backend):
 
     kernel = deuteron.kernel(apply)
     assert kernel(function, torch.zeros(2)).tolist() == [1, 1]
-    with pytest.raises(deuteron.Error, match="should give a .* tensor of rank 1"):
+    with pytest.raises(deuteron.Error, match=r"should give a .* tensor of rank 1"):
         kernel(function, torch.tensor([12345.0, 0]))
 
 
@@ -403,3 +410,23 @@ def test_numbers_that_only_the_plan_knows_are_checked(backend):
 def test_a_wider_view_needs_an_aligned_address(backend):
     with pytest.raises(deuteron.Error, match="its address is not aligned"):
         deuteron.kernel(apply)(lambda x: x.view(torch.double), torch.zeros(5)[1:])
+
+
+@interpreted
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x, t: x.data_ptr(), "this use of Tensor.data_ptr is not supported"),
+        (lambda x, t: x.view(torch.float4_e2m1fn_x2)[t].float(), "cannot be converted"),
+        (lambda x, t: dl.stacktensor_like(x, x[t].to(torch.uint64))[0], "needs 64-bit indices"),
+    ],
+    ids=["host function", "packed floats", "pointers"],
+)
+def test_what_device_code_cannot_do_with_host_tensors(backend, function, message):
+    @deuteron.kernel(index_dtype=torch.int32)
+    def on_device(function, x):
+        for t in dl.tile(x.size(0)):
+            function(x, t)
+
+    with pytest.raises(deuteron.Error, match=message):
+        on_device(function, torch.zeros(4, dtype=torch.uint8))

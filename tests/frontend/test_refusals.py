@@ -109,7 +109,7 @@ HOST = [
     ("host-code", "device code of an earlier loop", "for t in dl.tile(4): w = x[t, 0]\nk = w"),
     ("unsupported", "'x.t_' is not", "x.t_()"),
     ("type", "a tile cannot be unpacked", "for a, b in dl.tile(4, 6): pass"),
-    ("type", "'x' differs round a host loop", "for k in range(n): x = x[1:]"),
+    ("type", "'x' differs round a host loop", "for k in range(n): x = x[None]"),
     ("shape", "24 elements cannot take the shape [5, -1]", "x.view(5, -1)"),
     ("shape", "do not allow this view", "x.T.view(-1)"),
     ("shape", "[4, 6] cannot expand to [3, 6]", "x.expand(n, 6)"),
