@@ -14,14 +14,14 @@ import time
 
 import torch
 
-from deuteron import Error, ops
+from deuteron import Error
 from deuteron.bench.catalog import Selection
 from deuteron.bench.model import Case
 from deuteron.bench.report import aligned
 
 
 def time_first_call(case: Case, device: str) -> dict[str, float]:
-    kernel, args = getattr(ops, case.operator.name), case.inputs(device)
+    kernel, args = case.kernel, case.inputs(device)
     synchronize = torch.get_device_module(device).synchronize
     synchronize()
     start = time.perf_counter()

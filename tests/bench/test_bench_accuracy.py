@@ -6,12 +6,13 @@ import torch.nn.functional as F
 
 from deuteron import ops
 from deuteron.bench import accuracy
-from deuteron.bench.accuracy import Gate
+from deuteron.bench.accuracy import Gate, tensors_in
 from deuteron.bench.catalog import Selection, all_operators
+from deuteron.bench.measure import measure
 from deuteron.bench.operators import sum as sum_benchmark
+from deuteron.bench.timing import Budget
 
-SELECTIONS = [Selection("cpu", shapes, only=["eager"]) for shapes in ("tiny", "aligned")]
-CASES = [case for selection in SELECTIONS for case in selection.cases()]
+CASES = [case for shapes in ("tiny", "aligned") for case in Selection("cpu", shapes).cases()]
 
 
 def without_tail(x, dim):
@@ -48,26 +49,41 @@ MISTAKES = {
 
 
 def test_every_operator_has_a_benchmark():
-    assert sorted(op.name for op in all_operators()) == sorted(ops.__all__)
+    kernels = [
+        i.kernel for op in all_operators() for v in op.variants for i in op.of(v).implementations
+    ]
+    assert {kernel.name for kernel in kernels if kernel is not None} == set(ops.__all__)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_gate_accepts_eager_but_not_zeros_or_a_plausible_mistake(case):
+def test_gate_accepts_eager_but_not_zeros(case):
     args = case.inputs("cpu")
-    gate = Gate(case.operator.reference(*args), case.variant.dtype)
-    (eager,) = SELECTIONS[0].implementations(case.operator)
-    result = eager.candidates("cpu")[""](args)()
-    assert gate.objection(result.contiguous()) is None
-    assert "over the bound" in gate.objection(result.new_zeros(result.shape))
-    assert "over the bound" in gate.objection(MISTAKES[case.operator.name](*args).contiguous())
+    gate = case.gate(args)
+    rivals = Selection("cpu", "tiny", only=["eager"]).implementations(case.operator)
+    assert measure(rivals, args, gate, Budget(0, 0, min_rounds=1)).errors == {}
+    right = [
+        t.to(case.variant.dtype).contiguous() for t in tensors_in(case.operator.reference(*args))
+    ]
+    assert gate.objection(right) is None
+    assert gate.objection([torch.zeros_like(tensor) for tensor in right])
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if c.operator.name in MISTAKES], ids=str)
+def test_gate_rejects_a_plausible_mistake(case):
+    args = case.inputs("cpu")
+    mistake = MISTAKES[case.operator.name](*args).contiguous()
+    assert "over the bound" in case.gate(args).objection(mistake)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_cost_counts_each_input_and_output_once(case):
+def test_cost_counts_no_input_or_output_twice(case):
     args = case.inputs("cpu")
-    moved = sum(arg.nbytes for arg in args if isinstance(arg, torch.Tensor))
-    moved += case.operator.reference(*args).numel() * case.variant.dtype.itemsize
-    assert case.cost().bytes == pytest.approx(moved, rel=0.1)  # It leaves out a row of weights.
+    results = tensors_in(case.operator.reference(*args))
+    written = sum(tensor.numel() for tensor in results) * case.variant.dtype.itemsize
+    moved = written + sum(tensor.nbytes for tensor in tensors_in(args))
+    assert written <= case.cost().bytes <= moved
+    if case.operator.name in MISTAKES:  # These read all their inputs.
+        assert case.cost().bytes > 0.9 * moved
 
 
 @pytest.mark.parametrize("case", Selection("cpu", "tiny").cases(), ids=str)
@@ -76,8 +92,17 @@ def test_reference_does_not_depend_on_its_chunks(case, monkeypatch):
     whole = case.operator.reference(*args)
     for module in (accuracy, sum_benchmark):
         monkeypatch.setattr(module, "CHUNK_ELEMENTS", 100)
-    assert whole.dtype == torch.float64
+    assert {tensor.dtype for tensor in tensors_in(whole)} <= {torch.float64, torch.float32}
     torch.testing.assert_close(case.operator.reference(*args), whole)
+
+
+def test_gate_judges_each_tensor_on_its_own_scale():
+    large, small = torch.full([4], 1e6), torch.ones(4)
+    gate = Gate((large.double(), small.double()), torch.float32)
+    assert gate.objection([large, small]) is None
+    assert gate.objection([large, 1.01 * small]).startswith("in tensor 1, the error is 0.01")
+    assert gate.objection(large) == "the result has 1 tensors, not 2"
+    assert Gate(gate.reference, torch.float32, 0.02).objection([large, 1.01 * small]) is None
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def test_code_is_repeatable_and_keeps_the_users_words():
 
 @pytest.mark.parametrize("case", [case for case in LARGE if case.operator.memory_bound], ids=str)
 def test_large_rows_move_16_bytes_at_a_time_and_stay_in_registers(case):
-    ptx = getattr(ops, case.operator.name).bind(case.inputs("meta")).to_code("ptx", "sm_90a")
+    ptx = case.kernel.bind(case.inputs("meta")).to_code("ptx", "sm_90a")
     assert re.search(r"ld\.global\S*\.(v4\.\w32|v2\.\w64)", ptx)
     assert ".local" not in ptx
 

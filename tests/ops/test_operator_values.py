@@ -1,6 +1,7 @@
 """Each operator against the benchmark's reference and gate, on each back end."""
 
 import math
+import re
 
 import pytest
 import torch
@@ -11,13 +12,27 @@ from deuteron.bench.catalog import Selection, find_operator
 from deuteron.bench.model import Case
 
 F16, BF16, F32 = torch.float16, torch.bfloat16, torch.float32
+
+
+def one_for_each_kernel(shapes, ops=()):
+    return list(
+        {case.kernel: case for case in Selection("cpu", shapes, ops=ops).cases()[::-1]}.values()
+    )
+
+
 TINY = Selection("cpu", "tiny").cases()
 ALIGNED = Selection("cpu", "aligned").cases()
-DOTS = [case for case in ALIGNED if not case.operator.memory_bound]
-
-
-def one_for_each_operator(cases):
-    return [next(c for c in cases if c.operator.name == name) for name in ops.__all__]
+# Operators whose floating-point arguments may have any one dtype, and all of whose sizes are free.
+PLAIN = [
+    "vector_add",
+    "sum",
+    "softmax",
+    "rms_norm",
+    "layer_norm",
+    "cross_entropy",
+    "gemm",
+    "flash_attention",
+]
 
 
 def check(name, *args, dtype=None):
@@ -28,8 +43,8 @@ def check(name, *args, dtype=None):
 
 def placed(tensor, strides, offset):
     """The same values in other memory, with values between them that spoil any result."""
-    size = offset + 1 + sum((n - 1) * s for n, s in zip(tensor.shape, strides, strict=True))
-    filler = math.nan if tensor.is_floating_point() else 2**30
+    size = offset + 1 + sum(max(n - 1, 0) * s for n, s in zip(tensor.shape, strides, strict=True))
+    filler = math.nan if tensor.is_floating_point() else min(2**30, torch.iinfo(tensor.dtype).max)
     return (
         tensor.new_full([size + 16], filler).as_strided(tensor.shape, strides, offset).copy_(tensor)
     )
@@ -45,15 +60,17 @@ def misaligned(tensor):
     return placed(tensor, tensor.stride(), offset=1)
 
 
-def check_case(case, backend, change=lambda tensor: tensor, dtype=None):
-    args = [
-        change(arg.to(dtype) if dtype and arg.is_floating_point() else arg)
-        if isinstance(arg, torch.Tensor)
-        else arg
-        for arg in case.inputs(backend.device)
-    ]
-    name = case.operator.name
-    check(name, *args, dtype=F32 if name == "cross_entropy" else None)
+def changed(value, change):
+    if isinstance(value, list | tuple):
+        return type(value)(changed(item, change) for item in value)
+    return change(value) if isinstance(value, torch.Tensor) else value
+
+
+def check_case(case, backend, change=lambda tensor: tensor):
+    args = case.inputs(backend.device)
+    gate = case.gate(args)
+    gate.poison_allocator()
+    assert gate.objection(case.kernel(*changed(args, change))) is None
 
 
 @pytest.mark.parametrize("case", TINY, ids=str)
@@ -66,27 +83,40 @@ def test_aligned_shapes_of_several_tiles_with_a_tail(case, backend):
     check_case(case, backend)
 
 
-@pytest.mark.parametrize("case", DOTS, ids=str)
+@pytest.mark.parametrize("case", ALIGNED, ids=str)
 def test_aligned_dots_use_tma_and_wgmma(case):
-    code = getattr(ops, case.operator.name).bind(case.inputs("cpu")).to_code("cuda", "sm_90a")
-    kernel = code[code.rindex("__global__") :]  # The prelude defines both in any case.
-    assert "tma_load" in kernel
-    assert "wgmma_" in kernel
+    bound = case.kernel.bind(case.inputs("cpu"))
+    if re.search(r"= dot\b", bound.to_code("ir")):
+        # The prelude of each launch defines both in any case.
+        launches = bound.to_code("cuda", "sm_90a").split("__global__")[1:]
+        bodies = [code.split("#pragma nv_diag_suppress")[0] for code in launches]
+        assert any("tma_load" in body and "wgmma_" in body for body in bodies)
+    else:
+        assert case.operator.memory_bound
 
 
-@pytest.mark.parametrize("case", one_for_each_operator(TINY), ids=str)
-@pytest.mark.parametrize("dtype", [F16, BF16, F32], ids=str)
-def test_strided_inputs_of_each_dtype(case, dtype, backend):
-    check_case(case, backend, strided, dtype)
+@pytest.mark.parametrize("case", one_for_each_kernel("tiny"), ids=str)
+def test_strided_inputs(case, backend):
+    check_case(case, backend, strided)
 
 
-@pytest.mark.parametrize("case", one_for_each_operator(ALIGNED), ids=str)
+@pytest.mark.parametrize("case", one_for_each_kernel("aligned"), ids=str)
 def test_aligned_shapes_at_misaligned_addresses(case, backend):
     check_case(case, backend, misaligned)
 
 
+@pytest.mark.parametrize("case", one_for_each_kernel("tiny", PLAIN), ids=str)
+@pytest.mark.parametrize("dtype", [F16, BF16, F32], ids=str)
+def test_strided_inputs_of_each_dtype(case, dtype, backend):
+    def change(tensor):
+        return strided(tensor.to(dtype) if tensor.is_floating_point() else tensor)
+
+    name, args = case.operator.name, changed(case.inputs(backend.device), change)
+    check(name, *args, dtype=F32 if name == "cross_entropy" else None)
+
+
 @pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
-@pytest.mark.parametrize("case", one_for_each_operator(TINY), ids=str)
+@pytest.mark.parametrize("case", one_for_each_kernel("tiny", PLAIN), ids=str)
 def test_every_size_may_be_one(case, backend):
     check_case(Case(case.operator, case.variant, (1,) * len(case.shape)), backend)
 

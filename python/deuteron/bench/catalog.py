@@ -59,9 +59,9 @@ class Selection:
 
     def cases(self) -> list[Case]:
         chosen = self.operators()
-        variants = [(op, variant) for op in chosen for variant in op.variants]
+        variants = [(op.of(variant), variant) for op in chosen for variant in op.variants]
         require_known("variant", self.variants, (variant_label(v) for _, v in variants))
-        names = [implementation.name for op in chosen for implementation in op.implementations]
+        names = [i.name for op, _ in variants for i in op.implementations]
         require_known("implementation", self.only, ["eager", *names])
         cases = [
             Case(op, variant, shape)

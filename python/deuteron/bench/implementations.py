@@ -16,32 +16,54 @@ from .model import Args, Call, Implementation, Setup
 Function = Callable[..., Any]
 
 
-def _calling(function: Function) -> Setup:
-    return lambda args: partial(function, *args)
+def _calling(function: Function, prepare: Function | None = None) -> Setup:
+    return lambda args: partial(function, *(prepare(*args) if prepare else args))
 
 
-def _installed(package: str) -> bool:
+def is_installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
 
 
-def ours(kernel: Kernel) -> Implementation:
+def _runs_on(device: str, only_on: str | None, needs: str) -> bool:
+    return only_on in (None, device) and (not needs or is_installed(needs))
+
+
+def ours(kernel: Kernel, name: str = "deuteron", note: str = "") -> Implementation:
     """A kernel as a user gets it: untuned, with the cost model's choice."""
-    return Implementation(
-        "deuteron",
-        lambda device: {"": _calling(kernel)},
-        compile=lambda args: kernel.bind(args).compile(),
-    )
+    return Implementation(name, lambda device: {"": _calling(kernel)}, kernel=kernel, note=note)
 
 
-def eager(function: Function, name: str = "eager", only_on: str | None = None) -> Implementation:
+def eager(
+    function: Function,
+    name: str = "eager",
+    only_on: str | None = None,
+    *,
+    prepare: Function | None = None,
+    needs: str = "",
+    **fields: Any,
+) -> Implementation:
+    """`function(*prepare(*inputs))`, of which `prepare` is not timed.
+
+    `fields` are further ones of `Implementation`.
+    """
+
     def candidates(device: str) -> dict[str, Setup]:
-        return {"": _calling(function)} if only_on in (None, device) else {}
+        return {"": _calling(function, prepare)} if _runs_on(device, only_on, needs) else {}
 
-    return Implementation(name, candidates)
+    return Implementation(name, candidates, needs=needs, **fields)
 
 
-def torch_compile(function: Function, name: str = "torch_compile") -> Implementation:
-    """`torch.compile` with static shapes; on a GPU, the faster of default and max-autotune."""
+def torch_compile(
+    function: Function,
+    name: str = "torch_compile",
+    only_on: str | None = None,
+    *,
+    prepare: Function | None = None,
+    needs: str = "",
+    autotune: bool = True,
+    **fields: Any,
+) -> Implementation:
+    """As `eager`, compiled for static shapes; on a GPU, the faster of default and max-autotune."""
 
     def setup(mode: str, args: Args) -> Call:
         def formula(*args: Any) -> Any:
@@ -51,20 +73,23 @@ def torch_compile(function: Function, name: str = "torch_compile") -> Implementa
         fresh = types.FunctionType(
             formula.__code__.replace(), formula.__globals__, closure=formula.__closure__
         )
-        return partial(torch.compile(fresh, mode=mode, dynamic=False, fullgraph=True), *args)
+        compiled = torch.compile(fresh, mode=mode, dynamic=False, fullgraph=True)
+        return _calling(compiled, prepare)(args)
 
     def candidates(device: str) -> dict[str, Setup]:
-        modes = ["default", "max-autotune-no-cudagraphs"] if device == "cuda" else ["default"]
+        if not _runs_on(device, only_on, needs):
+            return {}
+        modes = ["default", *["max-autotune-no-cudagraphs"] * (autotune and device == "cuda")]
         return {mode: partial(setup, mode) for mode in modes}
 
-    return Implementation(name, candidates, fills_disk_cache=True)
+    return Implementation(name, candidates, fills_disk_cache=True, needs=needs, **fields)
 
 
 def triton(module_name: str) -> Implementation:
     """The function `run` of a module in `triton_kernels`, under each of its `CONFIGS`."""
 
     def candidates(device: str) -> dict[str, Setup]:
-        if device != "cuda" or not _installed("triton"):
+        if device != "cuda" or not is_installed("triton"):
             return {}
         module = importlib.import_module(f"{__package__}.triton_kernels.{module_name}")
         return {
@@ -84,6 +109,6 @@ def liger(module_name: str, call: Function) -> Implementation:
         return partial(call, importlib.import_module(f"liger_kernel.ops.{module_name}"), *args)
 
     def candidates(device: str) -> dict[str, Setup]:
-        return {"": setup} if device == "cuda" and _installed("liger_kernel") else {}
+        return {"": setup} if device == "cuda" and is_installed("liger_kernel") else {}
 
     return Implementation("triton_liger", candidates, fills_disk_cache=True)

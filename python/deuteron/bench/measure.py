@@ -1,23 +1,27 @@
 """Checks, tunes and times the implementations of one computation on one set of inputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
-from .accuracy import Gate
+from deuteron import ops
+
+from .accuracy import Gate, Judge, tensors_in
 from .model import Args, Call, Implementation, Setup
 from .timing import Budget, Timed, Timing, time_together
 
 TUNING_BUDGET = Budget(warmup_ms=2, measure_ms=10, min_rounds=5)
-COPY = "copy"
+COPY, READ = "copy", "read"
 
 
 @dataclass
 class Measurements:
     timings: dict[str, Timing] = field(default_factory=dict)
-    """Of the implementations that are right, and of the copy."""
+    """Of the implementations that are right, and of the copy and the read."""
     tunings: dict[str, str] = field(default_factory=dict)
+    peak_bytes: dict[str, int] = field(default_factory=dict)
+    """On a GPU, the most that a call holds at once beyond its inputs."""
     errors: dict[str, str] = field(default_factory=dict)
     """Of the implementations that are wrong or fail."""
     device_lost: bool = False
@@ -28,7 +32,18 @@ class _Rejected(Exception):
     pass
 
 
-def _checked(setup: Setup, args: Args, gate: Gate) -> Call:
+def _device(args: Args) -> str:
+    return tensors_in(args)[0].device.type
+
+
+def _peak_bytes(call: Timed) -> int:
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    call()
+    return torch.cuda.max_memory_allocated() - before
+
+
+def _checked(setup: Setup, args: Args, gate: Judge) -> Call:
     try:
         call = setup(args)
         gate.poison_allocator()
@@ -40,9 +55,11 @@ def _checked(setup: Setup, args: Args, gate: Gate) -> Call:
     return call
 
 
-def _fastest(implementation: Implementation, args: Args, gate: Gate) -> tuple[str, Call]:
+def _fastest(implementation: Implementation, args: Args, gate: Judge) -> tuple[str, Call]:
     """The fastest of the candidates that pass the gate."""
-    device = gate.reference.device.type
+    device = _device(args)
+    if implementation.tolerance and isinstance(gate, Gate):
+        gate = replace(gate, tolerance=implementation.tolerance)
     calls, rejections = {}, []
     for tuning, setup in implementation.candidates(device).items():
         try:
@@ -74,15 +91,25 @@ def _copy(moved_bytes: int, device: str) -> Timed:
     return lambda: destination.copy_(source)
 
 
+def _read(read_bytes: int, device: str) -> Timed:
+    """Sums that many bytes, with the faster of PyTorch's kernel and ours."""
+    source = torch.rand(max(1, read_bytes // 4), device=device)
+    sums = Implementation(
+        READ, lambda _: {"eager": lambda _: source.sum, "ours": lambda _: lambda: ops.sum(source)}
+    )
+    return _fastest(sums, (source,), Gate(source.sum(dtype=torch.float64), source.dtype))[1]
+
+
 def measure(
     implementations: Sequence[Implementation],
     args: Args,
-    gate: Gate,
+    gate: Judge,
     budget: Budget,
     copy_bytes: int = 0,
+    read_bytes: int = 0,
 ) -> Measurements:
-    """With `copy_bytes`, a copy that moves as many is timed in the same rounds, as `COPY`."""
-    device = gate.reference.device.type
+    """A copy of `copy_bytes` and a read of `read_bytes` are timed along, as `COPY` and `READ`."""
+    device = _device(args)
     measured = Measurements()
     calls: dict[str, Timed] = {}
     for implementation in implementations:
@@ -94,6 +121,10 @@ def measure(
             if _is_lost(device):
                 measured.device_lost = True
                 return measured
+    if device == "cuda":
+        measured.peak_bytes = {name: _peak_bytes(call) for name, call in calls.items()}
+    if calls and read_bytes:
+        calls[READ] = _read(read_bytes, device)
     if calls and copy_bytes:
         calls[COPY] = _copy(copy_bytes, device)
     measured.timings = time_together(calls, device, budget)

@@ -1,10 +1,14 @@
 """What the benchmark knows of an operator."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+
+from deuteron import Kernel
+
+from .accuracy import Gate, Judge, Result
 
 SEED = 1337
 
@@ -12,7 +16,7 @@ Shape = tuple[int, ...]
 CaseKey = tuple[str, str, str, Shape]
 """The operator, variant, mode and shape."""
 Args = tuple[Any, ...]
-Call = Callable[[], torch.Tensor]
+Call = Callable[[], Result]
 Setup = Callable[[Args], Call]
 """Does whatever is not timed, and returns what is."""
 
@@ -24,8 +28,14 @@ class Implementation:
     """Its tunings by name, for "cpu" or "cuda"; none where it cannot run. The fastest is timed."""
     fills_disk_cache: bool = False
     """Whether a call in another process saves this one the compiling."""
-    compile: Callable[[Args], object] | None = None
-    """Compiles without running, and lets other threads run meanwhile."""
+    kernel: Kernel | None = None
+    """Ours, which takes the operator's inputs."""
+    needs: str = ""
+    """An optional package, without which it is absent."""
+    note: str = ""
+    """What a reader of its rows must know, such as how it accumulates."""
+    tolerance: float | None = None
+    """For a rival that rounds more often than the operator's gate allows."""
 
 
 @dataclass(frozen=True)
@@ -39,11 +49,17 @@ class Cost:
 class Variant:
     name: str
     dtype: torch.dtype
-    """Of the result. It sets the tolerance."""
+    """Of the result. It sets the tolerance, unless that is given."""
     shapes: Mapping[str, Sequence[Shape]]
     """By set: tiny, aligned, suite and sweep, each from small to large. Any may be absent."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """Keywords for the operator's `inputs` and `cost`."""
+    tolerance: float | None = None
+    own: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of `Operator` in which this variant differs, such as its implementations."""
+    read_bound: Sequence[Shape] = ()
+    """Shapes that are also timed beside a plain read of as many bytes."""
+    in_means: bool = True
 
 
 @dataclass(frozen=True)
@@ -53,14 +69,19 @@ class Operator:
     """What the numbers of a shape are, as in "M x N"."""
     variants: Sequence[Variant]
     inputs: Callable[..., Args]
-    """From (shape, dtype, **options), on the default device."""
-    reference: Callable[..., torch.Tensor]
-    """From the inputs, in float64 and in bounded memory."""
+    """From (shape, dtype, **options), on the default device, which may be "meta"."""
+    reference: Callable[..., Result]
+    """From the inputs, in float64 or float32 and in bounded memory."""
     cost: Callable[..., Cost]
     """From (shape, dtype, **options)."""
     implementations: Sequence[Implementation]
     memory_bound: bool = False
     mode: str = "fwd"
+    judge: Callable[..., Judge] | None = None
+    """From the inputs, in place of the gate, where results are not meant to equal the reference."""
+
+    def of(self, variant: Variant) -> "Operator":
+        return replace(self, **variant.own) if variant.own else self
 
 
 @dataclass(frozen=True)
@@ -70,6 +91,18 @@ class Case:
     operator: Operator
     variant: Variant
     shape: Shape
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "operator", self.operator.of(self.variant))
+
+    @property
+    def kernel(self) -> Kernel:
+        return next(i.kernel for i in self.operator.implementations if i.kernel is not None)
+
+    def gate(self, args: Args) -> Judge:
+        if self.operator.judge:
+            return self.operator.judge(*args)
+        return Gate(self.operator.reference(*args), self.variant.dtype, self.variant.tolerance)
 
     @property
     def key(self) -> CaseKey:

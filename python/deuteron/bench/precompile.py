@@ -33,9 +33,9 @@ class Job:
 def jobs_for(case: Case, implementations: Sequence[Implementation], device: str) -> list[Job]:
     memory_bytes = MEMORY_PER_BYTE_MOVED * case.cost().bytes
     return [
-        Job(case.key, i.name, tuning, memory_bytes, in_thread=i.compile is not None)
+        Job(case.key, i.name, tuning, memory_bytes, in_thread=i.kernel is not None)
         for i in implementations
-        if i.compile or i.fills_disk_cache
+        if i.kernel is not None or i.fills_disk_cache
         for tuning in i.candidates(device)
     ]
 
@@ -49,11 +49,11 @@ def _compile(job: Job, device: str) -> None:
     name, variant_name, mode, shape = job.case_key
     operator = find_operator(name, mode)
     variant = next(v for v in operator.variants if v.name == variant_name)
-    implementation = next(i for i in operator.implementations if i.name == job.implementation)
     case = Case(operator, variant, shape)
+    implementation = next(i for i in case.operator.implementations if i.name == job.implementation)
     with contextlib.suppress(Exception):
-        if implementation.compile:
-            implementation.compile(case.inputs(device))
+        if implementation.kernel is not None:
+            implementation.kernel.bind(case.inputs(device)).compile()
         else:
             implementation.candidates(device)[job.tuning](case.inputs(device))()
     torch.cuda.empty_cache()

@@ -28,11 +28,13 @@ METRICS = {
     "ratio": Metric("ratio", "ratio", ".3f"),
     "speedup": Metric("speedup", "speedup", ".3f", lambda name: not in_family(name, "eager")),
     "copy_share": Metric("copy_share", "of copy", ".3f", is_ours),
+    "read_share": Metric("read_share", "of read", ".3f", is_ours),
+    "peak_mem": Metric("peak_mb", "peak MB", ".1f"),
     "tflops": Metric("tflops", "TFLOP/s", ".4g"),
     "gbps": Metric("gbps", "GB/s", ".4g"),
     "accuracy": Metric("correct", "right", "d"),
 }
-DEFAULT_METRICS = ("latency", "copy_share", "ratio")
+DEFAULT_METRICS = ("latency", "copy_share", "read_share", "ratio")
 
 
 def _columns(rows: Sequence[Row], metrics: Sequence[str]) -> list[tuple[str, str]]:
@@ -77,7 +79,8 @@ def _table(op: str, mode: str, rows: Sequence[Row], metrics: Sequence[str]) -> s
     for (_, variant, _, shape), case in by_case(rows).items():
         cells = [_cell(case.get(name), metric, METRICS[metric].format) for name, metric in columns]
         lines.append([shape_text(shape), variant, *cells])
-    return aligned(lines, left_columns=2)
+    notes = dict.fromkeys(f"{row['impl']}: {row['note']}" for row in rows if row.get("note"))
+    return "\n".join([aligned(lines, left_columns=2), *notes])
 
 
 def mean_ratio(rows: Iterable[Row], families: Sequence[str]) -> float | None:
@@ -142,10 +145,10 @@ def listing(selection: Selection) -> str:
     """The operators, with their shapes of the selected set and all their implementations."""
     parts = []
     for op in selection.operators():
-        names = ", ".join(implementation.name for implementation in op.implementations)
+        names = ", ".join({i.name: i for v in op.variants for i in op.of(v).implementations})
         parts.append(f"{op.name} {op.mode} ({op.axes}): {names}")
         for variant in op.variants:
             shapes = " ".join(map(shape_text, variant.shapes.get(selection.shapes, ())))
             dtype = str(variant.dtype).removeprefix("torch.")
-            parts.append(f"  {variant_label(variant):13}{dtype:10}{shapes or '-'}")
+            parts.append(f"  {variant_label(variant):16}{dtype:10}{shapes or '-'}")
     return "\n".join(parts)

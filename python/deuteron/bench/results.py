@@ -30,7 +30,8 @@ _REQUIRED: dict[str, Any] = {
 }
 _OPTIONAL: dict[str, Any] = {
     **dict.fromkeys(["ratio", "speedup", "spread", "tflops", "gbps", "copy_share"], _NUMBER),
-    "error": (str, type(None)),
+    **dict.fromkeys(["read_share", "peak_mb"], _NUMBER),
+    **dict.fromkeys(["error", "note"], (str, type(None))),
 }
 
 

@@ -10,9 +10,8 @@ from tqdm import tqdm
 
 from deuteron import Error
 
-from .accuracy import Gate
 from .catalog import Selection
-from .measure import COPY, Measurements, measure
+from .measure import COPY, READ, Measurements, measure
 from .model import Case, Implementation, in_family, is_ours
 from .precompile import jobs_for, precompile
 from .results import Results, Row, by_case, case_key, save
@@ -42,7 +41,8 @@ def _quotient(numerator: float | None, denominator: float | None) -> float | Non
 
 def _rows(case: Case, measured: Measurements) -> list[Row]:
     latency = {name: timing.median_us for name, timing in measured.timings.items()}
-    copy_us = latency.pop(COPY, None)
+    copy_us, read_us = latency.pop(COPY, None), latency.pop(READ, None)
+    notes = {i.name: i.note for i in case.operator.implementations}
     ours_us = min((us for name, us in latency.items() if is_ours(name)), default=None)
     eager_us = min((us for name, us in latency.items() if in_family(name, "eager")), default=None)
     op, variant, mode, shape = case.key
@@ -60,6 +60,9 @@ def _rows(case: Case, measured: Measurements) -> list[Row]:
             "tflops": _quotient(cost.flops / 1e6, us),
             "gbps": _quotient(cost.bytes / 1e3, us),
             "copy_share": _quotient(copy_us, us),
+            "read_share": _quotient(read_us, us),
+            "peak_mb": _quotient(measured.peak_bytes.get(name), 1e6),
+            "note": notes[name],
             "speedup": _quotient(eager_us, us),
             "ratio": None if is_ours(name) else _quotient(us, ours_us),
         }
@@ -77,9 +80,9 @@ def _measure_case(
 ) -> Measurements:
     try:
         args = case.inputs(device)
-        gate = Gate(case.operator.reference(*args), case.variant.dtype)
         copy_bytes = case.cost().bytes if case.operator.memory_bound else 0
-        return measure(implementations, args, gate, budget, copy_bytes)
+        read_bytes = case.cost().bytes if case.shape in case.variant.read_bound else 0
+        return measure(implementations, args, case.gate(args), budget, copy_bytes, read_bytes)
     except torch.OutOfMemoryError:
         return Measurements(errors={i.name: "the case ran out of memory" for i in implementations})
     except torch.AcceleratorError as error:

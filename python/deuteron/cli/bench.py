@@ -54,7 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--iter", type=_at_least(0, float), default=100, metavar="MS", help="default: 100")
     add("--jobs", type=_at_least(1, int), metavar="N", help="compiling processes (default: cores)")
     add_names(
-        "--metrics", "latency,copy_share,ratio (the default),speedup,accuracy,spread,tflops,gbps"
+        "--metrics",
+        "latency,copy_share,read_share,ratio (the default),speedup,accuracy,spread,tflops,gbps,"
+        "peak_mem",
     )
     add("--csv", action="store_true", help="print CSV, separated by semicolons")
     add("--results", type=Path, metavar="FILE", help="save rows here, and skip those that it has")
