@@ -43,6 +43,9 @@ Emitter::Text Emitter::declare(const Type& type, const Text& hint, bool packed) 
   if (type.is_scalar()) {
     out_.line("{} {};", c_type(type.dtype), name);
   } else {
+    if (const int64_t slots = type.layout->slot_count(); slots > kMostUnrolled) {
+      lowering_.program.local_bytes += slots * size_bytes(type.dtype);
+    }
     out_.line("{} {}[{}];", packed ? "u32" : c_type(type.dtype), name,
               type.layout->slot_count() / (packed ? 2 : 1));
   }

@@ -14,6 +14,9 @@
 namespace deuteron::cuda {
 namespace {
 
+// Half of what a launch may have. On an H100 the driver then sets aside most of the memory.
+constexpr int64_t kMostLocalBytes = 256 << 10;
+
 std::variant<Program, Unfit> lower(ir::Kernel kernel, const Target& target,
                                    const CudaSchedule& schedule) try {
   const PassRunner run{kernel};
@@ -57,11 +60,22 @@ Program generate(const ir::Kernel& kernel, const Target& target, const Config& c
         .help("use a GPU from sm_80 on, or pass CPU tensors");
   }
   std::optional<Unfit> first;
+  std::optional<Program>
+      least;  // Local memory is slow, and the driver sets it aside for every thread.
   for (const CudaSchedule& schedule : rank_cuda_schedules(kernel, target, config)) {
     auto outcome = lower(kernel.clone(), target, schedule);
-    if (auto* program = std::get_if<Program>(&outcome)) return std::move(*program);
-    if (!first) first = std::get<Unfit>(outcome);
+    auto* program = std::get_if<Program>(&outcome);
+    if (program == nullptr) {
+      if (!first) first = std::get<Unfit>(outcome);
+    } else if (program->local_bytes == 0) {
+      return std::move(*program);
+    } else if (!least || program->local_bytes < least->local_bytes) {
+      least = std::move(*program);
+    }
   }
+  if (least && least->local_bytes <= kMostLocalBytes) return std::move(*least);
+  if (least)
+    first = Unfit{fmt("each thread would need {} bytes of local memory", least->local_bytes)};
   if (!first) internal_error("a kernel has no CUDA schedule");
   throw Error(Code::Config, first->loc.source ? first->loc : kernel.loc,
               fmt("this kernel does not fit {}: {}", target.arch(), first->reason))

@@ -57,7 +57,8 @@ struct Program {
   bool fills_grid = false;   // It has that many whenever `grid` is not empty.
   int cluster = 1;           // Blocks in a cluster; the source declares it too.
   int threads = 0;
-  int64_t smem_bytes = 0;  // All dynamic.
+  int64_t local_bytes = 0;  // Of each thread, for tiles that are too large to be registers.
+  int64_t smem_bytes = 0;   // All dynamic.
 
   /// As `Config::block_sizes`, with 0 for the axes that this kernel does not have.
   std::vector<int64_t> block_sizes;

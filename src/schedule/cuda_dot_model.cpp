@@ -144,7 +144,7 @@ class Estimate {
                                   : cuda::consumer_registers;
     const int budget =
         schedule_.tensor_cores ? registers_of(own, schedule_.resident) : kPlainRegisters;
-    const double spills = static_cast<double>(registers_ + kSpareRegisters) /
+    const double spills = static_cast<double>(std::max(registers_, largest_) + kSpareRegisters) /
                           std::min(budget, cuda::kMostThreadRegisters);
     return (sharers * (std::max(busy + stalls, l2_) + 0.1 * std::min(busy, l2_)) + exposed_ +
             kItemCycles) *
@@ -178,6 +178,10 @@ class Estimate {
       const Value* tile = is_access(op->kind) ? op->operands.back() : op->operands[0];
       const double cycles =
           static_cast<double>(Workload::elements(tile->type)) * Workload::cost(op) / kLanesPerCycle;
+      if (op->kind > OpKind::Reshape ||
+          (is_pointwise(op->kind) && tile->type.rank() > 2 && is_float(tile->dtype()))) {
+        largest_ = std::max(largest_, Workload::elements(tile->type) / schedule_.threads);
+      }
       const bool reduces = op->kind == OpKind::Reduce || op->kind == OpKind::LogSumExp;
       (loop != nullptr ? vector_ : exposed_) += runs * (cycles + (reduces ? kRowStepCycles : 0));
     }
@@ -254,6 +258,7 @@ class Estimate {
   double exposed_ = 0;
   double l2_ = 0;
   int64_t registers_ = 0;
+  int64_t largest_ = 0;  // Slots of any other tile that is held whole.
   int64_t sums_ = 0;
   std::map<const Op*, int64_t> stage_bytes_;
   int64_t fixed_bytes_ = 0;

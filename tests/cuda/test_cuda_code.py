@@ -60,3 +60,15 @@ def test_a_long_chain_needs_no_deep_stack():
         return out
 
     assert "1999.0f" in iterate.bind((torch.zeros(99),)).to_code("cuda", target="sm_90a")
+
+
+def test_tiles_stay_out_of_local_memory_whatever_the_hints():
+    @deuteron.kernel(config=deuteron.Config(threads=32, tiled_slices=0))
+    def sort_rows(x):
+        out = torch.empty_like(x)
+        for r in dl.tile(x.size(0)):
+            out[r, :] = x[r, :].sort(1).values
+        return out
+
+    code = sort_rows.bind((torch.zeros(2, 16384),)).to_code("cuda", target="sm_90a")
+    assert "__launch_bounds__(32," not in code

@@ -46,7 +46,7 @@ def test_seeded_numbers_depend_on_positions_alone(backend, blocks):
         for i in dl.tile(7):
             for j in dl.tile(19):
                 floats[i, j, :] = dl.rand([i, j, 3], seed)
-                loaded[i, j] = dl.rand([i, j], seed=seeds[0]) + dl.rand([j], seeds)
+                loaded[i, j] = dl.rand([i, j], seed=seeds[0]).maximum(dl.rand([j], seeds))
                 value = dl.randint([i, j], low=-5, high=1000, seed=42)
                 assert value.dtype == torch.int32
                 ints[i, j] = value
@@ -57,7 +57,7 @@ def test_seeded_numbers_depend_on_positions_alone(backend, blocks):
         floats, loaded, ints = draw(torch.tensor([seed + 1], device=backend.device), seed)
         assert torch.equal(floats.cpu(), uniform(words(seed, torch.arange(399))[0]).view(7, 19, 3))
         want = uniform(words(seed + 1, places)[0])
-        assert torch.equal(loaded.cpu(), want + want[0])
+        assert torch.equal(loaded.cpu(), want.maximum(want[0]))
         assert torch.equal(ints.cpu(), words(42, places)[0].abs() % 1005 - 5)
 
 
