@@ -1,7 +1,7 @@
 """Checks, tunes and times the implementations of one computation on one set of inputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 
@@ -58,8 +58,9 @@ def _checked(setup: Setup, args: Args, gate: Judge) -> Call:
 def _fastest(implementation: Implementation, args: Args, gate: Judge) -> tuple[str, Call]:
     """The fastest of the candidates that pass the gate."""
     device = _device(args)
-    if implementation.tolerance and isinstance(gate, Gate):
-        gate = replace(gate, tolerance=implementation.tolerance)
+    if isinstance(gate, Gate):
+        tolerance = implementation.tolerance or gate.tolerance
+        gate = Gate(gate.reference, implementation.dtype or gate.dtype, tolerance)
     calls, rejections = {}, []
     for tuning, setup in implementation.candidates(device).items():
         try:

@@ -36,6 +36,8 @@ class Implementation:
     """What a reader of its rows must know, such as how it accumulates."""
     tolerance: float | None = None
     """For a rival that rounds more often than the operator's gate allows."""
+    dtype: torch.dtype | None = None
+    """Of its result, for a rival that exists only in another dtype."""
 
 
 @dataclass(frozen=True)

@@ -5,21 +5,40 @@ and raises `deuteron.Error` on arguments that do not fit.
 """
 
 from ._cross_entropy import cross_entropy
+from ._embedding import embedding
 from ._flash_attention import flash_attention
+from ._gather_gemv import gather_gemv
 from ._gemm import gemm
+from ._glu import geglu, geglu_mlp, swiglu, swiglu_mlp
 from ._layer_norm import layer_norm
+from ._low_mem_dropout import low_mem_dropout
 from ._rms_norm import rms_norm
+from ._roi_align import roi_align
+from ._rope import rope
 from ._softmax import softmax
 from ._sum import sum
 from ._vector_add import vector_add
+from ._vector_exp import vector_exp
+from ._welford import welford
 
 __all__ = [
     "cross_entropy",
+    "embedding",
     "flash_attention",
+    "gather_gemv",
+    "geglu",
+    "geglu_mlp",
     "gemm",
     "layer_norm",
+    "low_mem_dropout",
     "rms_norm",
+    "roi_align",
+    "rope",
     "softmax",
     "sum",
+    "swiglu",
+    "swiglu_mlp",
     "vector_add",
+    "vector_exp",
+    "welford",
 ]

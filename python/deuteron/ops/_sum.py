@@ -5,6 +5,10 @@ import deuteron.language as dl
 
 from ._dtypes import FLOATS
 
+# A long vector is summed in parts of this size, by all of the device. Unlike atomic additions, a
+# second loop over the parts gives the same bits on each call.
+PART = 8192
+
 
 @deuteron.kernel
 def sum(x: torch.Tensor, dim: dl.constexpr = -1) -> torch.Tensor:
@@ -15,7 +19,14 @@ def sum(x: torch.Tensor, dim: dl.constexpr = -1) -> torch.Tensor:
     assert x.dtype in FLOATS, f"x must be float16, bfloat16 or float32, not {x.dtype}"
     assert dim >= -x.dim() and dim < x.dim(), f"x of shape {x.shape} has no axis {dim}"
     axis = dim % x.dim()
-    if x.dim() == 1:
+    if x.dim() == 1 and x.size(0) > 16 * PART:
+        parts = torch.empty([(x.size(0) + PART - 1) // PART], dtype=torch.float32, device=x.device)
+        out = x.new_empty([])
+        for part in dl.tile(x.size(0), block_size=PART):
+            parts[part.id] = x[part].float().sum(0)
+        for _ in dl.grid(1):
+            dl.store(out, [], parts[:].sum(0))
+    elif x.dim() == 1:
         out = x.new_empty([])
         for _ in dl.grid(1):
             dl.store(out, [], x[:].sum(0))

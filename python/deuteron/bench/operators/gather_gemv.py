@@ -1,0 +1,50 @@
+import torch
+
+from deuteron import ops
+
+from ..accuracy import by_rows
+from ..implementations import eager, ours, torch_compile
+from ..model import Args, Cost, Operator, Shape, Variant
+
+SHAPES: dict[str, list[Shape]] = {
+    "tiny": [(37,)],
+    "aligned": [(272,)],
+    "suite": [(2048,), (8192,), (16384,)],
+    "sweep": [(2**i,) for i in range(11, 15)],
+}
+
+
+def inputs(shape: Shape, dtype: torch.dtype) -> Args:
+    (s,) = shape
+    w = torch.randint(-128, 128, [8, s, s], dtype=torch.int8)
+    return w, torch.tensor([5, 2]), torch.randn(s, dtype=dtype)
+
+
+def formula(w: torch.Tensor, idx: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    return w[idx].to(x.dtype) @ x
+
+
+def as_reduction(w: torch.Tensor, idx: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """Inductor fuses this into one kernel, where it leaves a product to cuBLAS."""
+    return (w[idx].float() * x.float()).sum(2).to(x.dtype)
+
+
+def reference(w: torch.Tensor, idx: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    return torch.stack([by_rows(lambda rows: rows.double() @ x.double(), m) for m in w[idx]])
+
+
+def cost(shape: Shape, dtype: torch.dtype) -> Cost:
+    (s,) = shape
+    return Cost(4 * s * s, 2 * s * s + 3 * s * dtype.itemsize)
+
+
+FORWARD = Operator(
+    name="gather_gemv",
+    axes="S",
+    variants=[Variant("", torch.bfloat16, SHAPES)],
+    inputs=inputs,
+    reference=reference,
+    cost=cost,
+    implementations=[ours(ops.gather_gemv), eager(formula), torch_compile(as_reduction)],
+    memory_bound=True,
+)

@@ -1,0 +1,41 @@
+import torch
+
+from deuteron import ops
+
+from ..implementations import eager, ours, torch_compile
+from ..model import Args, Operator, Shape, Variant
+from . import layer_norm
+
+WIDTHS = [1024, 1536, 2048, 2560, 3072, 4096, 5120, 6144, 7168, 8192]
+SHAPES: dict[str, list[Shape]] = {
+    "tiny": [(13, 37)],
+    "aligned": [(70, 520)],
+    "suite": [(262144, d) for d in (1024, 3072, 8192)],
+    "sweep": [(262144, d) for d in WIDTHS],
+}
+
+
+def inputs(shape: Shape, dtype: torch.dtype) -> Args:
+    weight, bias = (torch.randn(shape[1], dtype=dtype) for _ in range(2))
+    return weight, bias, torch.randn(shape, dtype=dtype)
+
+
+def formula(weight: torch.Tensor, bias: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    return layer_norm.formula(x, weight, bias, 1e-5)
+
+
+def reference(weight: torch.Tensor, bias: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """In float32, since the large shape has 2^31 elements."""
+    return formula(weight.float(), bias.float(), x.float())
+
+
+FORWARD = Operator(
+    name="welford",
+    axes="S x D",
+    variants=[Variant("", torch.bfloat16, SHAPES)],
+    inputs=inputs,
+    reference=reference,
+    cost=layer_norm.cost,
+    implementations=[ours(ops.welford), eager(formula), torch_compile(formula)],
+    memory_bound=True,
+)
