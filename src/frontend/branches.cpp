@@ -80,8 +80,7 @@ void Evaluator::execute_return(const Node& statement) {
 
 void Evaluator::execute_jump(const Node& statement) {
   Variables& variables = frame_->variables;
-  if (frame_->loop_depth == 0)
-    throw context_.error(Code::Syntax, "this stands in no loop").help("remove it");
+  expect(frame_->loop_depth > 0, "the parser refuses a jump outside a loop");
   variables[kSkip] = boolean(true);
   if (statement.kind == Syntax::Continue) return;
   if (!variables.contains(kBroken)) {

@@ -17,12 +17,13 @@ Values bind_on_device(Call& call, std::string_view signature) {
 }
 
 /// The tensors of a sequence, in their common dtype.
-Tensors promoted(Context& context, const Values& values) {
+Tensors promoted(Context& context, Values values) {
   Tensors tensors;
   if (values.empty()) {
     throw context.error(Code::Argument, "there are no tensors to put together")
         .help("pass at least one");
   }
+  for (Value& value : values) value = context.numeric(value);
   const DType dtype = result_type(context, values);
   for (const Value& value : values) tensors.push_back(context.tensor(value, dtype));
   return tensors;

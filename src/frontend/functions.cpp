@@ -41,18 +41,13 @@ plan::Plan Evaluator::compile(const Object& kernel, const std::vector<Object>& a
         .help("write it as a def");
   host_.plan.name = definition.text;
   Variables parameters;
+  size_t bound = 0;
   for (const Node& parameter : definition[0].children) {
     if (is_marker(parameter)) continue;
-    if (parameters.size() == arguments.size()) {
-      throw context_.error(Code::Argument, fmt("the argument '{}' is missing", name_of(parameter)))
-          .help("pass one for each parameter");
-    }
-    parameters.emplace(name_of(parameter),
-                       import(arguments[parameters.size()], name_of(parameter)));
+    expect(bound < arguments.size(), "the caller binds each parameter");
+    parameters.emplace(name_of(parameter), import(arguments[bound++], name_of(parameter)));
   }
-  if (parameters.size() < arguments.size())
-    throw context_.error(Code::Argument, "this kernel is given too many arguments")
-        .help("pass one for each parameter");
+  expect(bound == arguments.size(), "the caller binds each argument");
   frame_ = &new_frame({&definition, &kernel}, std::move(parameters));
   execute_block(definition[1]);
   host_.loc = definition.loc;

@@ -77,6 +77,14 @@ class StatementParser : ExpressionParser {
     return make(Syntax::Block, start, std::move(all));
   }
 
+  /// The body of a loop, or else of a function or a class, which no jump can leave.
+  Node body(bool is_loop) {
+    const bool outer = std::exchange(in_loop_, is_loop);
+    Node block = suite();
+    in_loop_ = outer;
+    return block;
+  }
+
   Node suite_after(std::string_view keyword) {
     return accept(keyword) ? suite() : Node{Syntax::Block};
   }
@@ -100,7 +108,7 @@ class StatementParser : ExpressionParser {
       require("in");
       parts.push_back(expression_list());
     }
-    parts.push_back(suite());
+    parts.push_back(body(/*is_loop=*/true));
     parts.push_back(suite_after("else"));
     return make(is_for ? Syntax::For : Syntax::While, start, std::move(parts));
   }
@@ -131,7 +139,7 @@ class StatementParser : ExpressionParser {
     require("(");
     Node signature = parameters(")");
     Node annotation = after("->");
-    return nodes(std::move(signature), suite(), std::move(annotation));
+    return nodes(std::move(signature), body(/*is_loop=*/false), std::move(annotation));
   }
 
   Nodes class_parts(Node own_name) {
@@ -139,7 +147,7 @@ class StatementParser : ExpressionParser {
     Nodes bases;
     if (accept("(")) arguments(bases);
     Node tuple = make(Syntax::Tuple, start, std::move(bases));
-    return nodes(std::move(own_name), std::move(tuple), suite());
+    return nodes(std::move(own_name), std::move(tuple), body(/*is_loop=*/false));
   }
 
   Node asynchronous(Nodes decorators) {
@@ -231,8 +239,7 @@ class StatementParser : ExpressionParser {
     if (sees("type") && sees_name(1)) return type_alias();
     if (sees_name()) return assignment();
     if (accept("pass")) return make(Syntax::Pass, start);
-    if (accept("break")) return make(Syntax::Break, start);
-    if (accept("continue")) return make(Syntax::Continue, start);
+    if (sees_any({"break", "continue"})) return jump();
     if (accept("del")) return make(Syntax::Delete, start, nodes(targets()));
     if (accept("return")) {
       return make(Syntax::Return, start, nodes(sees_expression() ? expression_list() : Node{}));
@@ -246,6 +253,13 @@ class StatementParser : ExpressionParser {
     if (sees_any({"global", "nonlocal"})) return declaration();
     if (sees("import")) return import();
     return sees("from") ? import_from() : assignment();
+  }
+
+  Node jump() {
+    const size_t start = at_;
+    Node node = make(take() == "break" ? Syntax::Break : Syntax::Continue, start);
+    if (!in_loop_) throw Error(Code::Syntax, node.loc, "this stands in no loop").help("remove it");
+    return node;
   }
 
   Node type_alias() {
@@ -323,6 +337,8 @@ class StatementParser : ExpressionParser {
     const Syntax kind = parts.size() == 1 ? Syntax::Expression : Syntax::Assign;
     return make(kind, start, std::move(parts));
   }
+
+  bool in_loop_ = false;
 };
 
 }  // namespace

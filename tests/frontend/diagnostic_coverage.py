@@ -16,7 +16,7 @@ import deuteron
 SOURCES = Path(__file__).parents[2] / "src" / "frontend"
 TOKEN = re.compile(
     r"""//.*|(?:"(?:\\.|[^"\\])*"\s*)+|'(?:\\.|[^'\\])'|[(){};]"""
-    r"|(?P<site>Code::(?P<code>\w+),|throw \w+\((?!\s*(?:Code::|[\w.]*error\()))"
+    r"|(?P<site>Code::(?P<code>\w+),|throw \w+\((?!\s*(?:Code::|[\w.\s]*error\()))"
 )
 
 

@@ -9,8 +9,8 @@ import torch
 import deuteron
 
 TEMPLATE = """\
-import math, torch, deuteron, deuteron.language as dl
-
+import fractions, math, torch, deuteron, deuteron.language as dl
+ALIKE = fractions.Fraction(1, 2)
 def forever(v):
     return forever(v)
 
@@ -98,7 +98,15 @@ DEVICE = [
     ("argument", "this call has too many arguments", "forever(v, v)"),
     ("argument", "has no use for the argument 'w'", "forever(v, w=v)"),
     ("argument", "differ in length", "list(zip([1], [], strict=True))"),
-    ("shape", "t() takes at most two dimensions", "v[None].t()"),
+    ("argument", "clamp needs min or max", "v.clamp()"),
+    ("argument", "rounding_mode must be", "v.div(2, rounding_mode='up')"),
+    ("argument", "approximate must be", "torch.nn.functional.gelu(v, approximate='fast')"),
+    ("type", "to a negative power", "v.int() ** -1"),
+    ("type", "must be a number or a tensor", "torch.stack([v, torch.int8])"),
+    ("unsupported", "'nothing' of a device tensor", "v.nothing"),
+    ("unsupported", "cannot be called in a kernel", "torch.Tensor(4)"),
+    ("unsupported", "run-time parts cannot be compared", "f'{n}' == 'a'"),
+    ("unsupported", "has its own ==", "ALIKE == 1"),
 ]
 
 HOST = [

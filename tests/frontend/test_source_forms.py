@@ -153,6 +153,7 @@ def test_the_form_of_a_file_moves_no_error(tmp_path, form):
         ("a b", "expected the end of the line, not 'b'"),
         ("a = $", "this character has no meaning"),
         ("f() = 1", "this cannot be assigned to"),
+        ("while a:\n    def f(): break", "this stands in no loop"),
         ("a = 012", "this number is malformed"),
     ],
 )

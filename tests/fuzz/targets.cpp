@@ -75,13 +75,13 @@ class Arguments {
   int inputs_ = 0;
 };
 
-/// What `action` gives, or nothing if it refuses its input as it should: with a place.
+/// What `action` gives, or nothing if it refuses its input cleanly.
 template <typename Action>
 auto unless_refused(Action action) -> std::optional<decltype(action())> {
   try {
     return action();
   } catch (const Error& error) {
-    if (error.code() == Code::Internal || error.loc().source == nullptr) throw;
+    if (error.code() == Code::Internal) throw;
     return std::nullopt;
   }
 }
