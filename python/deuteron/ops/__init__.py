@@ -5,11 +5,14 @@ and raises `deuteron.Error` on arguments that do not fit.
 """
 
 from ._cross_entropy import cross_entropy
+from ._divergences import jsd, kl_div
 from ._embedding import embedding
 from ._flash_attention import flash_attention
+from ._fused_linear import fused_linear_cross_entropy, fused_linear_jsd
 from ._gather_gemv import gather_gemv
 from ._gemm import gemm
 from ._glu import geglu, geglu_mlp, swiglu, swiglu_mlp
+from ._jagged import jagged_layer_norm, jagged_mean, jagged_softmax, jagged_sum
 from ._layer_norm import layer_norm
 from ._low_mem_dropout import low_mem_dropout
 from ._rms_norm import rms_norm
@@ -25,10 +28,18 @@ __all__ = [
     "cross_entropy",
     "embedding",
     "flash_attention",
+    "fused_linear_cross_entropy",
+    "fused_linear_jsd",
     "gather_gemv",
     "geglu",
     "geglu_mlp",
     "gemm",
+    "jagged_layer_norm",
+    "jagged_mean",
+    "jagged_softmax",
+    "jagged_sum",
+    "jsd",
+    "kl_div",
     "layer_norm",
     "low_mem_dropout",
     "rms_norm",

@@ -1,0 +1,141 @@
+"""Operators on a jagged batch: sequence b is the rows `offsets[b]` up to `offsets[b + 1]`."""
+
+import torch
+
+import deuteron
+import deuteron.language as dl
+
+from ._dtypes import FLOATS
+
+LOWEST = torch.finfo(torch.float32).min
+
+
+def _batch_size(values: torch.Tensor, offsets: torch.Tensor) -> int:
+    assert values.dim() == 2, f"values must be a matrix, not of shape {values.shape}"
+    assert values.dtype in FLOATS, (
+        f"values must be float16, bfloat16 or float32, not {values.dtype}"
+    )
+    assert offsets.dim() == 1 and offsets.size(0) > 0, (
+        f"offsets must be [B + 1] for B sequences, not {offsets.shape}"
+    )
+    assert offsets.dtype in (torch.int32, torch.int64), (
+        f"offsets must be int64 or int32, not {offsets.dtype}"
+    )
+    return offsets.size(0) - 1
+
+
+def _row_block(values: torch.Tensor, batch: int) -> int:
+    """The compiler cannot see the offsets, so this tells it how long a sequence is on average."""
+    return dl.register_block_size(max(values.size(0) // max(batch, 1), 1))
+
+
+def _span(values: torch.Tensor, offsets: torch.Tensor, b: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The bounds of a sequence. They lie within `values`, whatever the offsets hold."""
+    begin = offsets[b].clamp(0, values.size(0))
+    return begin, torch.maximum(offsets[b + 1].clamp(max=values.size(0)), begin)
+
+
+def _column_sums(
+    values: torch.Tensor, begin: torch.Tensor, end: torch.Tensor, columns: dl.Tile, block: int
+) -> torch.Tensor:
+    total = dl.zeros([columns], dtype=torch.float32)
+    for rows in dl.tile(begin, end, block_size=block):
+        total = total + values[rows, columns].float().sum(0)
+    return total
+
+
+@deuteron.kernel
+def jagged_sum(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+    """Sums each sequence of `values` [L, M] to a row of the result [B, M]; 0 if it is empty.
+
+    `offsets` [B + 1] rises from 0 to L, and bounds the rows of each sequence.
+    """
+    batch = _batch_size(values, offsets)
+    block = _row_block(values, batch)
+    out = values.new_empty([batch, values.size(1)])
+    for b, columns in dl.tile(out.size(), block_size=[1, None]):
+        begin, end = _span(values, offsets, b.begin)
+        out[b.begin, columns] = _column_sums(values, begin, end, columns, block)
+    return out
+
+
+@deuteron.kernel
+def jagged_mean(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+    """Averages each sequence of `values` [L, M] to a row of the result [B, M]; 0 if it is empty.
+
+    `offsets` [B + 1] rises from 0 to L, and bounds the rows of each sequence.
+    """
+    batch = _batch_size(values, offsets)
+    block = _row_block(values, batch)
+    out = values.new_empty([batch, values.size(1)])
+    for b, columns in dl.tile(out.size(), block_size=[1, None]):
+        begin, end = _span(values, offsets, b.begin)
+        total = _column_sums(values, begin, end, columns, block)
+        out[b.begin, columns] = total / (end - begin).clamp(min=1)
+    return out
+
+
+@deuteron.kernel
+def jagged_softmax(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+    """Takes the softmax along each sequence of `values` [L, M], for each column by itself.
+
+    `offsets` [B + 1] rises from 0 to L, and bounds the rows of each sequence.
+    """
+    batch = _batch_size(values, offsets)
+    block = _row_block(values, batch)
+    out = values.new_empty(values.size())
+    for b, columns in dl.tile([batch, values.size(1)], block_size=[1, None]):
+        begin, end = _span(values, offsets, b.begin)
+        top = dl.full([columns], LOWEST, dtype=torch.float32)
+        total = dl.zeros([columns], dtype=torch.float32)
+        for rows in dl.tile(begin, end, block_size=block):
+            x = values[rows, columns].float()
+            new_top = torch.maximum(top, x.amax(0))
+            total = total * torch.exp(top - new_top) + torch.exp(x - new_top[None, :]).sum(0)
+            top = new_top
+        for rows in dl.tile(begin, end, block_size=block):
+            x = values[rows, columns].float()
+            out[rows, columns] = torch.exp(x - top[None, :]) * (1 / total)[None, :]
+    return out
+
+
+@deuteron.kernel
+def jagged_layer_norm(
+    values: torch.Tensor, offsets: torch.Tensor, eps: float = 1e-6
+) -> torch.Tensor:
+    """Brings each sequence of `values` [L, M], all its columns together, to mean 0 and variance 1.
+
+    `offsets` [B + 1] rises from 0 to L, and bounds the rows of each sequence. The variance is the
+    biased one.
+    """
+    batch = _batch_size(values, offsets)
+    m = values.size(1)
+    block = _row_block(values, batch)
+    means = torch.empty([batch, m], dtype=torch.float32, device=values.device)
+    squares = torch.empty_like(means)
+    # Blocks share a sequence by columns, so each column first gets moments of its own.
+    for b, columns in dl.tile([batch, m], block_size=[1, None]):
+        begin, end = _span(values, offsets, b.begin)
+        mean = dl.zeros([columns], dtype=torch.float32)
+        square = dl.zeros([columns], dtype=torch.float32)
+        for rows in dl.tile(begin, end, block_size=block):
+            x = values[rows, columns].float()
+            count = rows.end - rows.begin
+            tile_mean = x.sum(0) / count
+            centered = x - tile_mean[None, :]
+            # Chan's update, in which nothing cancels.
+            gap = tile_mean - mean
+            step = gap * (count / (rows.end - begin))
+            mean = mean + step
+            square = square + (centered * centered).sum(0) + gap * step * (rows.begin - begin)
+        means[b.begin, columns] = mean
+        squares[b.begin, columns] = square
+    out = values.new_empty(values.size())
+    for b, columns in dl.tile([batch, m], block_size=[1, None]):
+        begin, end = _span(values, offsets, b.begin)
+        center = means[b.begin, :].mean(0)
+        gaps = means[b.begin, :] - center
+        scale = torch.rsqrt((squares[b.begin, :] / (end - begin) + gaps * gaps).mean(0) + eps)
+        for rows in dl.tile(begin, end, block_size=block):
+            out[rows, columns] = (values[rows, columns].float() - center) * scale
+    return out
