@@ -4,14 +4,24 @@ Each is a plain kernel: it takes tensors of any strides, on a CPU or a GPU, comp
 and raises `deuteron.Error` on arguments that do not fit.
 """
 
+from ._addmm import addmm
 from ._cross_entropy import cross_entropy
 from ._divergences import jsd, kl_div
 from ._embedding import embedding
 from ._flash_attention import flash_attention
+from ._fp8_gemm import (
+    fp8_fused_quant_gemm_rowwise,
+    fp8_gemm,
+    fp8_gemm_blockwise,
+    fp8_gemm_rowwise,
+    fp8_gemm_rowwise_grouped,
+)
 from ._fused_linear import fused_linear_cross_entropy, fused_linear_jsd
 from ._gather_gemv import gather_gemv
 from ._gemm import gemm
 from ._glu import geglu, geglu_mlp, swiglu, swiglu_mlp
+from ._grouped_gemm import grouped_gemm
+from ._integer_gemm import bf16xint16_gemm, int4_gemm, mixed_gemm
 from ._jagged import jagged_layer_norm, jagged_mean, jagged_softmax, jagged_sum
 from ._layer_norm import layer_norm
 from ._low_mem_dropout import low_mem_dropout
@@ -25,15 +35,24 @@ from ._vector_exp import vector_exp
 from ._welford import welford
 
 __all__ = [
+    "addmm",
+    "bf16xint16_gemm",
     "cross_entropy",
     "embedding",
     "flash_attention",
+    "fp8_fused_quant_gemm_rowwise",
+    "fp8_gemm",
+    "fp8_gemm_blockwise",
+    "fp8_gemm_rowwise",
+    "fp8_gemm_rowwise_grouped",
     "fused_linear_cross_entropy",
     "fused_linear_jsd",
     "gather_gemv",
     "geglu",
     "geglu_mlp",
     "gemm",
+    "grouped_gemm",
+    "int4_gemm",
     "jagged_layer_norm",
     "jagged_mean",
     "jagged_softmax",
@@ -42,6 +61,7 @@ __all__ = [
     "kl_div",
     "layer_norm",
     "low_mem_dropout",
+    "mixed_gemm",
     "rms_norm",
     "roi_align",
     "rope",

@@ -1,0 +1,47 @@
+import torch
+
+from deuteron import ops
+
+from ..accuracy import TOLERANCES
+from ..model import Args, Cost, Operator, Shape, Variant
+from . import _fp8
+
+SHAPES: dict[str, list[Shape]] = {
+    **_fp8.SHAPES,
+    "suite": [(n,) * 3 for n in (1024, 4096, 12288)],
+    "sweep": [(quarters << i,) * 3 for i in range(8, 13) for quarters in range(4, 8)],
+}
+
+
+def inputs(shape: Shape, dtype: torch.dtype, rowwise: bool) -> Args:
+    m, n, k = shape
+    scales = [torch.ones(size if rowwise else ()) for size in [(m, 1), (1, n)]]
+    return torch.randn(m, k).to(_fp8.FP8), torch.randn(n, k).to(_fp8.FP8).T, *scales
+
+
+def reference(
+    a: torch.Tensor, b: torch.Tensor, scale_a: torch.Tensor, scale_b: torch.Tensor
+) -> torch.Tensor:
+    scales = scale_a.flatten().expand(a.size(0)), scale_b.flatten().expand(b.size(1))
+    return _fp8.exact_product(a, b.T, *scales)
+
+
+def cost(shape: Shape, dtype: torch.dtype, rowwise: bool) -> Cost:
+    m, n, k = shape
+    return Cost(2 * m * n * k, m * k + k * n + 2 * m * n)
+
+
+FORWARD = Operator(
+    name="fp8_gemm",
+    axes="M x N x K",
+    variants=[
+        Variant(
+            "tensorwise", torch.float16, SHAPES, {"rowwise": False}, TOLERANCES[torch.bfloat16]
+        ),
+        Variant("rowwise", torch.bfloat16, SHAPES, {"rowwise": True}),
+    ],
+    inputs=inputs,
+    reference=reference,
+    cost=cost,
+    implementations=_fp8.with_fast_accumulation(ops.fp8_gemm, _fp8.scaled_mm),
+)

@@ -1,0 +1,100 @@
+"""Products of bfloat16 matrices with integer weights, which are expanded in registers."""
+
+import torch
+
+import deuteron
+import deuteron.language as dl
+
+from ._products import check_product, check_tensor
+
+GROUP = 128
+
+
+def check_packed(x: torch.Tensor, w: torch.Tensor, w_axis: int, packing: int) -> None:
+    check_product(x, w, w_axis, packing)
+    assert x.dtype == torch.bfloat16, f"the left operand must be bfloat16, not {x.dtype}"
+    assert w.dtype == torch.int8, f"w must be packed in int8, not {w.dtype}"
+
+
+def nibbles(packed: torch.Tensor) -> torch.Tensor:
+    """From [K / 2, N] to [K, N]."""
+    return torch.stack([(packed << 4) >> 4, packed >> 4], dim=1).flatten(0, 1).bfloat16()
+
+
+def crumbs(packed: torch.Tensor) -> torch.Tensor:
+    """From [N, K / 4] to [K, N]."""
+    codes = packed[:, :, None] >> 2 * dl.arange(4) & 3
+    return (codes - 2).flatten(1, 2).bfloat16().T
+
+
+@deuteron.kernel
+def int4_gemm(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+    """Returns the product of a bfloat16 `x` [..., K] with signed 4-bit weights [K, N].
+
+    Byte (j, n) of the int8 `w` [K / 2, N] has weight (2j, n) in its low half, and weight
+    (2j + 1, n) in its high half.
+    """
+    assert x.dim() >= 2, f"x must have at least two axes, not the shape {x.shape}"
+    rows = x.flatten(0, -2)
+    check_packed(rows, w, 0, 2)
+    out = x.new_empty([rows.size(0), w.size(1)])
+    for i, j in dl.tile(out.shape):
+        acc = dl.zeros([i, j], dtype=torch.float32)
+        for k in dl.tile(w.size(0)):
+            acc = dl.dot(rows[i, 2 * k.begin : 2 * k.end], nibbles(w[k, j]), acc=acc)
+        out[i, j] = acc
+    return out.view([*x.shape[:-1], w.size(1)])
+
+
+@deuteron.kernel
+def bf16xint16_gemm(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
+    """Returns `x @ w` in bfloat16, for `x` [M, K] and `w` [K, N].
+
+    One of them is bfloat16. The other is int16, and is first rounded to bfloat16.
+    """
+    check_product(x, w)
+    assert (x.dtype, w.dtype) in [(torch.bfloat16, torch.int16), (torch.int16, torch.bfloat16)], (
+        f"one operand must be bfloat16 and the other int16, not {x.dtype} and {w.dtype}"
+    )
+    out = x.new_empty([x.size(0), w.size(1)], dtype=torch.bfloat16)
+    for i, j in dl.tile(out.shape):
+        acc = dl.zeros([i, j], dtype=torch.float32)
+        for k in dl.tile(x.size(1)):
+            acc = dl.dot(x[i, k].bfloat16(), w[k, j].bfloat16(), acc=acc)
+        out[i, j] = acc
+    return out
+
+
+@deuteron.kernel
+def mixed_gemm(
+    a: torch.Tensor,
+    w: torch.Tensor,
+    scales: torch.Tensor | None = None,
+    zeros: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """Returns the product of a bfloat16 `a` [M, K] with weights [K, N] of 2 or 4 bits.
+
+    Without `scales`, `w` is int8 [N, K / 4]: bits 2i and 2i + 1 of byte (n, j) hold weight
+    (4j + i, n) plus 2. With them, `w` is packed as for `int4_gemm`, and each group of 128 along K
+    stands for `w * scales + zeros` in bfloat16. Both are bfloat16 [ceil(K / 128), N].
+    """
+    assert scales is not None or zeros is None, "zeros need scales"
+    k_axis, packing = (1, 4) if scales is None else (0, 2)
+    check_packed(a, w, k_axis, packing)
+    n = w.size(1 - k_axis)
+    for name, tensor in [("scales", scales), ("zeros", zeros)]:
+        if tensor is not None:
+            check_tensor(name, tensor, [deuteron.cdiv(a.size(1), GROUP), n], torch.bfloat16)
+    out = a.new_empty([a.size(0), n])
+    for i, j in dl.tile(out.shape):
+        acc = dl.zeros([i, j], dtype=torch.float32)
+        for k in dl.tile(w.size(k_axis), block_size=None if scales is None else GROUP // 2):
+            if scales is None:
+                weights = crumbs(w[j, k])
+            else:
+                weights = nibbles(w[k, j]).float() * scales[k.id, j].float()[None, :]
+                if zeros is not None:
+                    weights = weights + zeros[k.id, j].float()[None, :]
+            acc = dl.dot(a[i, packing * k.begin : packing * k.end], weights.bfloat16(), acc=acc)
+        out[i, j] = acc
+    return out
