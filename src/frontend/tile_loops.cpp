@@ -41,6 +41,12 @@ std::optional<int64_t> estimate(const Device& device, const ir::Value* value, in
   return std::get<int64_t>(ir::evaluate(op->kind, DType::I64, *a, *b));
 }
 
+bool is_loaded(const ir::Value* value, int budget = 8) {
+  if (value->def == nullptr || budget == 0) return false;
+  const auto follows = [&](const ir::Value* operand) { return is_loaded(operand, budget - 1); };
+  return value->is(OpKind::Load) || std::ranges::any_of(value->def->operands, follows);
+}
+
 int64_t estimate_extent(const Device& device, const ir::Range& range) {
   const ir::Range* outer = loop_of(device, range.begin);
   if (outer != nullptr && outer->stop == range.end && outer->axis != nullptr) {
@@ -224,7 +230,9 @@ Evaluator::LoopHeader Evaluator::header_of(const Node& loop, const Iteration& it
   if (begin.is<Expr>() && end.is<Expr>()) end = larger(begin.get<Expr>(), end.get<Expr>());
   header.range.begin = bound_of(context_, begin);
   header.range.end = bound_of(context_, end);
-  if (ir::Axis* axis = header.range.axis) {
+  // Of a loaded bound, the limit of a registered block size says more than any estimate.
+  ir::Axis* axis = header.range.axis;
+  if (axis != nullptr && (axis->size_hint <= 1 || !is_loaded(header.range.end))) {
     axis->size_hint = std::max(axis->size_hint, estimate_extent(*context_.device, header.range));
   }
   return header;
