@@ -1,6 +1,7 @@
 """What the generic tests leave out for the operators on jagged batches."""
 
 import math
+import re
 
 import pytest
 import torch
@@ -81,6 +82,27 @@ def test_layer_norm_far_from_zero(outlier, randn):
     values = 100 + randn(21, 7)
     values[0] += outlier
     check("jagged_layer_norm", values, [17, 0, 3, 1, 0])
+
+
+def test_layer_norm_of_many_columns_that_differ(randn):
+    check("jagged_layer_norm", randn(21, 300) + 3 * randn(300), [17, 0, 3, 1, 0])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_dynamic_shapes_serve_any_number_of_rows(name, randn, backend):
+    kernel = deuteron.kernel(getattr(ops, name).fn, static_shapes=False)
+    for rows in (21, 37):
+        args = randn(rows, 7), torch.tensor([0, 5, 5, rows], device=backend.device)
+        torch.testing.assert_close(kernel(*args), each_sequence(OF_ONE_SEQUENCE[name], *args))
+
+
+def test_blocks_follow_the_average_length():
+    def row_block(rows):
+        args = torch.empty(rows, 64, device="meta"), torch.empty(65, device="meta").long()
+        code = ops.jagged_sum.bind(args).to_code("cuda", "sm_90a")
+        return int(re.search(r"rows_0 \+= (\d+)", code)[1])
+
+    assert row_block(64 * 30) <= 32 < row_block(64 * 3000)
 
 
 @pytest.mark.parametrize("name", NAMES)

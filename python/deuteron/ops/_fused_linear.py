@@ -1,5 +1,7 @@
 """Losses of the logits `x @ weight.T`, which are never held all at once."""
 
+from typing import Any
+
 import torch
 
 import deuteron
@@ -23,7 +25,7 @@ def _check_layer(side: str, x: torch.Tensor, weight: torch.Tensor) -> None:
     assert weight.dtype == x.dtype, f"{side}x is {x.dtype}, but {side}weight is {weight.dtype}"
 
 
-def _logits(x: torch.Tensor, weight: torch.Tensor, rows: dl.Tile, classes: dl.Tile) -> torch.Tensor:
+def _logits(x: torch.Tensor, weight: torch.Tensor, rows: Any, classes: Any) -> torch.Tensor:
     acc = dl.zeros([rows, classes], dtype=torch.float32)
     for k in dl.tile(x.size(1)):
         acc = dl.dot(x[rows, k], weight[classes, k].T, acc=acc)
@@ -55,14 +57,15 @@ def fused_linear_cross_entropy(
     totals = torch.empty_like(tops)
     chosen = tops.new_empty([r])
     for rows, classes in dl.tile([r, v], block_size=[None, PART]):
+        place = (target[rows].long() - classes.begin).clamp(-1, PART).int()
         logits = _logits(x, weight, rows, classes)
+        is_label = (classes.index - classes.begin)[None, :] == place[:, None]
+        label_logit = torch.where(is_label, logits, 0.0).sum(1)
         top = logits.amax(1)
+        total = torch.exp(logits - top[:, None]).sum(1)
         tops[classes.id, rows] = top
-        totals[classes.id, rows] = torch.exp(logits - top[:, None]).sum(1)
-        label = target[rows]
-        is_here = (label >= classes.begin) & (label < classes.end)
-        is_label = classes.index[None, :] == label.to(classes.index.dtype)[:, None]
-        dl.store(chosen, [rows], torch.where(is_label, logits, 0.0).sum(1), extra_mask=is_here)
+        totals[classes.id, rows] = total
+        dl.store(chosen, [rows], label_logit, extra_mask=(place >= 0) & (place < PART))
     losses = torch.empty_like(chosen)
     for rows in dl.tile(r):
         top, log_total = _top_and_log_total(tops[:, rows], totals[:, rows])

@@ -1,5 +1,7 @@
 """Operators on a jagged batch: sequence b is the rows `offsets[b]` up to `offsets[b + 1]`."""
 
+from typing import Any
+
 import torch
 
 import deuteron
@@ -8,6 +10,8 @@ import deuteron.language as dl
 from ._dtypes import FLOATS
 
 LOWEST = torch.finfo(torch.float32).min
+# Each block merges the moments of this many columns by itself. More get a launch of their own.
+MOST_MERGED = 256
 
 
 def _batch_size(values: torch.Tensor, offsets: torch.Tensor) -> int:
@@ -24,9 +28,9 @@ def _batch_size(values: torch.Tensor, offsets: torch.Tensor) -> int:
     return offsets.size(0) - 1
 
 
-def _row_block(values: torch.Tensor, batch: int) -> int:
-    """The compiler cannot see the offsets, so this tells it how long a sequence is on average."""
-    return dl.register_block_size(max(values.size(0) // max(batch, 1), 1))
+def _usual_length(values: torch.Tensor, batch: int) -> int:
+    """For the choice of block sizes, since the compiler cannot see the offsets."""
+    return deuteron.next_power_of_2(max(values.size(0) // max(batch, 1), 2))
 
 
 def _span(values: torch.Tensor, offsets: torch.Tensor, b: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -36,7 +40,7 @@ def _span(values: torch.Tensor, offsets: torch.Tensor, b: int) -> tuple[torch.Te
 
 
 def _column_sums(
-    values: torch.Tensor, begin: torch.Tensor, end: torch.Tensor, columns: dl.Tile, block: int
+    values: torch.Tensor, begin: torch.Tensor, end: torch.Tensor, columns: Any, block: int
 ) -> torch.Tensor:
     total = dl.zeros([columns], dtype=torch.float32)
     for rows in dl.tile(begin, end, block_size=block):
@@ -51,7 +55,7 @@ def jagged_sum(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
     `offsets` [B + 1] rises from 0 to L, and bounds the rows of each sequence.
     """
     batch = _batch_size(values, offsets)
-    block = _row_block(values, batch)
+    block = dl.register_block_size(_usual_length(values, batch))
     out = values.new_empty([batch, values.size(1)])
     for b, columns in dl.tile(out.size(), block_size=[1, None]):
         begin, end = _span(values, offsets, b.begin)
@@ -66,7 +70,7 @@ def jagged_mean(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
     `offsets` [B + 1] rises from 0 to L, and bounds the rows of each sequence.
     """
     batch = _batch_size(values, offsets)
-    block = _row_block(values, batch)
+    block = dl.register_block_size(_usual_length(values, batch))
     out = values.new_empty([batch, values.size(1)])
     for b, columns in dl.tile(out.size(), block_size=[1, None]):
         begin, end = _span(values, offsets, b.begin)
@@ -82,7 +86,7 @@ def jagged_softmax(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
     `offsets` [B + 1] rises from 0 to L, and bounds the rows of each sequence.
     """
     batch = _batch_size(values, offsets)
-    block = _row_block(values, batch)
+    block = dl.register_block_size(_usual_length(values, batch))
     out = values.new_empty(values.size())
     for b, columns in dl.tile([batch, values.size(1)], block_size=[1, None]):
         begin, end = _span(values, offsets, b.begin)
@@ -99,6 +103,15 @@ def jagged_softmax(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
     return out
 
 
+def _merged(
+    means: torch.Tensor, variances: torch.Tensor, b: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The mean and the variance of a sequence, from those of its columns."""
+    mean = means[b, :].mean(0)
+    gaps = means[b, :] - mean
+    return mean, (variances[b, :] + gaps * gaps).mean(0)
+
+
 @deuteron.kernel
 def jagged_layer_norm(
     values: torch.Tensor, offsets: torch.Tensor, eps: float = 1e-6
@@ -110,9 +123,9 @@ def jagged_layer_norm(
     """
     batch = _batch_size(values, offsets)
     m = values.size(1)
-    block = _row_block(values, batch)
+    block = dl.register_block_size(_usual_length(values, batch))
     means = torch.empty([batch, m], dtype=torch.float32, device=values.device)
-    squares = torch.empty_like(means)
+    variances = torch.empty_like(means)
     # Blocks share a sequence by columns, so each column first gets moments of its own.
     for b, columns in dl.tile([batch, m], block_size=[1, None]):
         begin, end = _span(values, offsets, b.begin)
@@ -129,13 +142,18 @@ def jagged_layer_norm(
             mean = mean + step
             square = square + (centered * centered).sum(0) + gap * step * (rows.begin - begin)
         means[b.begin, columns] = mean
-        squares[b.begin, columns] = square
+        variances[b.begin, columns] = square / (end - begin)
+    if m > MOST_MERGED:
+        column_moments = means, variances
+        means, variances = means.new_empty([batch, 1]), means.new_empty([batch, 1])
+        for s in dl.grid(batch):
+            means[s, 0], variances[s, 0] = _merged(*column_moments, s)
     out = values.new_empty(values.size())
+    out_block = dl.register_block_size(_usual_length(values, batch))
     for b, columns in dl.tile([batch, m], block_size=[1, None]):
         begin, end = _span(values, offsets, b.begin)
-        center = means[b.begin, :].mean(0)
-        gaps = means[b.begin, :] - center
-        scale = torch.rsqrt((squares[b.begin, :] / (end - begin) + gaps * gaps).mean(0) + eps)
-        for rows in dl.tile(begin, end, block_size=block):
+        center, variance = _merged(means, variances, b.begin)
+        scale = torch.rsqrt(variance + eps)
+        for rows in dl.tile(begin, end, block_size=out_block):
             out[rows, columns] = (values[rows, columns].float() - center) * scale
     return out
