@@ -5,7 +5,6 @@ Run it to check the kernel and, on a GPU, to time it beside compiled FlexAttenti
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch.nn.attention.flex_attention import flex_attention
@@ -13,6 +12,7 @@ from torch.nn.attention.flex_attention import flex_attention
 import deuteron
 import deuteron.language as dl
 from deuteron.bench.accuracy import by_rows
+from deuteron.bench.attention import approximate_tanh
 from deuteron.bench.example import check_and_time
 from deuteron.bench.implementations import torch_compile
 
@@ -58,22 +58,6 @@ def reference(
 
     heads = (tensor.flatten(0, 1) for tensor in (q, k, v))
     return by_rows(attend, *heads, row_elements=q.size(2) * k.size(2)).view(q.shape)
-
-
-def approximate_tanh() -> Callable[[torch.Tensor], torch.Tensor]:
-    """Teaches torch.compile the instruction that `fast_math` gives us, to keep the race fair."""
-    from torch._inductor import lowering
-    from torch._inductor.virtualized import ops
-
-    @torch.library.custom_op("capped_attention::tanh", mutates_args=())
-    def tanh(x: torch.Tensor) -> torch.Tensor:
-        return torch.tanh(x)
-
-    tanh.register_fake(torch.empty_like)
-    operator = torch.ops.capped_attention.tanh.default
-    instruction = partial(ops.inline_asm_elementwise, asm="tanh.approx.f32 $0, $1;")
-    lowering.register_lowering(operator)(lowering.make_pointwise(instruction))
-    return operator
 
 
 def flex_with(tanh: Callable[[torch.Tensor], torch.Tensor]) -> Callable[..., torch.Tensor]:

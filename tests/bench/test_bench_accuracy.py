@@ -12,6 +12,7 @@ from deuteron.bench.measure import measure
 from deuteron.bench.operators import sum as sum_benchmark
 from deuteron.bench.timing import Budget
 
+OPERATORS = set(ops.__all__) - {"create_block_mask"}
 CASES = [case for shapes in ("tiny", "aligned") for case in Selection("cpu", shapes).cases()]
 
 
@@ -52,7 +53,7 @@ def test_every_operator_has_a_benchmark():
     kernels = [
         i.kernel for op in all_operators() for v in op.variants for i in op.of(v).implementations
     ]
-    assert {kernel.name for kernel in kernels if kernel is not None} == set(ops.__all__)
+    assert {kernel.name for kernel in kernels if kernel is not None} == OPERATORS
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -37,7 +37,7 @@ def test_code_is_repeatable_and_keeps_the_users_words():
     code = body(attention(128))
     ops.flash_attention.reset()
     assert body(attention(128)) == code
-    assert "out[b.begin, h.begin, i, :] = acc / total[:, None]" in code
+    assert "out[b.begin, h.begin, i, :] = _attend(query, k, v" in code
     assert "f32 weights_0[" in code
 
 

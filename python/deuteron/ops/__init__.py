@@ -6,9 +6,16 @@ and raises `deuteron.Error` on arguments that do not fit.
 
 from ._addmm import addmm
 from ._cross_entropy import cross_entropy
+from ._decoding_attention import decoding_attention
 from ._divergences import jsd, kl_div
 from ._embedding import embedding
-from ._flash_attention import flash_attention
+from ._flash_attention import (
+    blackwell_attentions,
+    flash_attention,
+    fp8_attention,
+    template_attention,
+)
+from ._flex_attention import create_block_mask, flex_attention
 from ._fp8_gemm import (
     fp8_fused_quant_gemm_rowwise,
     fp8_gemm,
@@ -25,6 +32,7 @@ from ._integer_gemm import bf16xint16_gemm, int4_gemm, mixed_gemm
 from ._jagged import jagged_layer_norm, jagged_mean, jagged_softmax, jagged_sum
 from ._layer_norm import layer_norm
 from ._low_mem_dropout import low_mem_dropout
+from ._ragged_attention import ragged_attention
 from ._rms_norm import rms_norm
 from ._roi_align import roi_align
 from ._rope import rope
@@ -37,9 +45,14 @@ from ._welford import welford
 __all__ = [
     "addmm",
     "bf16xint16_gemm",
+    "blackwell_attentions",
+    "create_block_mask",
     "cross_entropy",
+    "decoding_attention",
     "embedding",
     "flash_attention",
+    "flex_attention",
+    "fp8_attention",
     "fp8_fused_quant_gemm_rowwise",
     "fp8_gemm",
     "fp8_gemm_blockwise",
@@ -62,6 +75,7 @@ __all__ = [
     "layer_norm",
     "low_mem_dropout",
     "mixed_gemm",
+    "ragged_attention",
     "rms_norm",
     "roi_align",
     "rope",
@@ -69,6 +83,7 @@ __all__ = [
     "sum",
     "swiglu",
     "swiglu_mlp",
+    "template_attention",
     "vector_add",
     "vector_exp",
     "welford",

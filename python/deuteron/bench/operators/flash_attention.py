@@ -1,13 +1,11 @@
 import math
-from functools import partial
 
 import torch
 import torch.nn.functional as F
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from deuteron import ops
 
-from ..accuracy import by_rows
+from ..attention import attend, causal_mask, forced
 from ..implementations import eager, ours, torch_compile, triton
 from ..model import Args, Cost, Operator, Shape, Variant
 
@@ -31,24 +29,8 @@ def formula(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> 
     return F.scaled_dot_product_attention(q, k, v, is_causal=causal)
 
 
-def _with_backend(
-    backend: SDPBackend, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool
-) -> torch.Tensor:
-    with sdpa_kernel(backend):
-        return formula(q, k, v, causal)
-
-
 def reference(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
-    queries, keys = q.size(2), k.size(2)
-    mask = q.new_zeros(queries, keys, dtype=torch.float64)
-    if causal:
-        mask = mask.fill_(-math.inf).triu(1)
-
-    def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        return torch.baddbmm(mask, q, k.mT, alpha=q.size(2) ** -0.5).softmax(2) @ v
-
-    heads = (tensor.flatten(0, 1) for tensor in (q, k, v))
-    return by_rows(attend, *heads, row_elements=queries * keys).view(q.shape)
+    return attend(q, k, v, mask_mod=causal_mask if causal else None)
 
 
 def cost(shape: Shape, dtype: torch.dtype, causal: bool) -> Cost:
@@ -71,8 +53,8 @@ FORWARD = Operator(
     implementations=[
         ours(ops.flash_attention),
         eager(formula, only_on="cpu"),
-        eager(partial(_with_backend, SDPBackend.CUDNN_ATTENTION), "eager_cudnn", only_on="cuda"),
-        eager(partial(_with_backend, SDPBackend.FLASH_ATTENTION), "eager_flash", only_on="cuda"),
+        forced("cudnn", formula),
+        forced("flash", formula),
         torch_compile(formula),
         triton("flash_attention"),
     ],

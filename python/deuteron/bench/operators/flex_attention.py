@@ -1,0 +1,158 @@
+import math
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from deuteron import ops
+from deuteron.ops._flex_attention import BlockMask, empty_tables
+
+from ..attention import (
+    Mod,
+    approximate_tanh,
+    attend,
+    causal_mask,
+    forced,
+    library_block_mask,
+    library_flex,
+)
+from ..implementations import eager, ours, torch_compile
+from ..model import SEED, Args, Cost, Operator, Shape, Variant
+
+CAP = 20
+MODS = [
+    "noop",
+    "causal",
+    "rel",
+    "head_bias",
+    "alibi",
+    "sliding_window",
+    "document_mask",
+    "prefix_lm",
+    "softcap",
+]
+SHAPES: dict[str, list[Shape]] = {
+    "tiny": [(2, 3, 37, 24)],
+    "aligned": [(1, 2, 328, 128)],
+    "suite": [(8, 16, s, 128) for s in (128, 1024, 4096)],
+    "sweep": [(8, 16, 2**i, 128) for i in range(7, 15)],
+}
+# Two documents of several tiles, as one alone would be the causal mask.
+DOCUMENT_SHAPES = {**SHAPES, "aligned": [(2, 1, 264, 128)]}
+
+
+def _reach(length: int) -> int:
+    """The size of the window, and of the prefix."""
+    return 128 if length >= 128 else 5
+
+
+def _document_lengths(batch: int, length: int) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(SEED)
+    joined = torch.randint(batch, [batch * (length - 1)], generator=generator, device="cpu")
+    return 1 + joined.bincount(minlength=batch)
+
+
+def softcap(tanh: Mod) -> Mod:
+    return lambda score, b, h, i, j: CAP * tanh(score * (1 / CAP))
+
+
+def _score_mod(mod: str, heads: int) -> Mod | None:
+    return {
+        "rel": lambda score, b, h, i, j: score + (i - j),
+        "head_bias": lambda score, b, h, i, j: score + 2 * h,
+        "alibi": lambda score, b, h, i, j: score + (j - i) * torch.exp2(-8 * (h + 1) / heads),
+        "softcap": softcap(torch.tanh),
+    }.get(mod)
+
+
+def _mask_mod(mod: str, reach: int) -> Mod | None:
+    return {
+        **dict.fromkeys(["causal", "alibi", "softcap"], causal_mask),
+        "sliding_window": lambda b, h, i, j: (j <= i) & (i - j <= reach),
+        "prefix_lm": lambda b, h, i, j: (j < reach) | (j <= i),
+    }.get(mod)
+
+
+def inputs(shape: Shape, dtype: torch.dtype, mod: str) -> Args:
+    q, k, v = (torch.randn(shape, dtype=dtype) for _ in range(3))
+    mods = _score_mod(mod, shape[1]), _mask_mod(mod, _reach(shape[2]))
+    return (8 * q if mod == "softcap" else q), k, v, *mods, None
+
+
+def _block_mask(mask_mod: Mod, tokens: int, device: torch.device) -> BlockMask:
+    if device.type != "meta":
+        return ops.create_block_mask(mask_mod, 1, 1, tokens, tokens, device)
+    return BlockMask(*empty_tables(1, 1, tokens, tokens, device), tokens, tokens)  # For compiling.
+
+
+def document_inputs(shape: Shape, dtype: torch.dtype, mod: str) -> Args:
+    batch, heads, length, d = shape
+    tokens = batch * length
+    q, k, v = (torch.randn(1, heads, tokens, d, dtype=dtype) for _ in range(3))
+    document = torch.repeat_interleave(_document_lengths(batch, length)).to(q.device, torch.int32)
+
+    def mask_mod(b: Any, h: Any, i: torch.Tensor, j: torch.Tensor) -> torch.Tensor:
+        return (document[i] == document[j]) & (j <= i)
+
+    return q, k, v, None, mask_mod, _block_mask(mask_mod, tokens, q.device)
+
+
+def reference(*args: Any) -> torch.Tensor:
+    return attend(*args[:5])
+
+
+def formula(*args: Any) -> torch.Tensor:
+    return reference(*args).to(args[0].dtype)
+
+
+def dense(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *mods: Any) -> torch.Tensor:
+    """For no mask, or the causal one."""
+    return F.scaled_dot_product_attention(q, k, v, is_causal=mods[1] is not None)
+
+
+def for_library(mod: str, *args: Any) -> Args:
+    q, k, v, score_mod, mask_mod, _ = args
+    if mod == "softcap":
+        score_mod = softcap(approximate_tanh())
+    return q, k, v, score_mod, library_block_mask(mask_mod, 1, q, k)
+
+
+def cost(shape: Shape, dtype: torch.dtype, mod: str) -> Cost:
+    batch, heads, s, d = shape
+    lengths = _document_lengths(batch, s).tolist() if mod == "document_mask" else [s] * batch
+    pairs = sum(n * (n + 1) // 2 for n in lengths)
+    if mod in ("noop", "rel", "head_bias"):
+        pairs = batch * s * s
+    elif mod == "sliding_window":
+        pairs -= batch * math.comb(max(s - _reach(s), 0), 2)
+    elif mod == "prefix_lm":
+        pairs += batch * math.comb(min(s, _reach(s)), 2)
+    return Cost(4 * heads * pairs * d, 4 * math.prod(shape) * dtype.itemsize)
+
+
+def _variant(mod: str) -> Variant:
+    own: dict[str, Any] = {
+        "implementations": [
+            ours(ops.flex_attention),
+            eager(formula, only_on="cpu"),
+            *([forced("cudnn", dense)] if mod in ("noop", "causal") else []),
+            torch_compile(library_flex, only_on="cuda", prepare=partial(for_library, mod)),
+        ]
+    }
+    if mod == "document_mask":
+        own["inputs"] = document_inputs
+    shapes = DOCUMENT_SHAPES if mod == "document_mask" else SHAPES
+    return Variant(mod, torch.bfloat16, shapes, {"mod": mod}, own=own)
+
+
+VARIANTS = [_variant(mod) for mod in MODS]
+FORWARD = Operator(
+    name="flex_attention",
+    axes="B x H x S x D",
+    variants=VARIANTS,
+    inputs=inputs,
+    reference=reference,
+    cost=cost,
+    implementations=VARIANTS[0].own["implementations"],
+)
