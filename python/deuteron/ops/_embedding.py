@@ -20,8 +20,9 @@ def embedding(idx: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     v, d = weight.size()
     tokens = idx.flatten()
     out = weight.new_empty([tokens.size(0), d])
-    for i, j in dl.tile(out.size()):
+    for i in dl.tile(tokens.size(0)):
         row = tokens[i]
         exists = ((row >= 0) & (row < v))[:, None]
-        out[i, j] = torch.where(exists, dl.load(weight, [row, j], extra_mask=exists), float("nan"))
+        values = dl.load(weight, [row, slice(None)], extra_mask=exists)
+        out[i, :] = torch.where(exists, values, float("nan"))
     return out.view([*idx.shape, d])

@@ -5,6 +5,9 @@ import deuteron.language as dl
 
 from ._dtypes import FLOATS
 
+# Rows are read in runs that are long enough for memory to stream, even if they are of bytes.
+RUN = 512
+
 
 @deuteron.kernel
 def gather_gemv(w: torch.Tensor, idx: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
@@ -25,6 +28,8 @@ def gather_gemv(w: torch.Tensor, idx: torch.Tensor, x: torch.Tensor) -> torch.Te
         chosen = idx[j.begin]
         exists = (chosen >= -count) & (chosen < count)
         matrix = torch.where(exists, chosen, 0).int() % count
-        products = w[matrix, rows, :].float() * x[None, :].float()
-        out[j.begin, rows] = torch.where(exists, products.sum(1), float("nan"))
+        total = dl.zeros([rows], dtype=torch.float32)
+        for k in dl.tile(c, block_size=max(1, min(c, RUN))):
+            total = total + (w[matrix, rows, k].float() * x[None, k].float()).sum(1)
+        out[j.begin, rows] = torch.where(exists, total, float("nan"))
     return out

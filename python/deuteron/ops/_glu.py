@@ -26,8 +26,14 @@ def _as_rows(x: torch.Tensor) -> torch.Tensor:
     return x.reshape(math.prod(x.shape[:-1]), x.size(-1))
 
 
+def _as_matrices(a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """One long row where that needs no copy, so that only the last tile is partial."""
+    if a.is_contiguous() and b.is_contiguous():
+        return a.view(1, a.numel()), b.view(1, b.numel())
+    return _as_rows(a), _as_rows(b)
+
+
 def _check_gate(a: torch.Tensor, b: torch.Tensor) -> None:
-    assert a.dim() >= 1, "a must have at least one axis"
     assert a.shape == b.shape, f"a has shape {a.shape}, but b has {b.shape}"
     assert a.dtype in FLOATS, f"a must be float16, bfloat16 or float32, not {a.dtype}"
     assert b.dtype == a.dtype, f"a is {a.dtype}, but b is {b.dtype}"
@@ -73,7 +79,7 @@ def _linear(x: torch.Tensor, weight: torch.Tensor, i: dl.Tile, j: dl.Tile) -> to
 def swiglu(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """Returns `silu(a) * b` for two tensors of one shape and dtype."""
     _check_gate(a, b)
-    gate, up = _as_rows(a), _as_rows(b)
+    gate, up = _as_matrices(a, b)
     out = gate.new_empty(gate.shape)
     for i, j in dl.tile(out.shape):
         out[i, j] = _silu(gate[i, j].float()) * up[i, j].float()
@@ -102,7 +108,7 @@ def swiglu_mlp(
 def geglu(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """Returns `gelu(a) * b` for two tensors of one shape and dtype, with the tanh form of GELU."""
     _check_gate(a, b)
-    gate, up = _as_rows(a), _as_rows(b)
+    gate, up = _as_matrices(a, b)
     out = gate.new_empty(gate.shape)
     for i, j in dl.tile(out.shape):
         out[i, j] = _gelu(gate[i, j].float()) * up[i, j].float()

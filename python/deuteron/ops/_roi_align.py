@@ -1,4 +1,4 @@
-import itertools
+from typing import NamedTuple
 
 import torch
 
@@ -8,19 +8,58 @@ import deuteron.language as dl
 from ._dtypes import FLOATS
 
 
-def _neighbours(
-    position: torch.Tensor, size: int
-) -> tuple[tuple[torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]:
-    """The two pixels round each position along an axis, each with its weight."""
-    inside = (position >= -1) & (position <= size)
-    clamped = torch.where(inside, position.clamp(0, size - 1), 0.0)
+# A thread takes one bin through this many channels, so that it finds its pixels only once.
+CHANNELS = 16
+THREADS = 128
+# Along one axis of a bin. Without a bound, an infinite box would never be done.
+MOST_SAMPLES = 4096
+
+
+class _Side(NamedTuple):
+    """Each lane's bin along one axis of the image."""
+
+    start: torch.Tensor
+    length: torch.Tensor
+    samples: torch.Tensor
+    most_samples: int | torch.Tensor
+    pixels: int
+
+
+def _side(
+    low: torch.Tensor, high: torch.Tensor, place: torch.Tensor, bins: int, pixels: int, ratio: int
+) -> _Side:
+    length = (high - low) / bins
+    samples = torch.full_like(length, ratio) if ratio > 0 else length.ceil().clamp(max=MOST_SAMPLES)
+    # Loops of constant length are unrolled, which registers allow only for short ones.
+    most = ratio if ratio in (1, 2) else samples.nan_to_num().amax().int()
+    return _Side(low + place * length, length, samples, most, pixels)
+
+
+def _neighbours(side: _Side, sample: int) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """The two pixels round a sample, each with its weight in the bin's mean."""
+    position = side.start + (sample + 0.5) / side.samples * side.length
+    counts = (sample < side.samples) & (position >= -1) & (position <= side.pixels)
+    clamped = torch.where(counts, position.clamp(0, side.pixels - 1), 0.0)
+    share = torch.where(counts, 1 / side.samples, 0.0)
     low = clamped.int()
-    fraction = clamped - low
-    high = (low + 1).clamp(max=size - 1)
-    return (low, torch.where(inside, 1 - fraction, 0.0)), (high, fraction)
+    upper = (clamped - low) * share
+    return [(low, share - upper), ((low + 1).clamp(max=side.pixels - 1), upper)]
 
 
-@deuteron.kernel
+def _pool(
+    planes: torch.Tensor, channel: int, image: torch.Tensor, down: _Side, across: _Side
+) -> torch.Tensor:
+    total = torch.zeros_like(down.start)
+    for i in range(down.most_samples):
+        for j in range(across.most_samples):
+            for row, row_weight in _neighbours(down, i):
+                for column, weight in _neighbours(across, j):
+                    pixel = planes[channel, image, row, column].float()
+                    total = total + pixel * (row_weight * weight)
+    return total
+
+
+@deuteron.kernel(config=deuteron.Config(threads=THREADS))
 def roi_align(
     x: torch.Tensor,
     rois: torch.Tensor,
@@ -33,7 +72,7 @@ def roi_align(
 
     A box is (image, x1, y1, x2, y2), and `output_size` is an int or (Ph, Pw). A bin averages
     `sampling_ratio` bilinear samples along each axis or, unless that is positive, one for each
-    pixel. A box whose image does not exist gives NaN.
+    pixel, up to 4096. A box whose image does not exist gives NaN.
     """
     assert x.dim() == 4, f"x must have four axes, not the shape {x.shape}"
     images, channels, height, width = x.size()
@@ -45,29 +84,23 @@ def roi_align(
     )
     rows, columns = (output_size, output_size) if isinstance(output_size, int) else output_size
     assert rows > 0 and columns > 0, f"output_size must be positive, not {output_size}"
-    out = x.new_empty([rois.size(0), channels, rows * columns])
+    bins = rows * columns
+    out = x.new_empty([rois.size(0), channels, rows, columns])
+    planes, out_planes = x.transpose(0, 1), out.transpose(0, 1)
     # Boxes vary fastest, so that those in flight share a few channels in the cache.
-    for c, box in dl.tile([channels, rois.size(0)], block_size=[None, 1]):
-        k = box.begin
-        exists = (rois[k, 0] >= 0) & (rois[k, 0] < images)
-        image = torch.where(exists, rois[k, 0], 0).int()
+    for group, lanes in dl.tile([channels, rois.size(0) * bins], block_size=[CHANNELS, THREADS]):
+        lane = lanes.index[:, None]  # Adjacent indices of two dimensions pair up, lane by lane.
+        box, row, column = lane // bins, lane % bins // columns, lane % columns
+        exists = (rois[box, 0] >= 0) & (rois[box, 0] < images)
+        image = torch.where(exists, rois[box, 0], 0).int()
         left, top, right, bottom = (
-            rois[k, i].float() * spatial_scale - (0.5 if aligned else 0.0) for i in (1, 2, 3, 4)
+            rois[box, i].float() * spatial_scale - (0.5 if aligned else 0.0) for i in (1, 2, 3, 4)
         )
-        least = -float("inf") if aligned else 1.0
-        bin_h = (bottom - top).clamp(min=least) / rows
-        bin_w = (right - left).clamp(min=least) / columns
-        samples_h = sampling_ratio if sampling_ratio > 0 else bin_h.ceil().int()
-        samples_w = sampling_ratio if sampling_ratio > 0 else bin_w.ceil().int()
-        bins = dl.arange(rows * columns)
-        total = dl.zeros([c, rows * columns], dtype=torch.float32)
-        for i in range(samples_h):
-            ys = _neighbours(top + (bins // columns + (i + 0.5) / samples_h) * bin_h, height)
-            for j in range(samples_w):
-                xs = _neighbours(left + (bins % columns + (j + 0.5) / samples_w) * bin_w, width)
-                for (row, weight_y), (column, weight_x) in itertools.product(ys, xs):
-                    pixels = x[image, c.index[:, None], row[None, :], column[None, :]].float()
-                    total = total + pixels * (weight_y * weight_x)[None, :]
-        share = 1 / max(samples_h * samples_w, 1)
-        out[k, c, :] = total * torch.where(exists, share, float("nan"))
-    return out.view(rois.size(0), channels, rows, columns)
+        if not aligned:
+            right, bottom = torch.maximum(right, left + 1), torch.maximum(bottom, top + 1)
+        down = _side(top, bottom, row, rows, height, sampling_ratio)
+        across = _side(left, right, column, columns, width, sampling_ratio)
+        for channel in range(group.begin, group.end):
+            mean = _pool(planes, channel, image, down, across)
+            out_planes[channel, box, row, column] = torch.where(exists, mean, float("nan"))
+    return out

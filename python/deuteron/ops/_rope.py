@@ -33,11 +33,11 @@ def rope(
     cos, sin = cos.expand(batch, length, d), sin.expand(batch, length, d)
     q_out, k_out = q.new_empty(q.shape), k.new_empty(k.shape)
     for n, t, i in dl.tile([batch, length, half]):
-        # All the heads share one load of the tables.
+        # All the heads share one load of the tables, and all loads are in flight together.
         cos_a, cos_b = cos[n, None, t, i].float(), cos[n, None, t, i + half].float()
         sin_a, sin_b = sin[n, None, t, i].float(), sin[n, None, t, i + half].float()
-        for x, out in ((q, q_out), (k, k_out)):
-            a, b = x[n, :, t, i].float(), x[n, :, t, i + half].float()
+        halves = [(x[n, :, t, i].float(), x[n, :, t, i + half].float()) for x in (q, k)]
+        for (a, b), out in zip(halves, (q_out, k_out), strict=True):
             out[n, :, t, i] = a * cos_a - b * sin_a
             out[n, :, t, i + half] = b * cos_b + a * sin_b
     return q_out, k_out

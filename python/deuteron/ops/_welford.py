@@ -5,7 +5,7 @@ import deuteron.language as dl
 
 from ._dtypes import FLOATS
 
-# The longest part of a row that is summarised at once. A row within it is loaded only once.
+# The part of a row that is summarised at once. The first stays on chip; the rest are loaded again.
 CHUNK = 8192
 
 
@@ -26,21 +26,24 @@ def welford(
         f"weight must be float32 or, like x, {x.dtype}, not {weight.dtype}"
     )
     assert bias.dtype == weight.dtype, f"weight is {weight.dtype}, but bias is {bias.dtype}"
-    chunk = max(1, min(d, CHUNK))
+    first = min(d, CHUNK)
     out = x.new_empty([s, d])
     for rows in dl.tile(s):
-        mean = dl.zeros([rows], dtype=torch.float32)
-        squares = dl.zeros([rows], dtype=torch.float32)
-        for j in dl.tile(d, block_size=chunk):
-            values = x[rows, j].float()
-            count = j.end - j.begin
-            chunk_mean = values.sum(1) / count
-            centered, step = values - chunk_mean[:, None], chunk_mean - mean
-            share = count / j.end
+        values = x[rows, :first].float()
+        mean = values.mean(1, keepdim=True)
+        centered = values - mean
+        squares = (centered * centered).sum(1, keepdim=True)
+        for j in dl.tile(first, d, block_size=CHUNK):
+            chunk, count = x[rows, j].float(), j.end - j.begin
+            chunk_mean = chunk.sum(1, keepdim=True) / count
+            step, share = chunk_mean - mean, count / j.end
             mean = mean + step * share
-            squares = squares + (centered * centered).sum(1) + step * step * (j.begin * share)
+            squares = squares + (chunk - chunk_mean).square().sum(1, keepdim=True)
+            squares = squares + step * step * (j.begin * share)
         scale = torch.rsqrt(squares / d + eps)
-        for j in dl.tile(d, block_size=chunk):
-            normal = (x[rows, j].float() - mean[:, None]) * scale[:, None]
-            out[rows, j] = normal * weight[None, j].float() + bias[None, j].float()
+        normal = (values - mean) * scale
+        out[rows, :first] = normal * weight[None, :first].float() + bias[None, :first].float()
+        for j in dl.tile(first, d, block_size=CHUNK):
+            rest = (x[rows, j].float() - mean) * scale
+            out[rows, j] = rest * weight[None, j].float() + bias[None, j].float()
     return out
