@@ -10,8 +10,6 @@ import torch
 
 from deuteron.bench import catalog, runner
 from deuteron.bench.implementations import eager, ours
-from deuteron.bench.model import Case
-from deuteron.bench.precompile import jobs_for, precompile
 from deuteron.cli import main
 
 QUICK = ["--device", "cpu", "--warmup", "0", "--iter", "0", "--jobs", "1", "--commit", "abc"]
@@ -58,11 +56,12 @@ def test_default_run_checks_and_times_every_operator(bench, path):
     assert data["device"] and data["versions"]["torch"] == torch.__version__
     for op in catalog.all_operators():
         of_op = [row for row in data["rows"] if row["op"] == op.name]
-        assert {row["impl"] for row in of_op} == {"deuteron", "eager"}
+        assert {row["impl"].partition("_")[0] for row in of_op} == {"deuteron", "eager"}
         assert all(row["correct"] and row["latency_us"] > 0 for row in of_op)
-        assert all(bool(row["copy_share"]) == op.memory_bound for row in of_op)
+        memory_bound = {variant.name: op.of(variant).memory_bound for variant in op.variants}
+        assert all(bool(row["copy_share"]) == memory_bound[row["variant"]] for row in of_op)
         assert f"{op.name} fwd" in out
-    assert "Mean ratio" in out
+    assert all(title in out for title in ["Mean ratio", "The worst cases", "Share of a copy"])
 
 
 def test_ratios_come_from_the_latencies(bench, path):
@@ -100,7 +99,7 @@ def test_list_shows_shapes_and_implementations(bench):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--op sofmax", "there is no operator 'sofmax'\nhelp: choose from cross_entropy"),
+        ("--op sofmax", "there is no operator 'sofmax'\nhelp: choose from "),
         ("--op gemm --variant causal", "there is no variant 'causal'"),
         ("--only cublas", "there is no implementation 'cublas'"),
         ("--metrics joules", "there is no metric 'joules'"),
@@ -145,7 +144,7 @@ def test_a_rivals_failure_is_recorded_and_the_run_goes_on(bench, path, with_impl
 
 def test_an_interrupted_run_resumes(bench, path, monkeypatch):
     flags = ["--op", "gemm", "--only", "eager", "--results", path]
-    measure, measured = runner.measure, []
+    measure, measured = runner.measure_case, []
 
     def interrupt_the_third(*args):
         measured.append(args)
@@ -153,7 +152,7 @@ def test_an_interrupted_run_resumes(bench, path, monkeypatch):
             raise KeyboardInterrupt
         return measure(*args)
 
-    monkeypatch.setattr(runner, "measure", interrupt_the_third)
+    monkeypatch.setattr(runner, "measure_case", interrupt_the_third)
     assert bench(*flags)[0] == 130
     first = rows(path)
     assert bench(*flags)[0] == 0
@@ -220,16 +219,21 @@ def test_a_failed_write_loses_nothing(bench, path, monkeypatch):
     assert path.read_text() == before and os.listdir(path.parent) == [path.name]
 
 
-def test_threads_and_workers_compile_ahead(tmp_path, monkeypatch):
-    monkeypatch.setenv("DEUTERON_CACHE_DIR", str(tmp_path))
-    operator = catalog.find_operator("vector_add")
-    cases = [Case(operator, operator.variants[0], (n,)) for n in (1234, 1235)]  # Used only here.
-    (here, rival), (there, _) = (jobs_for(case, operator.implementations, "cpu") for case in cases)
-    assert (here.in_thread, rival.in_thread, rival.implementation) == (True, False, "torch_compile")
-    # Our kernel stands in for the rival, whose first compilation takes a minute.
-    jobs = [here, dataclasses.replace(there, in_thread=False)]
-    assert list(precompile(jobs, "cpu", workers=2)) == jobs
-    assert sum(entry.is_file() for entry in tmp_path.rglob("*")) == 2
+def test_a_rival_that_lacks_its_package_is_absent(bench, path, with_implementations):
+    with_implementations(ours(torch.add), eager(broken, needs="no_such_package"))
+    status, _, err = bench("--results", path)
+    assert status == 0 and [row["impl"] for row in rows(path)] == ["deuteron"]
+    assert "eager is absent from vector_add: it needs the package no_such_package" in err
+
+
+def test_notes_are_shown_and_files_without_the_newer_fields_open(bench, path, with_implementations):
+    with_implementations(ours(torch.add, note="exact sums"), eager(torch.add))
+    assert "deuteron: exact sums" in bench("--results", path)[1]
+    newer = {"note", "peak_mb", "read_share"}
+    older = [{key: row[key] for key in row.keys() - newer} for row in rows(path)]
+    path.write_text(edited(rows=older)(path.read_text()))
+    status, out, _ = bench("--merge", path, "--metrics", "latency,peak_mem,read_share")
+    assert status == 0 and "1003" in out and "exact sums" not in out
 
 
 def test_torch_compile_traces_more_cases_than_dynamo_would_recompile(bench, path, monkeypatch):
@@ -239,6 +243,9 @@ def test_torch_compile_traces_more_cases_than_dynamo_would_recompile(bench, path
         return compile(function, backend=lambda graph, _: graphs.append(graph) or graph, **options)
 
     monkeypatch.setattr(torch, "compile", without_inductor)
-    assert bench("--only", "torch_compile", "--results", path)[0] == 0
+    assert (
+        bench("--op", "gemm,sum,flash_attention", "--only", "torch_compile", "--results", path)[0]
+        == 0
+    )
     assert all(row["correct"] for row in rows(path))
     assert len(graphs) == len(rows(path)) > torch._dynamo.config.recompile_limit

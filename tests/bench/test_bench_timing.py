@@ -6,9 +6,9 @@ import torch
 
 from deuteron.bench.accuracy import Gate
 from deuteron.bench.implementations import eager
-from deuteron.bench.measure import COPY, measure
+from deuteron.bench.measure import COPY, READ, measure
 from deuteron.bench.model import Implementation
-from deuteron.bench.report import mean_ratio
+from deuteron.bench.summary import mean_ratio, sections
 from deuteron.bench.timing import Budget, interleave, summarize, time_together
 
 QUICK = Budget(warmup_ms=0, measure_ms=0, min_rounds=5)
@@ -83,3 +83,28 @@ def test_mean_ratio_is_geometric_capped_and_even_between_operators():
     assert mean_ratio(rows, ["eager"]) == pytest.approx(3**0.5)
     assert mean_ratio(rows, ["eager", "triton"]) == pytest.approx(0.5)
     assert mean_ratio(rows, ["torch_compile"]) is None
+
+
+def test_a_plain_read_is_timed_in_the_same_rounds():
+    x = torch.ones(8)
+    measured = measure([eager(torch.clone)], (x,), Gate(x.double(), x.dtype), QUICK, read_bytes=64)
+    assert measured.timings.keys() == {"eager", READ}
+
+
+def test_summary_ranks_the_worst_cases_and_shows_the_largest_shapes():
+    def case(op, size, ratios, **ours):
+        row = dict(op=op, variant="", mode="fwd", shape=[size], latency_us=size, gbps=1)
+        rivals = [row | {"impl": name, "ratio": ratio} for name, ratio in ratios.items()]
+        return [row | {"impl": "deuteron", **ours}, *rivals]
+
+    rows = [
+        *case("a", 2, {"eager": 2.0, "torch_compile": 9.0, "triton": 0.5}, copy_share=0.9),
+        *case("a", 1, {"eager": 4.0, "torch_compile": 0.5}, copy_share=0.1),
+        *case("b", 1, {"eager": 9.0}, read_share=0.7),
+        *case("b", 2, {}),
+    ]
+    copies, reads, worst, means = (" ".join(text.split()) for text in sections(rows))
+    assert copies.endswith(": a 2 0.900") and reads.endswith(": b 1 0.700")
+    assert worst.endswith(": a 1 torch_compile 0.500 a 2 eager 2.000 b 1 eager 9.000")
+    assert "without 1 of 4 cases" in means
+    assert "the fastest of eager and torch_compile 1.732" in means

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from deuteron import ops
+from deuteron.bench import triton_kernels
 
 
 @pytest.mark.parametrize("interpret", ["1", "0"], ids=["interpreted", "compiled_for_sm_90"])
@@ -15,4 +15,5 @@ def test_triton_rivals(interpret, tmp_path):
     command = [sys.executable, Path(__file__).with_name("triton_rivals_check.py")]
     child = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert child.returncode == 0, child.stderr
-    assert sorted(child.stdout.split()) == sorted(ops.__all__)
+    modules = Path(triton_kernels.__file__).parent.glob("[!_]*.py")
+    assert set(child.stdout.split()) == {module.stem for module in modules}

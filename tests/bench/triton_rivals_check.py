@@ -19,6 +19,10 @@ from deuteron.bench.catalog import Selection
 H100_SHARED_BYTES = 227 * 1024
 
 
+def cases_of(shapes):
+    return Selection("cuda", shapes, only=["triton"]).cases()
+
+
 def candidates(case):
     rival = next(i for i in case.operator.implementations if i.name == "triton")
     return list(rival.candidates("cuda").values())
@@ -65,12 +69,12 @@ def compile_instead_of_launching():
 def main():
     if os.environ.get("TRITON_INTERPRET") == "1":
         allow_run_time_loop_bounds()
-        cases = [case for name in ("tiny", "aligned") for case in Selection("cpu", name).cases()]
+        cases = [case for name in ("tiny", "aligned") for case in cases_of(name)]
         for case in cases:
             interpret(case)
     else:
         compile_instead_of_launching()
-        cases = list({c.operator.name: c for c in Selection("cpu", "aligned").cases()}.values())
+        cases = list({c.operator.name: c for c in cases_of("aligned")}.values())
         for case in cases:
             candidates(case)[-1](case.inputs("cpu"))()
     print(*{case.operator.name for case in cases})

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from deuteron import Error
 
 from . import operators
+from .implementations import is_installed
 from .model import Case, Implementation, Operator, Variant, in_family
 
 
@@ -77,10 +78,22 @@ class Selection:
             )
         return cases
 
-    def implementations(self, operator: Operator) -> list[Implementation]:
+    def _named(self, operator: Operator) -> list[Implementation]:
         return [
             implementation
             for implementation in operator.implementations
             if not self.only or any(in_family(implementation.name, name) for name in self.only)
-            if implementation.candidates(self.device)
         ]
+
+    def implementations(self, operator: Operator) -> list[Implementation]:
+        return [i for i in self._named(operator) if i.candidates(self.device)]
+
+    def absences(self) -> list[str]:
+        """A message for each rival that lacks its package."""
+        messages = (
+            f"{i.name} is absent from {case.operator.name}: it needs the package {i.needs}"
+            for case in self.cases()
+            for i in self._named(case.operator)
+            if i.needs and not is_installed(i.needs)
+        )
+        return list(dict.fromkeys(messages))

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import types
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -65,7 +65,7 @@ def torch_compile(
 ) -> Implementation:
     """As `eager`, compiled for static shapes; on a GPU, the faster of default and max-autotune."""
 
-    def setup(mode: str, args: Args) -> Call:
+    def setup(mode: str) -> Setup:
         def formula(*args: Any) -> Any:
             return function(*args)
 
@@ -73,16 +73,16 @@ def torch_compile(
         fresh = types.FunctionType(
             formula.__code__.replace(), formula.__globals__, closure=formula.__closure__
         )
-        compiled = torch.compile(fresh, mode=mode, dynamic=False, fullgraph=True)
-        return _calling(compiled, prepare)(args)
+        compiled = cache(lambda: torch.compile(fresh, mode=mode, dynamic=False, fullgraph=True))
+        return lambda args: _calling(compiled(), prepare)(args)
 
     def candidates(device: str) -> dict[str, Setup]:
         if not _runs_on(device, only_on, needs):
             return {}
         modes = ["default", *["max-autotune-no-cudagraphs"] * (autotune and device == "cuda")]
-        return {mode: partial(setup, mode) for mode in modes}
+        return {mode: setup(mode) for mode in modes}
 
-    return Implementation(name, candidates, fills_disk_cache=True, needs=needs, **fields)
+    return Implementation(name, candidates, compiles_slowly=True, needs=needs, **fields)
 
 
 def triton(module_name: str) -> Implementation:
@@ -99,7 +99,7 @@ def triton(module_name: str) -> Implementation:
             for config in module.CONFIGS
         }
 
-    return Implementation("triton", candidates, fills_disk_cache=True)
+    return Implementation("triton", candidates, compiles_slowly=True)
 
 
 def liger(module_name: str, call: Function) -> Implementation:
@@ -111,4 +111,4 @@ def liger(module_name: str, call: Function) -> Implementation:
     def candidates(device: str) -> dict[str, Setup]:
         return {"": setup} if device == "cuda" and is_installed("liger_kernel") else {}
 
-    return Implementation("triton_liger", candidates, fills_disk_cache=True)
+    return Implementation("triton_liger", candidates, compiles_slowly=True)

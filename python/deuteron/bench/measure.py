@@ -1,18 +1,23 @@
 """Checks, tunes and times the implementations of one computation on one set of inputs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 
 from deuteron import ops
 
 from .accuracy import Gate, Judge, tensors_in
-from .model import Args, Call, Implementation, Setup
+from .model import Args, Call, Case, Implementation, Setup
 from .timing import Budget, Timed, Timing, time_together
 
 TUNING_BUDGET = Budget(warmup_ms=2, measure_ms=10, min_rounds=5)
 COPY, READ = "copy", "read"
+
+Announce = Callable[[str], object]
+"""Hears which implementation is about to run, or "" before a step that is of no single one."""
 
 
 @dataclass
@@ -32,6 +37,14 @@ class _Rejected(Exception):
     pass
 
 
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip()}"
+
+
+def _reject(reason: str, args: Args) -> Call:
+    raise _Rejected(reason)
+
+
 def _device(args: Args) -> str:
     return tensors_in(args)[0].device.type
 
@@ -48,8 +61,10 @@ def _checked(setup: Setup, args: Args, gate: Judge) -> Call:
         call = setup(args)
         gate.poison_allocator()
         objection = gate.objection(call())
+    except _Rejected:
+        raise
     except Exception as error:
-        raise _Rejected(f"{type(error).__name__}: {str(error).strip()}") from None
+        raise _Rejected(_describe(error)) from None
     if objection:
         raise _Rejected(f"wrong result: {objection}")
     return call
@@ -67,7 +82,7 @@ def _fastest(implementation: Implementation, args: Args, gate: Judge) -> tuple[s
             calls[tuning] = _checked(setup, args, gate)
         except _Rejected as rejection:
             rejections.append(str(rejection))
-    if not calls or _is_lost(device):
+    if not calls or device_is_lost(device):
         raise _Rejected(rejections[0])
     best = next(iter(calls))
     if len(calls) > 1:
@@ -76,7 +91,7 @@ def _fastest(implementation: Implementation, args: Args, gate: Judge) -> tuple[s
     return best, calls[best]
 
 
-def _is_lost(device: str) -> bool:
+def device_is_lost(device: str) -> bool:
     try:
         if device == "cuda":
             torch.cuda.synchronize()
@@ -108,6 +123,7 @@ def measure(
     budget: Budget,
     copy_bytes: int = 0,
     read_bytes: int = 0,
+    announce: Announce = str,
 ) -> Measurements:
     """A copy of `copy_bytes` and a read of `read_bytes` are timed along, as `COPY` and `READ`."""
     device = _device(args)
@@ -115,13 +131,15 @@ def measure(
     calls: dict[str, Timed] = {}
     for implementation in implementations:
         name = implementation.name
+        announce(name)
         try:
             measured.tunings[name], calls[name] = _fastest(implementation, args, gate)
         except _Rejected as rejection:
             measured.errors[name] = str(rejection)
-            if _is_lost(device):
+            if device_is_lost(device):
                 measured.device_lost = True
                 return measured
+    announce("")
     if device == "cuda":
         measured.peak_bytes = {name: _peak_bytes(call) for name, call in calls.items()}
     if calls and read_bytes:
@@ -130,3 +148,53 @@ def measure(
         calls[COPY] = _copy(copy_bytes, device)
     measured.timings = time_together(calls, device, budget)
     return measured
+
+
+def measure_case(
+    case: Case,
+    implementations: Sequence[Implementation],
+    device: str,
+    budget: Budget,
+    announce: Announce = str,
+) -> Measurements:
+    cost = case.cost()
+    copy_bytes = cost.bytes if case.operator.memory_bound else 0
+    read_bytes = cost.bytes if case.shape in case.variant.read_bound else 0
+    try:
+        args = case.inputs(device)
+        gate = case.gate(args)
+        return measure(implementations, args, gate, budget, copy_bytes, read_bytes, announce)
+    except torch.OutOfMemoryError:
+        return Measurements(errors={i.name: "the case ran out of memory" for i in implementations})
+
+
+def _tried(setup: Setup, args: Args, device: str) -> Setup:
+    """`setup` after one call. If that fails, one that fails alike without compiling again."""
+    try:
+        setup(args)()
+        torch.get_device_module(device).synchronize()
+    except Exception as error:
+        if device_is_lost(device):
+            raise
+        # Memory may well suffice once the case has the device to itself.
+        if not re.search("out of memory|alloc", str(error), re.IGNORECASE):
+            return partial(_reject, _describe(error))
+    return setup
+
+
+def _with_candidates(implementation: Implementation, setups: dict[str, Setup]) -> Implementation:
+    return replace(implementation, candidates=lambda device: setups)
+
+
+def warmed_up(
+    case: Case, implementations: Sequence[Implementation], device: str, announce: Announce
+) -> list[Implementation]:
+    """The implementations, with every candidate compiled for this case."""
+    args = case.inputs(device)
+    ready = []
+    for implementation in implementations:
+        announce(implementation.name)
+        setups = implementation.candidates(device)
+        tried = {tuning: _tried(setup, args, device) for tuning, setup in setups.items()}
+        ready.append(_with_candidates(implementation, tried))
+    return ready

@@ -25,9 +25,11 @@ Setup = Callable[[Args], Call]
 class Implementation:
     name: str
     candidates: Callable[[str], Mapping[str, Setup]]
-    """Its tunings by name, for "cpu" or "cuda"; none where it cannot run. The fastest is timed."""
-    fills_disk_cache: bool = False
-    """Whether a call in another process saves this one the compiling."""
+    """Its tunings by name, for "cpu" or "cuda"; none where it cannot run. The fastest is timed.
+
+    Each case asks anew, and a setup may keep what it has compiled for that case.
+    """
+    compiles_slowly: bool = False
     kernel: Kernel | None = None
     """Ours, which takes the operator's inputs."""
     needs: str = ""

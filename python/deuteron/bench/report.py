@@ -1,17 +1,13 @@
-"""Rows as tables, as CSV, and as means."""
+"""Rows as tables and as CSV."""
 
 import csv
 import io
-import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from .catalog import Selection, all_operators, variant_label
 from .model import case_text, in_family, is_ours, shape_text
 from .results import Row, by_case, case_key
-
-RATIO_CAP = 3
-FAMILIES = ("eager", "torch_compile", "triton")
 
 
 @dataclass(frozen=True)
@@ -83,40 +79,11 @@ def _table(op: str, mode: str, rows: Sequence[Row], metrics: Sequence[str]) -> s
     return "\n".join([aligned(lines, left_columns=2), *notes])
 
 
-def mean_ratio(rows: Iterable[Row], families: Sequence[str]) -> float | None:
-    """Our speed against each case's fastest rival of these families.
-
-    The mean is geometric; each ratio is capped, and each operator has the same weight.
-    """
-    by_operator: dict[tuple[str, str], list[float]] = {}
-    for (op, _, mode, _), case in by_case(rows).items():
-        ratios = [
-            row["ratio"]
-            for name, row in case.items()
-            if row.get("ratio") and any(in_family(name, family) for family in families)
-        ]
-        if ratios:
-            by_operator.setdefault((op, mode), []).append(min(*ratios, RATIO_CAP))
-    means = [statistics.geometric_mean(ratios) for ratios in by_operator.values()]
-    return statistics.geometric_mean(means) if means else None
-
-
-def _means(rows: Sequence[Row]) -> str:
-    groups = {family: [family] for family in FAMILIES} | {"the fastest of them": list(FAMILIES)}
-    means = {label: mean_ratio(rows, families) for label, families in groups.items()}
-    lines = [[f"  {label}", f"{mean:.3f}"] for label, mean in means.items() if mean]
-    if not lines:
-        return ""
-    title = "Mean ratio of a rival's time to ours (above 1, Deuteron is faster):"
-    return f"{title}\n{aligned(lines, left_columns=1)}"
-
-
-def tables(rows: Sequence[Row], metrics: Sequence[str]) -> str:
+def tables(rows: Sequence[Row], metrics: Sequence[str]) -> list[str]:
     groups: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
         groups.setdefault((row["op"], row["mode"]), []).append(row)
-    parts = [_table(op, mode, group, metrics) for (op, mode), group in groups.items()]
-    return "\n\n".join(filter(None, [*parts, _means(rows)]))
+    return [_table(op, mode, group, metrics) for (op, mode), group in groups.items()]
 
 
 def as_csv(rows: Sequence[Row], metrics: Sequence[str]) -> str:

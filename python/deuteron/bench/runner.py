@@ -1,8 +1,9 @@
 """Runs a selection: compiles ahead, then measures case by case, and saves rows as they come."""
 
+import contextlib
 import dataclasses
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import torch
@@ -11,11 +12,11 @@ from tqdm import tqdm
 from deuteron import Error
 
 from .catalog import Selection
-from .measure import COPY, READ, Measurements, measure
+from .measure import COPY, READ, Measurements, measure_case
 from .model import Case, Implementation, in_family, is_ours
-from .precompile import jobs_for, precompile
 from .results import Results, Row, by_case, case_key, save
 from .timing import Budget
+from .workers import Pool
 
 Work = list[tuple[Case, list[Implementation]]]
 
@@ -75,33 +76,32 @@ def _rows(case: Case, measured: Measurements) -> list[Row]:
     return [*timed, *failed]
 
 
-def _measure_case(
-    case: Case, implementations: Sequence[Implementation], device: str, budget: Budget
-) -> Measurements:
-    try:
-        args = case.inputs(device)
-        copy_bytes = case.cost().bytes if case.operator.memory_bound else 0
-        read_bytes = case.cost().bytes if case.shape in case.variant.read_bound else 0
-        return measure(implementations, args, case.gate(args), budget, copy_bytes, read_bytes)
-    except torch.OutOfMemoryError:
-        return Measurements(errors={i.name: "the case ran out of memory" for i in implementations})
-    except torch.AcceleratorError as error:
-        raise Error(f"the GPU faulted while {case} was timed: {error}") from None
-
-
 def _progress(total: int, what: str) -> tqdm:
     # A log gets a line now and then; a terminal gets a live bar.
     interval_s = 0.1 if sys.stderr.isatty() else 10
     return tqdm(total=total, desc=what, unit="", mininterval=interval_s, dynamic_ncols=True)
 
 
-def _compile_ahead(work: Work, device: str, workers: int) -> None:
-    jobs = [job for case, chosen in work for job in jobs_for(case, chosen, device)]
-    workers = min(workers, len(jobs))
-    if workers > 1:
-        with _progress(len(jobs), "compiling") as bar:
-            for _ in precompile(jobs, device, workers):
+def _in_this_process(work: Work, device: str, budget: Budget) -> Iterator[Measurements]:
+    for case, chosen in work:
+        try:
+            yield measure_case(case, chosen, device, budget)
+        except torch.AcceleratorError as error:
+            raise Error(f"the GPU faulted while {case} was timed: {error}") from None
+
+
+@contextlib.contextmanager
+def _measurements(
+    work: Work, device: str, budget: Budget, workers: int
+) -> Iterator[Iterator[Measurements]]:
+    if workers == 1 or not work:
+        yield _in_this_process(work, device, budget)
+        return
+    with contextlib.closing(Pool(work, device, workers)) as pool:
+        with _progress(len(work), "compiling") as bar:
+            for _ in pool.compile():
                 bar.update()
+        yield pool.measure(budget)
 
 
 def run(
@@ -116,12 +116,16 @@ def run(
     work = [(case, chosen) for case, chosen in work if chosen]
     if len(work) < len(cases):
         print(f"{path} already has {len(cases) - len(work)} of {len(cases)} cases", file=sys.stderr)
+    for message in selection.absences():
+        print(message, file=sys.stderr)
 
-    _compile_ahead(work, selection.device, workers)
-    with _progress(len(work), "measuring") as bar:
-        for case, chosen in work:
+    with (
+        _measurements(work, selection.device, budget, workers) as measurements,
+        _progress(len(work), "measuring") as bar,
+    ):
+        for case, _ in work:
             bar.set_postfix_str(str(case), refresh=sys.stderr.isatty())
-            measured = _measure_case(case, chosen, selection.device, budget)
+            measured = next(measurements)
             rows = _rows(case, measured)
             held.add(rows)
             if path:
@@ -130,7 +134,7 @@ def run(
                 name, error = measured.errors.popitem()
                 raise Error(
                     f"{name} faulted on {case}, so this process cannot use the GPU: {error}\n"
-                    "help: with --results, a new run goes on from here, without a faulting rival"
+                    "help: with --jobs 2 or more, a fault ends only one worker process"
                 )
             bar.update()
 

@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--num-inputs", type=_at_least(1, int), metavar="N", help="how many shapes (default: all)")
     add("--warmup", type=_at_least(0, float), default=25, metavar="MS", help="default: 25")
     add("--iter", type=_at_least(0, float), default=100, metavar="MS", help="default: 100")
-    add("--jobs", type=_at_least(1, int), metavar="N", help="compiling processes (default: cores)")
+    add("--jobs", type=_at_least(1, int), metavar="N", help="worker processes (default: cores)")
     add_names(
         "--metrics",
         "latency,copy_share,read_share,ratio (the default),speedup,accuracy,spread,tflops,gbps,"
@@ -106,13 +106,13 @@ def _selection(options: argparse.Namespace) -> Selection:
 
 
 def _measure(options: argparse.Namespace) -> tuple[str, list[Row]]:
-    from deuteron.bench import precompile, provenance, runner, timing
+    from deuteron.bench import provenance, runner, timing, workers
 
     selection = _selection(options)
     results = provenance.empty_results(selection.device, options.commit)
     budget = timing.Budget(options.warmup, options.iter)
-    workers = options.jobs or precompile.default_workers()
-    return results.device, runner.run(selection, results, options.results, budget, workers)
+    jobs = options.jobs or workers.default_workers()
+    return results.device, runner.run(selection, results, options.results, budget, jobs)
 
 
 def _merge(options: argparse.Namespace) -> tuple[str, list[Row]]:
@@ -128,7 +128,7 @@ def _merge(options: argparse.Namespace) -> tuple[str, list[Row]]:
 
 
 def run(options: argparse.Namespace) -> int:
-    from deuteron.bench import catalog, report
+    from deuteron.bench import catalog, report, summary
     from deuteron.bench.model import is_ours
 
     if options.list:
@@ -140,7 +140,8 @@ def run(options: argparse.Namespace) -> int:
     if options.csv:
         print(report.as_csv(rows, metrics), flush=True)
     else:
-        print(f"{device}\n\n{report.tables(rows, metrics)}", flush=True)
+        parts = [device, *report.tables(rows, metrics), *summary.sections(rows)]
+        print("\n\n".join(parts), flush=True)
     for message in report.failures(rows):
         print(message, file=sys.stderr)
     return int(any(is_ours(row["impl"]) and not row["correct"] for row in rows))

@@ -7,9 +7,10 @@ import deuteron.language as dl
 
 from ._dtypes import FLOATS
 
-
-# A thread takes one bin through this many channels, so that it finds its pixels only once.
-CHANNELS = 16
+# A thread takes one bin through several channels, so that it finds its pixels only once, as far as
+# that leaves enough threads to fill a GPU.
+MOST_CHANNELS = 16
+ENOUGH_THREADS = 2**18
 THREADS = 128
 # Along one axis of a bin. Without a bound, an infinite box would never be done.
 MOST_SAMPLES = 4096
@@ -87,8 +88,9 @@ def roi_align(
     bins = rows * columns
     out = x.new_empty([rois.size(0), channels, rows, columns])
     planes, out_planes = x.transpose(0, 1), out.transpose(0, 1)
+    shared = max(1, min(out.numel() // ENOUGH_THREADS, MOST_CHANNELS))
     # Boxes vary fastest, so that those in flight share a few channels in the cache.
-    for group, lanes in dl.tile([channels, rois.size(0) * bins], block_size=[CHANNELS, THREADS]):
+    for group, lanes in dl.tile([channels, rois.size(0) * bins], block_size=[shared, THREADS]):
         lane = lanes.index[:, None]  # Adjacent indices of two dimensions pair up, lane by lane.
         box, row, column = lane // bins, lane % bins // columns, lane % columns
         exists = (rois[box, 0] >= 0) & (rois[box, 0] < images)
