@@ -135,9 +135,11 @@ class Estimate {
     // With more warpgroups, one's vector work hides better under another's dots.
     const int own = std::max(schedule_.threads / cuda::kWarpgroupThreads, 1);
     const int warpgroups = own * sharers;
-    const double busy =
-        std::max(matrix_, vector_) + std::min(matrix_, vector_) / (warpgroups * warpgroups);
-    const double stalls = converts_ ? (vector_ + matrix_ / 2) / warpgroups : 0;
+    // Narrow weights are converted two at a time.
+    const double vector = converts_ || stages_ ? vector_ / 2 : vector_;
+    const double busy = std::max(matrix_, vector) +
+                        std::min(matrix_, vector) / (stages_ ? 1 : warpgroups * warpgroups);
+    const double stalls = converts_ ? vector / warpgroups : 0;
     // The compiler holds converted operands within the registers that threads start with.
     const auto registers_of = !is_hopper_ || (converts_ && schedule_.resident > 1)
                                   ? cuda::starting_registers
@@ -167,6 +169,11 @@ class Estimate {
  private:
   void add(const Op* op, double runs, const Op* loop) {
     if (op->kind == OpKind::Dot) {
+      // Loops in different branches, or that follow each other, use the same registers.
+      if (std::exchange(last_loop_, loop) != loop && loop != nullptr) {
+        largest_ = std::max(largest_, std::exchange(registers_, 0));
+        sums_ = 0;
+      }
       add_dot(op, runs);
     } else if (op->kind == OpKind::Load) {
       const int64_t bytes =
@@ -234,18 +241,18 @@ class Estimate {
                                 shared_bytes / kSharedBytesPerCycle) +
                        kIterationCycles * schedule_.threads / cuda::kWarpgroupThreads);
     if (is_computed(1 - left)) {
+      stages_ = true;
       exposed_ += runs * (kStagingCycles + 3.0 * static_cast<double>(n * k) / kLanesPerCycle);
       fixed_bytes_ += n * depth_bytes;
       registers_ += n * depth_bytes / 4 / schedule_.threads;
     }
-    // Dots in different branches, or in loops that follow each other, use the same registers.
+
     const int64_t sums = m * n / schedule_.threads;
     const Value* acc = dot->operands[2];
     const bool is_scaled = acc->is(OpKind::Broadcast) && steps_in_k && runs > 1 && !is_chained;
     const int64_t copies =
         is_scaled || (cuda::is_promoted(kernel_, dot) && !acc->is(OpKind::Broadcast)) ? 2 : 1;
-    if (acc->owner != nullptr && std::exchange(last_loop_, acc->owner) != acc->owner)
-      registers_ = sums_ = 0;
+
     sums_ += sums;
     registers_ += copies * sums + (in_registers ? m * depth_bytes / 4 / schedule_.threads : 0);
   }
@@ -265,7 +272,8 @@ class Estimate {
   bool has_chain_ = false;
   const Op* last_loop_ = nullptr;
   bool has_dot_ = false;
-  bool converts_ = false;
+  bool converts_ = false;  // A left operand, in registers.
+  bool stages_ = false;    // A right one, between barriers.
 };
 
 class Search {

@@ -28,7 +28,8 @@ Op* only_loop(const Region& region) {
   if (region.ops.empty()) return nullptr;
   Op* last = region.ops.back();
   const bool is_cheap = std::none_of(region.ops.begin(), region.ops.end() - 1, [](Op* op) {
-    const bool has_tiles = !std::ranges::all_of(op->results, &Value::is_scalar);
+    const bool has_tiles =
+        std::ranges::any_of(op->results, [](const Value* x) { return x->type.rank() > 1; });
     return has_effects(op) || has_dots(op) ||
            (has_tiles && (!op->regions.empty() || op->kind == OpKind::Load));
   });

@@ -41,6 +41,26 @@ double trips(const Range& range) {
   return static_cast<double>(ceil_div(std::max<int64_t>(extent, 1), range.stride()));
 }
 
+/// Groups with loaded bounds are taken to share out the rows that they store evenly.
+void guess_group_length(const Kernel& kernel, Op* loop) {
+  const Range range = ranges(loop)[0];
+  const std::vector<Op*> stores = ops_of_kind(loop, OpKind::Store);
+  if (range.axis == nullptr || range.end->def == nullptr || stores.empty()) return;
+  const Access store{stores[0]};
+  const std::vector<Index> indices = store.indices();
+  double groups = 1;
+  for (const Range& outer : ranges(kernel.root)) {
+    if (outer.stride() == 0) return;
+    if (std::ranges::count(indices, outer.position, &Index::base) == 0) groups *= trips(outer);
+  }
+  for (size_t i = 0; i < indices.size(); ++i) {
+    if (indices[i].dim < 0 || store.value()->type.axes[indices[i].dim] != range.axis) continue;
+    const Value* size = store.tensor()->sizes[i];
+    range.axis->size_hint = std::max<int64_t>(
+        std::llround(static_cast<double>(size->as_int().value_or(size->hint)) / groups), 1);
+  }
+}
+
 }  // namespace
 
 std::vector<const Op*> loops_that_follow(const Kernel& kernel, const Range& range) {
@@ -62,7 +82,10 @@ Workload::Workload(Kernel& kernel, const Config& config, bool flatten)
       item_ranges_(ranges(kernel.root)),
       open_axes_(apply_block_sizes(kernel, config)) {
   if (flatten) flat_loops_ = independent_loops(kernel);
-  for (const Op* loop : flat_loops_) item_ranges_.push_back(ranges(loop)[0]);
+  for (Op* loop : flat_loops_) {
+    guess_group_length(kernel, loop);
+    item_ranges_.push_back(ranges(loop)[0]);
+  }
   list_steps(kernel.body(), {}, steps_);
   for (Step& step : steps_) {
     std::erase_if(step.loops,
