@@ -115,9 +115,17 @@ struct alignas(sizeof(T) * N) Vector {
 };
 template <int N, typename T>
 DEVICE void global_load(T* to, const void* address) {
-  const Vector<T, N> vector = *static_cast<const Vector<T, N>*>(address);
+  // Left to itself, the compiler takes signed bytes apart by way of 16-bit halves.
+  if constexpr (sizeof(T) == 1 && T(-1) < T(0) && N >= 4) {
+    u32 words[N / 4];
+    global_load<N / 4>(words, address);
 #pragma unroll
-  for (int i = 0; i < N; ++i) to[i] = vector.at[i];
+    for (int i = 0; i < N; ++i) to[i] = T(words[i / 4] >> (i % 4 * 8));
+  } else {
+    const Vector<T, N> vector = *static_cast<const Vector<T, N>*>(address);
+#pragma unroll
+    for (int i = 0; i < N; ++i) to[i] = vector.at[i];
+  }
 }
 template <int N, typename T>
 DEVICE void global_store(void* address, const T* from) {

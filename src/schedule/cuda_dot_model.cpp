@@ -94,7 +94,8 @@ std::vector<int64_t> blocks_to_try(const Axis* axis, const Use& use, const CudaS
   } else if (!kind.tensor_cores) {
     sizes = use.roles == kDepth ? Ints{16} : Ints{16, 64};
   } else if (use.roles == kDepth) {
-    sizes = use.is_converted ? Ints{use.depth, 2 * use.depth, 4 * use.depth} : Ints{use.depth};
+    sizes = use.is_converted ? Ints{use.depth, 2 * use.depth, 4 * use.depth, 8 * use.depth}
+                             : Ints{use.depth};
   } else if ((use.roles & kRows) != 0) {
     sizes = {64, 128, 192, 256};
   } else {
@@ -110,6 +111,15 @@ std::vector<int64_t> blocks_to_try(const Axis* axis, const Use& use, const CudaS
   }
   sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
   return sizes;
+}
+
+/// A matrix comes in rows of 128 bytes, however few of them are wanted.
+int64_t fetched_bytes(const Value* loaded) {
+  const int64_t bytes = Workload::elements(loaded->type) * size_bytes(loaded->dtype());
+  const int dim = loaded->type.rank() == 2 ? contiguous_dim({loaded->def}) : -1;
+  if (dim < 0) return bytes;
+  const int64_t row_bytes = Workload::block(loaded->type.axes[dim]) * size_bytes(loaded->dtype());
+  return bytes / row_bytes * round_up(row_bytes, 128);
 }
 
 /// The cycles of one item on one SM, by unit.
@@ -140,6 +150,7 @@ class Estimate {
     const double busy = std::max(matrix_, vector) +
                         std::min(matrix_, vector) / (stages_ ? 1 : warpgroups * warpgroups);
     const double stalls = converts_ ? vector / warpgroups : 0;
+    const double first_fill = converts_ ? static_cast<double>(stage_bytes()) / kL2BytesPerCycle : 0;
     // The compiler holds converted operands within the registers that threads start with.
     const auto registers_of = !is_hopper_ || (converts_ && schedule_.resident > 1)
                                   ? cuda::starting_registers
@@ -149,7 +160,7 @@ class Estimate {
     const double spills = static_cast<double>(std::max(registers_, largest_) + kSpareRegisters) /
                           std::min(budget, cuda::kMostThreadRegisters);
     return (sharers * (std::max(busy + stalls, l2_) + 0.1 * std::min(busy, l2_)) + exposed_ +
-            kItemCycles) *
+            kItemCycles + 2 * first_fill) *
            (spills > 1 ? 8 * spills : 1);
   }
 
@@ -176,8 +187,7 @@ class Estimate {
       }
       add_dot(op, runs);
     } else if (op->kind == OpKind::Load) {
-      const int64_t bytes =
-          Workload::elements(op->result()->type) * size_bytes(op->result()->dtype());
+      const int64_t bytes = fetched_bytes(op->result());
       l2_ += runs * static_cast<double>(bytes) / kL2BytesPerCycle;
       if (loop != nullptr) stage_bytes_[loop] += bytes;
     } else if (op->regions.empty() && !op->operands.empty() &&
