@@ -1,0 +1,63 @@
+"""Each operator's large shape through NVRTC, which needs no GPU."""
+
+import re
+
+import pytest
+import torch
+
+import deuteron
+import deuteron.language as dl
+from deuteron.bench.catalog import Selection
+
+LARGE = Selection("cpu", "suite", first_input=-1).cases()
+OTHER_TARGETS = ["sm_80", "sm_89", "sm_100", "sm_120"]
+
+
+@pytest.fixture
+def faults(tmp_path, monkeypatch):
+    """Compiles for an H100, and gives what ptxas complains of. The cache keeps its reports."""
+    monkeypatch.setenv("DEUTERON_CACHE_DIR", str(tmp_path))
+
+    def compile_and_read(kernel, args):
+        kernel.reset()
+        kernel.bind(args).compile("sm_90a")
+        entries = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+        reports = [entry[entry.index(b"ptxas info") :].decode("latin-1") for entry in entries]
+        assert reports and all("bytes stack frame" in report for report in reports)
+        complaint = r"\b[1-9]\d* bytes (?:stack frame|spill \w+)|Performance Loss.*|.*serialized.*"
+        return re.findall(complaint, "\n".join(reports))
+
+    return compile_and_read
+
+
+@pytest.mark.parametrize("case", LARGE, ids=str)
+def test_no_spill_stack_frame_or_serialised_wgmma(case, faults):
+    assert faults(case.kernel, case.inputs("meta")) == []
+
+
+def test_a_spill_is_noticed(faults):
+    @deuteron.kernel(config=deuteron.Config(threads=1024, cluster=1, tiled_slices=0, resident=2))
+    def crowded(x):
+        out = torch.empty_like(x)
+        for rows in dl.tile(x.size(0), block_size=1):
+            out[rows, :] = x[rows, :] / x[rows, :].sum(1, keepdim=True)
+        return out
+
+    assert any("spill" in fault for fault in faults(crowded, (torch.zeros(2, 49152),)))
+
+
+def each_kernel_on_each_target():
+    """The variants of a kernel take turns."""
+    by_kernel = {}
+    for case in LARGE:
+        by_kernel.setdefault(case.kernel.name, []).append(case)
+    return [
+        (cases[turn % len(cases)], target)
+        for cases in by_kernel.values()
+        for turn, target in enumerate(OTHER_TARGETS)
+    ]
+
+
+@pytest.mark.parametrize(("case", "target"), each_kernel_on_each_target(), ids=str)
+def test_other_gpus_get_code(case, target):
+    assert f".target {target}" in case.kernel.bind(case.inputs("meta")).to_code("ptx", target)
