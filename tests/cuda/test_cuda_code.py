@@ -11,6 +11,12 @@ from deuteron import ops
 from deuteron.bench.catalog import Selection
 
 LARGE = Selection("cpu", "suite", first_input=-1).cases()
+# roi_align gathers single pixels, and decoding loads by TMA.
+STREAMING = [
+    case
+    for case in LARGE
+    if case.operator.memory_bound and case.operator.name not in ("roi_align", "decoding_attention")
+]
 
 
 def attention(d):
@@ -41,7 +47,7 @@ def test_code_is_repeatable_and_keeps_the_users_words():
     assert "f32 weights_0[" in code
 
 
-@pytest.mark.parametrize("case", [case for case in LARGE if case.operator.memory_bound], ids=str)
+@pytest.mark.parametrize("case", STREAMING, ids=str)
 def test_large_rows_move_16_bytes_at_a_time_and_stay_in_registers(case):
     ptx = case.kernel.bind(case.inputs("meta")).to_code("ptx", "sm_90a")
     assert re.search(r"ld\.global\S*\.(v4\.\w32|v2\.\w64)", ptx)

@@ -70,6 +70,11 @@ def test_embedding_of_an_index_out_of_range_is_nan(randn):
     assert torch.equal(out[[0, 4]], weight[[4, 0]]) and out[1:4].isnan().all()
 
 
+def test_embedding_of_wide_rows(randn):
+    weight = randn(5, 1100)
+    check("embedding", torch.tensor([[4, 0, 4]], dtype=torch.int32, device=weight.device), weight)
+
+
 class TestDropout:
     def test_the_mask_follows_the_seed_and_not_the_tiling(self, randn):
         x = randn(1003)

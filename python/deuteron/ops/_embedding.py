@@ -5,6 +5,9 @@ import deuteron.language as dl
 
 from ._dtypes import FLOATS
 
+# Wide rows are copied this many columns at a time, so that a repeated one is still in the cache.
+RUN = 512
+
 
 @deuteron.kernel
 def embedding(idx: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
@@ -20,9 +23,9 @@ def embedding(idx: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     v, d = weight.size()
     tokens = idx.flatten()
     out = weight.new_empty([tokens.size(0), d])
-    for i in dl.tile(tokens.size(0)):
+    run = RUN if d >= 2 * RUN else max(d, 1)
+    for j, i in dl.tile([d, tokens.size(0)], block_size=[run, None]):
         row = tokens[i]
         exists = ((row >= 0) & (row < v))[:, None]
-        values = dl.load(weight, [row, slice(None)], extra_mask=exists)
-        out[i, :] = torch.where(exists, values, float("nan"))
+        out[i, j] = torch.where(exists, dl.load(weight, [row, j], extra_mask=exists), float("nan"))
     return out.view([*idx.shape, d])
