@@ -103,7 +103,9 @@ class Allocator {
     if (!lowering_.schedule.persistent) outer_stages = 1;
     if (ops_of_kind(kernel_.root, OpKind::TmaStore).empty()) buffers = 0;
     for (Ring& ring : lowering_.rings) {
-      ring.stages = std::max(ring.in_loop ? stages : outer_stages, ring.min_stages);
+      // A slot that serves several iterations is half used up, on average.
+      const int deep = std::min(stages, (stages + ring.period - 1) / ring.period + 1);
+      ring.stages = std::max(ring.in_loop ? deep : outer_stages, ring.min_stages);
       ring.offset = claim(ring.stages * ring.slot_bytes(), kPanelAlignment);
     }
     const int64_t warps = lowering_.schedule.threads / kWarpThreads;

@@ -147,6 +147,11 @@ Emitter::Text Emitter::shared_address(const Value* shared, const Value* tile,
     own.push_back(is_apart ? thread_coordinate(layout, dim) : coordinate(tile, dim, slot));
     fixed.push_back(coordinate_text(layout.slots, dim, slot));
   }
+  if (const Op* read = tile->def;
+      tile->is(OpKind::FromShared) && read->operands[0] == shared && read->operands.size() > 1) {
+    Text& column = own[panels[0].dim];
+    column = sum_text({column, scalar(read->operands[1])});
+  }
   if (!is_apart) return shared_address(shared, own);
   return fmt("{} + swizzle({}, {})", names_.at(shared), shared_offset(shared, own),
              shared_offset(shared, fixed));

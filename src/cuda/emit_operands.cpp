@@ -1,6 +1,7 @@
 // Narrow numbers, several to a word: their conversions, and the left operands of `wgmma`.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "cuda/emitter.h"
 #include "passes/integer_facts.h"
@@ -20,6 +21,7 @@ bool is_exact(const Value* value, DType dtype) {
 }
 
 constexpr int kMostDepth = 12;
+constexpr int kBf16StepBits = 133;  // The least bf16 is 2^-133.
 
 /// A word with `bits` in both halves.
 std::string twice(int64_t bits) { return fmt("{}u", (bits & 0xFFFF) * 0x10001); }
@@ -108,6 +110,19 @@ Emitter::Formula Emitter::small_integer_pairs(const Value* value, DType dtype) c
   const int64_t sign = bounds.low < 0 ? 1 << (bits - 1) : 0;
   const std::optional<Field> field = field_of(x, bits, false, 0);
   const auto number = [=](int64_t n) { return narrow_bits(dtype, static_cast<double>(n)); };
+  if (field && dtype == DType::BF16 && bits <= 2) {
+    // One multiplication takes both fields to the top of a byte. Up to there a bf16 counts in even
+    // steps from 0, and the gain that makes those steps 1 is a bf16 too.
+    const int64_t place = 8 - bits;
+    const int64_t gain = narrow_bits(dtype, std::ldexp(1, kBf16StepBits - static_cast<int>(place)));
+    return [=](const Text& i) {
+      const Text word = fmt("{} * (({}u >> {}) + ({}u >> {}))", field->byte(i), 1 << place,
+                            field->shift(i), 65536 << place, field->shift(i + " + 1"));
+      return fmt("fma_pairs<Operands::bf16>(mask_and_flip({}, {}, {}), {}, {})", word,
+                 twice(((1 << bits) - 1) << place), twice(sign << place), twice(gain),
+                 twice(number(offset - sign)));
+    };
+  }
   return [=, this](const Text& i) {
     const Text next = i + " + 1";
     const Text word = field ? fmt("({} >> {}) + {} * (65536u >> {})", field->byte(i),

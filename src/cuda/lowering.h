@@ -28,6 +28,7 @@ struct Ring {
   std::vector<ir::Type> tiles;  // Of one slot.
   bool is_read_by_threads = false;
   bool in_loop = false;  // Whether a work item takes many slots.
+  int period = 1;        // The iterations that one slot serves.
   int min_stages = 1;
   int stages = 0;
   int64_t offset = 0;
@@ -91,6 +92,17 @@ void sink_reductions(ir::Kernel& kernel);
 /// Orders accesses to memory that the kernel writes, since different threads may make them, and has
 /// all threads agree on what they read from memory that other blocks update.
 void insert_barriers(ir::Kernel& kernel, Lowering& lowering);
+
+/// Starts the loads of scalars and vectors that follow a loop of dots before that loop, as far as
+/// its sums leave registers for them, so that the loop hides their latency.
+void load_early(ir::Kernel& kernel, Lowering& lowering);
+
+/// TMA fetches whole rows of a panel. Where threads read only a part of each in one iteration, as
+/// of packed weights, the next iterations read the rest from the same slot:
+///
+///   for k by 32: use(read(take(k)))  =>  for p by 128: slot = take(p)
+///                                          for k in p by 32: use(read(slot, k - p))
+void share_slots(ir::Kernel& kernel, Lowering& lowering);
 
 /// Replaces the root's ranges with the code that finds a block's work, and sets `Program::grid`.
 void iterate_work(ir::Kernel& kernel, Lowering& lowering);

@@ -2,7 +2,8 @@
 //
 // to_shared (x) {offset, async} -> x in shared memory
 //   Stands between two barriers. With `async`, `wgmma` will read the result.
-// from_shared (shared) -> the same tile in registers
+// from_shared (shared, [column]) -> the same tile in registers
+//   It starts at `column` of the panel, which is a multiple of its width.
 // reduce_slots (x) {dim, combiner} -> each thread's own part of a reduction
 //   With no combiner, all lanes along `dim` are equal, and it gives one of them.
 // reduce_threads (x) {spread, cluster, combiner, offset} -> the parts combined, in every thread

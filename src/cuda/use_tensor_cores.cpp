@@ -17,6 +17,7 @@ using namespace ir;
 namespace {
 
 constexpr int64_t kMostBoxRows = 256;
+constexpr int64_t kLeastStages = 3;
 constexpr int64_t kWgmmaSpareRegisters = 32;
 
 /// The values that one is computed from. Of those of a loop or a branch, only its own count.
@@ -73,6 +74,7 @@ class TensorCorePass {
         reads_along(dots[0]->result()->type.axes[1]))
       lowering_.mapping.interleave_rows();
     for (Op* store : ops_of_kind(kernel_.root, OpKind::Store)) plan_store({store});
+    if (lowering_.schedule.wgmma) plan_epilogue_loads(dots);
 
     rewrite(kernel_, [&](Op* op, Builder& builder, ValueMap& map) {
       for (const auto& loads : takes_before_[op]) take(builder, loads);
@@ -146,7 +148,7 @@ class TensorCorePass {
 
   /// Whether `wgmma` can read an operand just as TMA brings it in.
   bool is_direct(const DotSource& source, const Op* dot) const {
-    if (!source.is_direct() || source.is_masked || Access{source.value->def}.has_mask())
+    if (!source.is_direct() || source.is_masked || !masks_only_the_outside({source.value->def}))
       return false;
     // Only k is cleared of what TMA brings into masked lanes.
     const std::vector<Axis*>& axes = source.value->type.axes;
@@ -243,6 +245,46 @@ class TensorCorePass {
     }
   }
 
+  int64_t ring_bytes(const Op* load) const {
+    Type type = load->result()->type;
+    type.layout = mapping_.shared(type, ring_loads_.at(load).tma.fast_dim, true);
+    return shared_bytes(type);
+  }
+
+  /// Whether an op runs many times for one work item.
+  bool repeats(const Op* op) const {
+    for (const Op* outer = uses().parent(op); outer != nullptr; outer = uses().parent(outer)) {
+      if (outer->kind == OpKind::For && std::ranges::count(flat_loops_, outer) == 0) return true;
+    }
+    return false;
+  }
+
+  /// A load of a whole tile of the result, beside the loop that sums it, gets a ring too, and so
+  /// arrives while the loop runs. That must leave the loop's own rings deep enough.
+  void plan_epilogue_loads(const std::vector<Op*>& dots) {
+    const CudaSchedule& schedule = lowering_.schedule;
+    int64_t room = lowering_.target.smem_bytes / schedule.resident - kSharedBytesPerBlock -
+                   int64_t{schedule.threads} / kWarpThreads * kStagingBytes;
+    for (const auto& [load, planned] : ring_loads_) room -= kLeastStages * ring_bytes(load);
+    for (Op* load : ops_of_kind(kernel_.root, OpKind::Load)) {
+      const auto is_beside = [&](const Op* dot) {
+        const Op* loop = uses().parent(dot);
+        return repeats(dot) && uses().parent(loop) == uses().parent(load) &&
+               dot->result()->type.axes == load->result()->type.axes;
+      };
+      if (ring_loads_.contains(load) || repeats(load) || std::ranges::none_of(dots, is_beside))
+        continue;
+      RingLoad* ring = ring_for(load);
+      if (ring == nullptr) continue;
+      ring->is_read_by_threads = true;
+      if (ring_bytes(load) <= room) {
+        room -= ring_bytes(load);
+      } else {
+        ring_loads_.erase(load);
+      }
+    }
+  }
+
   /// Whether a tile will have an accumulator's layout.
   bool is_accumulator(Value* tile) const {
     return any_origin(tile, [&](Value* value) -> std::optional<bool> {
@@ -262,7 +304,7 @@ class TensorCorePass {
   void plan_store(Access store) {
     auto tma = match_tma(kernel_, store);
     if (!lowering_.schedule.tma || !lowering_.target.is_hopper() || !tma || tma->fast_dim != 1 ||
-        left_ != 0 || store.has_mask() || !is_half(store.tensor()->dtype) ||
+        left_ != 0 || !masks_only_the_outside(store) || !is_half(store.tensor()->dtype) ||
         !is_accumulator(store.value()))
       return;
     // Nothing orders a TMA store with other accesses, or with a release.
@@ -322,10 +364,7 @@ class TensorCorePass {
 
   void take(Builder& builder, const std::vector<Op*>& loads) {
     Ring ring{join(loads, "_", [](Op* load) { return Access{load}.tensor()->name; })};
-    for (const Op* outer = uses().parent(loads[0]); outer != nullptr;
-         outer = uses().parent(outer)) {
-      ring.in_loop |= outer->kind == OpKind::For && std::ranges::count(flat_loops_, outer) == 0;
-    }
+    ring.in_loop = repeats(loads[0]);
     std::vector<Value*> operands;
     for (Op* load : loads) {
       for (Value* coordinate : coordinates(builder, load)) operands.push_back(coordinate);
@@ -359,7 +398,7 @@ class TensorCorePass {
     for (int dim = 0; dim < type.rank(); ++dim) {
       if (!is_clipped(load, dim)) tile = masks_.fill(builder, tile, dim, int64_t{0}, op);
     }
-    if (!load.has_mask()) return tile;
+    if (masks_only_the_outside(load)) return tile;
     return builder.pointwise(OpKind::Select,
                              {load.mask(), tile, kernel_.constant(type.dtype, int64_t{0})});
   }

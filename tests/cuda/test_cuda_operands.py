@@ -109,7 +109,7 @@ def crumb_product(x, w):
 
 def test_weights_of_2_bits(scheduled, randn):
     x, w = randn(3, 1024).round().bfloat16(), randn(100, 256).mul(999).int().to(torch.int8)
-    got = scheduled(crumb_product, x, w, has=["65536u >>", "wgmma_registers"], transposed=1)
+    got = scheduled(crumb_product, x, w, has=["(64u >>", "wgmma_registers"], transposed=1)
     codes = w[:, :, None] >> 2 * torch.arange(4, device=w.device) & 3
     exactly(got, x.double() @ (codes - 2).flatten(1).double().T)
 

@@ -100,6 +100,12 @@ def test_weights_are_exactly_as_defined(variant, backend):
     assert torch.equal(ops.mixed_gemm(identity, *weights).double(), want)
 
 
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+def test_int16_weights_for_many_rows(backend):
+    case = case_of("bf16xint16_gemm", (8192, 8, 8))
+    check(case, case.inputs(backend.device))
+
+
 def test_groups_take_one_launch():
     args = case_of("grouped_gemm", (136, 0, 264, 152, 200)).inputs("meta")
     assert ops.grouped_gemm.bind(args).to_code("cuda", "sm_90a").count("__global__") == 1

@@ -8,6 +8,8 @@ import deuteron.language as dl
 from ._products import check_product, check_tensor
 
 GROUP = 128
+# With this many, converting a weight once costs less than converting it for each tile of rows.
+MANY_ROWS = 8192
 
 
 def check_packed(x: torch.Tensor, w: torch.Tensor, w_axis: int, packing: int) -> None:
@@ -56,6 +58,8 @@ def bf16xint16_gemm(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
     assert (x.dtype, w.dtype) in [(torch.bfloat16, torch.int16), (torch.int16, torch.bfloat16)], (
         f"one operand must be bfloat16 and the other int16, not {x.dtype} and {w.dtype}"
     )
+    if x.size(0) >= MANY_ROWS:
+        w = w.bfloat16()
     out = x.new_empty([x.size(0), w.size(1)], dtype=torch.bfloat16)
     for i, j in dl.tile(out.shape):
         acc = dl.zeros([i, j], dtype=torch.float32)
