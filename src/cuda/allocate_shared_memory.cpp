@@ -116,7 +116,8 @@ class Allocator {
       ring.barriers = claim(2 * kBarrierBytes * ring.stages, kBarrierBytes);
     for (Op* op : ops_of_kind(kernel_.root, OpKind::ReduceThreads)) place_exchange(op);
     for (Op* op : ops_of_kind(kernel_.root, OpKind::Handover)) {
-      const int64_t bytes = slot_count(op->result()) * lowering_.schedule.threads *
+      const int64_t bytes = slot_count(op->result()) *
+                            handover_threads(op->result(), lowering_.schedule.threads) *
                             exchange_bytes(op->result()->dtype());
       op->attrs["offset"] = claim(bytes, kVectorBytes);
       op->attrs["bytes"] = bytes;

@@ -190,6 +190,15 @@ void Emitter::emit_pack(const Op* op) {
   const Value* x = op->operands[0];
   define(op->result(), [&](const Text& i) {
     if (size_bytes(x->dtype()) == 4) return fmt("bit_cast<u32>({})", read(x, i));
+    // Taking converted pairs apart and joining their bytes again costs more than converting them.
+    if (is_fp8(x->dtype()) && x->is(OpKind::Cast) && x->def->operands[0]->dtype() == DType::F32) {
+      const auto pair = [&](int j) {
+        const Value* wide = x->def->operands[0];
+        return fmt("pack_{}({}, {})", x->dtype(), read(wide, fmt("4 * {} + {}", i, j)),
+                   read(wide, fmt("4 * {} + {}", i, j + 1)));
+      };
+      return fmt("pack_pairs({}, {})", pair(0), pair(2));
+    }
     return fmt("pack_bytes({})", join(Ints{0, 1, 2, 3}, ", ", [&](int64_t j) {
                  return read(x, fmt("4 * {} + {}", i, j));
                }));

@@ -89,21 +89,24 @@ void Emitter::emit_handover(const Op* op) {
   const int64_t width = handover_width(x);
   const Text barrier = fmt("smem + {}", op->get("barrier"));
   const Text type = c_type(x->dtype());
+  const int64_t threads = handover_threads(x, lowering_.schedule.threads);
+  const Text takes_part =
+      threads < lowering_.schedule.threads ? fmt(" && thread < {}", threads) : "";
   const auto cell = [&](const Text& i) {
-    return fmt("smem + {} + ({} * {} + thread * {}) * {}", op->get("offset"), i,
-               lowering_.schedule.threads, width, exchange_bytes(x->dtype()));
+    return fmt("smem + {} + ({} * {} + thread * {}) * {}", op->get("offset"), i, threads, width,
+               exchange_bytes(x->dtype()));
   };
   await_cluster();
   const Text array = declare(result);
   copy(array, x);
-  out_.block(fmt("if (rank % {} == {})", 2 * distance, distance), [&] {
+  out_.block(fmt("if (rank % {} == {}{})", 2 * distance, distance, takes_part), [&] {
     each(slot_count(x), width, [&](const Text& i) {
       const Text source = width > 1 ? vector_at(result, array, i) : read(result, i);
       out_.line("send{}<{}>({}, {}, {}, rank - {});", width > 1 ? "_vector" : "", type, cell(i),
                 source, barrier, distance);
     });
   });
-  out_.block(fmt("else if (rank % {} == 0)", 2 * distance), [&] {
+  out_.block(fmt("else if (rank % {} == 0{})", 2 * distance, takes_part), [&] {
     out_.line("barrier_wait({}, 0);", barrier);
     each(slot_count(x), width, [&](const Text& i) {
       if (width == 1) return write(result, i, fmt("shared_get<{}>({})", type, cell(i)));

@@ -13,6 +13,16 @@ namespace {
 constexpr int64_t kMostUnrolled = 256;
 // Longer formulas get an array, so that sharing cannot make the text grow without bound.
 constexpr size_t kLongestFormula = 240;
+constexpr int64_t kManySlots = 32;
+
+/// Whether an op compares a thread's many lane numbers with a bound that comes at run time.
+bool bounds_many_lanes(const Op* op) {
+  if (op->kind != OpKind::Lt) return false;
+  const Value* lanes = op->operands[0];
+  const Value* bound = op->operands[1];
+  return lanes->is(OpKind::Iota) && lanes->dtype() == DType::I32 && bound->is_scalar() &&
+         !bound->constant && slot_count(lanes) >= kManySlots;
+}
 
 }  // namespace
 
@@ -144,6 +154,12 @@ Emitter::Text Emitter::apply(OpKind kind, DType dtype, const std::vector<Text>& 
 void Emitter::emit_pointwise(const Op* op) {
   const Value* result = op->result();
   const Formula formula = [this, op](const Text& slot) {
+    if (bounds_many_lanes(op)) {
+      // With the thread's part on the left, the compiler would keep a register for each lane.
+      const Layout& layout = *op->operands[0]->type.layout;
+      return fmt("(i32({}) < maximum({}, 0) - {})", coordinate_text(layout.slots, 0, slot),
+                 scalar(op->operands[1]), atom(thread_coordinate(layout, 0)));
+    }
     std::vector<Text> operands;
     for (const Value* operand : op->operands) operands.push_back(read(operand, slot));
     return pointwise_text(op->kind, op->operands.back()->dtype(), op->result()->dtype(), operands,

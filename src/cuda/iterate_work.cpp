@@ -135,7 +135,8 @@ class WorkIterator {
   }
 
   /// Every block walks through all groups, counts their items, and takes every n-th of those. So
-  /// the work is even however the groups differ, and no table of prefix sums is needed.
+  /// the work is even however the groups differ, and no table of prefix sums is needed. Uneven
+  /// items go in pairs here too, if there are enough for all blocks.
   Value* loop_over_groups(Builder& builder, Value* block, ValueMap& map) {
     using enum OpKind;
     const Counting count(builder);
@@ -166,14 +167,34 @@ class WorkIterator {
       total = count(Mul, total, trips_.emplace_back(count.trips(range, true)));
     }
     total = builder.cast(total, index);
+    const int64_t share = is_uneven_ && least_items(groups) >= program_.max_clusters ? 2 : 1;
+    share_ = count.number(share);
+    Value* deals =
+        count(FloorDiv, count(Add, total, kernel_.index(share - 1)), kernel_.index(share));
     const Loop items =
-        builder.loop({walk.carried(0), total, nullptr, program_.max_clusters}, {walk.carried(0)});
-    walk.next(0) = count(Sub, items.op->result(), total);
+        builder.loop({walk.carried(0), deals, nullptr, program_.max_clusters}, {walk.carried(0)});
+    walk.next(0) = count(Sub, items.op->result(), deals);
 
     builder = builder.inside(items.body());
-    items.range().position->name = "item";
-    items.next(0) = count(Add, items.range().position, kernel_.index(program_.max_clusters));
-    return builder.cast(items.range().position, DType::U32);
+    Value* item = items.range().position;
+    items.next(0) = count(Add, item, kernel_.index(program_.max_clusters));
+    if (share > 1) {
+      item->name = "pair";
+      Value* first = count(Mul, item, kernel_.index(share));
+      const Loop pair =
+          builder.loop({first, count(Min, count(Add, first, kernel_.index(share)), total)});
+      builder = builder.inside(pair.body());
+      item = pair.range().position;
+    }
+    item->name = "item";
+    return builder.cast(item, DType::U32);
+  }
+
+  /// If each count that comes at run time is 1.
+  int64_t least_items(const Value* groups) const {
+    int64_t items = groups->as_int().value_or(1);
+    for (const Value* trips : trips_) items *= trips->as_int().value_or(1);
+    return items;
   }
 
   /// Moves `builder` into a loop over this block's items, and gives the item. Uneven items are

@@ -24,6 +24,17 @@ Value* base_two(Builder& builder, Value* exponent) {
   return builder.pointwise(OpKind::Exp2, {builder.pointwise(OpKind::Mul, {exponent, constant})});
 }
 
+/// `(x * a) * b` as `x * (a * b)`, for constants; or null.
+Value* with_one_factor(Builder& builder, const Op* product) {
+  const Value* inner = product->operands[0];
+  if (!inner->is(OpKind::Mul)) return nullptr;
+  const double factor = inner->def->operands[1]->as_float().value_or(0) *
+                        product->operands[1]->as_float().value_or(0);
+  if (!std::isnormal(static_cast<float>(factor))) return nullptr;
+  return builder.pointwise(
+      OpKind::Mul, {inner->def->operands[0], builder.kernel().constant(DType::F32, factor)});
+}
+
 bool is_total(Value* value) {
   if (value->is(OpKind::Select) && value->def->operands[1]->constant)
     return is_total(value->def->operands[2]);
@@ -58,6 +69,7 @@ void lower_math(Kernel& kernel, const CudaSchedule& schedule) {
     Value* lowered = nullptr;
     if (op->kind == OpKind::Exp) lowered = base_two(builder, op->operands[0]);
     if (op->kind == OpKind::Div) lowered = times_reciprocal(builder, op);
+    if (op->kind == OpKind::Mul && kernel.fast_math) lowered = with_one_factor(builder, op);
     if (lowered == nullptr) return false;
     lowered->name = op->result()->name;
     map.set(op->result(), lowered);

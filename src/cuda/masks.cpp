@@ -67,13 +67,18 @@ Value* Masks::fill(Builder& builder, Value* value, int dim, Number filler, const
 }
 
 Value* Masks::dot_operand(Builder& builder, const Op* dot, int operand) const {
-  Value* value = dot->operands[operand];
+  Value* given = dot->operands[operand];
+  // Packed halves are dear to select from, so what is rounded for the dot is masked before that.
+  const bool is_rounded = given->is(OpKind::Cast) && is_half(given->dtype()) &&
+                          given->def->operands[0]->dtype() == DType::F32;
+  Value* const unmasked = is_rounded ? given->def->operands[0] : given;
+  Value* value = unmasked;
   const int k = value->type.rank() - 1 - operand;
   for (int dim = 0; dim < value->type.rank(); ++dim) {
     if (dim == k || is_carried(value->type.axes[dim], dot))
       value = fill(builder, value, dim, 0.0, dot);
   }
-  return value;
+  return value == unmasked ? given : builder.cast(value, given->dtype());
 }
 
 namespace {

@@ -125,6 +125,15 @@ int64_t handover_width(const ir::Value* value) {
   return size_bytes(value->dtype()) == 4 && slot_count(value) % 4 == 0 ? 4 : 1;
 }
 
+int64_t handover_threads(const ir::Value* value, int64_t threads) {
+  if (value->is_scalar() || value->type.layout->threads.empty()) return threads;
+  const ir::Digit last = value->type.layout->threads.back();
+  if (last.dim == ir::Digit::kCopies || !value->type.axes[last.dim]->factors.empty())
+    return threads;
+  const int64_t used = ceil_div(value->type.axes[last.dim]->block, last.stride);
+  return threads / last.size * std::min(used, last.size);
+}
+
 int64_t shared_bytes(const ir::Type& type) {
   return round_up(type.layout->slot_count() * size_bytes(type.dtype), kPanelAlignment);
 }

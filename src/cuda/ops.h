@@ -111,6 +111,9 @@ int64_t exchange_bytes(ir::DType dtype);
 /// The slots of a `handover` that move in one instruction.
 int64_t handover_width(const ir::Value* value);
 
+/// How many of the `threads` take part in a `handover`. The later ones hold only padding.
+int64_t handover_threads(const ir::Value* value, int64_t threads);
+
 inline bool is_shared(const ir::Value* value) {
   return value->type.layout && value->type.layout->shared;
 }

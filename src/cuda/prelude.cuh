@@ -55,6 +55,17 @@ DEVICE u16 pack_e5m2(f32 low, f32 high) {
   asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
   return pair;
 }
+DEVICE u32 pack_pairs(u16 low, u16 high) {
+  u32 word;
+  asm("mov.b32 %0, {%1, %2};" : "=r"(word) : "h"(low), "h"(high));
+  return word;
+}
+// Each hexadecimal digit of `picks` names one of the eight bytes.
+DEVICE u32 pick_bytes(u32 low, u32 high, u32 picks) {
+  u32 word;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "r"(picks));
+  return word;
+}
 DEVICE f32 widen_e4m3(u16 bits) {
   u32 halves;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(bits));

@@ -39,10 +39,8 @@ DEVICE void regroup_bytes(u32* words, u32 thread) {
   const u32 source = (thread & 28) + thread % 2 * 2 + thread / 2 % 2;
   const u32 first = shuffle(thread % 2 == 0 ? words[0] : words[1], source);
   const u32 second = shuffle(thread % 2 == 0 ? words[1] : words[0], source ^ 1);
-  const u32 low = thread % 4 < 2 ? first : second;
-  const u32 high = thread % 4 < 2 ? second : first;
-  words[0] = (low & 0xFFFF) | high << 16;
-  words[1] = low >> 16 | (high & 0xFFFF0000);
+  words[0] = pick_bytes(first, second, thread % 4 < 2 ? 0x5410 : 0x1054);
+  words[1] = pick_bytes(first, second, thread % 4 < 2 ? 0x7632 : 0x3276);
 }
 
 // By way of the low bits of a fraction, since the instructions that convert narrow integers are

@@ -70,7 +70,9 @@ std::vector<const Op*> loops_that_follow(const Kernel& kernel, const Range& rang
   walk(kernel.root, [&](const Op* op) {
     if (op->kind == OpKind::For) {
       if (is_derived(op->operands[0]) != is_derived(op->operands[1])) loops.push_back(op);
-    } else if (is_pointwise(op->kind) && std::ranges::any_of(op->operands, is_derived)) {
+    } else if ((is_pointwise(op->kind) ||
+                (op->kind == OpKind::Load && op->result()->is_scalar())) &&
+               std::ranges::any_of(op->operands, is_derived)) {
       derived.insert(op->result());
     }
   });

@@ -11,7 +11,8 @@
 
 namespace deuteron {
 
-/// The loops whose length follows from the position in a range of the root, as under a causal mask.
+/// The loops whose length follows from the position in a range of the root, as under a causal mask,
+/// or is looked up by it.
 std::vector<const ir::Op*> loops_that_follow(const ir::Kernel& kernel, const ir::Range& range);
 
 /// Reads `Axis::block` afresh at each question, so one object serves a whole search.

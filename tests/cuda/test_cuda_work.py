@@ -113,3 +113,30 @@ def test_loops_in_turn_use_one_ring(scheduled, randn):
         transposed=0,
     )
     assert_close(got, ((a.float() @ b.float()).abs() + a.float() @ c.float()).abs())
+
+
+def test_uneven_items_of_groups_go_in_pairs(scheduled, randn):
+    def running_products(a, b, offsets):
+        out = a.new_empty([a.size(0), b.size(1)], dtype=torch.float32)
+        for g in dl.grid(offsets.size(0) - 1):
+            for i in dl.tile(offsets[g], offsets[g + 1], block_size=64):
+                acc = dl.zeros([i, b.size(1)])
+                for k in dl.tile(i.end - offsets[g], block_size=64):
+                    acc = dl.dot(a[i, k], b[k, :], acc=acc)
+                out[i, :] = acc
+        return out
+
+    counts = [300, 0, 64, 130, 1]
+    a, b = randn(495, 304).sign().half(), randn(304, 64).sign().half()
+    offsets = torch.tensor([0, *counts], device=a.device).cumsum(0).int()
+    got = scheduled(running_products, a, b, offsets, has=["pair_"], tensor_cores=1, transposed=0)
+    ends = torch.tensor([min(i // 64 * 64 + 64, n) for n in counts for i in range(n)])
+    kept = (torch.arange(304) < ends[:, None]).to(a.device)
+    assert_close(got, (a.float() * kept) @ b.float(), rtol=0, atol=0)
+
+
+def test_threads_that_hold_only_padding_hand_nothing_over(scheduled, randn):
+    a, b = randn(20, 328).sign().half(), randn(328, 40).sign().half()
+    config = {"block_sizes": [32, 64, 64], "cluster": 4, "transposed": 0, "threads": 128}
+    got = scheduled(shifted_product, a, b, has=["&& thread < 64)"], **config)
+    assert_close(got.float(), a.float() @ b.float() + 3, rtol=0, atol=0)

@@ -105,8 +105,8 @@ class TestFlex:
             return (kind == 2) | ((kind == 1) & (j % 3 == 0))
 
         mask = ops.create_block_mask(mask_mod, 1, 1, 300, 600, blocks.device)
-        assert mask.counts.tolist() == [[[2, 0, 1]]]
-        assert mask.runs[0, 0, 0, :2].tolist() == [[0, 1], [2, 4]]
+        assert mask.runs[0, 0, :, 0].tolist() == [2, 0, 1]
+        assert mask.runs[0, 0, 0, 1:5].tolist() == [0, 1, 2, 4]
         assert torch.equal(mask.is_full[0, 0], blocks == 2)
 
         q, k, v = (randn(1, 2, length, 64, dtype=BF16) for length in (300, 600, 600))
@@ -120,7 +120,7 @@ class TestFlex:
         expected = library_block_mask(mask_mod, 1, q, k).to_dense()[0, 0]
         kept = torch.zeros_like(expected)
         for row, runs in enumerate(mask.runs[0, 0]):
-            for begin, end in runs[: mask.counts[0, 0, row]]:
+            for begin, end in runs[1 : 1 + 2 * runs[0]].view(-1, 2):
                 kept[row, begin:end] = 1
         assert torch.equal(kept, expected)
 

@@ -20,10 +20,9 @@ BLOCK = 128
 class BlockMask:
     """What a mask keeps of the blocks of 128 x 128 pairs, by batch, head and row of blocks."""
 
-    counts: torch.Tensor
-    """How many runs a row has: stretches of blocks that each keep some pair."""
     runs: torch.Tensor
-    """The first block of each run, and the block after its last."""
+    """A row's count of runs, which are stretches of blocks that each keep some pair. Then, for each
+    run, its first block and the block after its last."""
     is_full: torch.Tensor
     """Whether each block keeps all its pairs."""
     queries: int
@@ -32,11 +31,11 @@ class BlockMask:
 
 def empty_tables(
     batch: int, heads: int, queries: int, keys: int, device: torch.device
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+) -> tuple[torch.Tensor, torch.Tensor]:
     rows, columns = [batch, heads, deuteron.cdiv(queries, BLOCK)], deuteron.cdiv(keys, BLOCK)
+    # Rows are multiples of 32 bytes, so that the load of a count brings in the first runs.
     return (
-        torch.empty(rows, dtype=torch.int32, device=device),
-        torch.empty([*rows, (columns + 1) // 2, 2], dtype=torch.int32, device=device),
+        torch.empty([*rows, 8 * deuteron.cdiv(columns + 2, 8)], dtype=torch.int32, device=device),
         torch.empty([*rows, columns], dtype=torch.bool, device=device),
     )
 
@@ -62,8 +61,8 @@ def create_block_mask(
     """
     assert queries >= 0 and keys > 0, f"{queries} queries cannot attend to {keys} keys"
     assert min(batch or 1, heads or 1) > 0, f"batch and heads cannot be negative: {batch}, {heads}"
-    counts, runs, is_full = empty_tables(batch or 1, heads or 1, queries, keys, device)
-    for b, h, i in dl.tile([*counts.shape[:2], queries], block_size=[1, 1, BLOCK]):
+    runs, is_full = empty_tables(batch or 1, heads or 1, queries, keys, device)
+    for b, h, i in dl.tile([*runs.shape[:2], queries], block_size=[1, 1, BLOCK]):
         count = 0
         in_run = False
         for j in dl.tile(keys, block_size=BLOCK):
@@ -71,14 +70,14 @@ def create_block_mask(
             is_full[b.begin, h.begin, i.id, j.id] = kept.all()
             if kept.any():
                 if not in_run:
-                    runs[b.begin, h.begin, i.id, count, 0] = j.id
+                    runs[b.begin, h.begin, i.id, 2 * count + 1] = j.id
                     count += 1
-                runs[b.begin, h.begin, i.id, count - 1, 1] = j.id + 1
+                runs[b.begin, h.begin, i.id, 2 * count] = j.id + 1
                 in_run = True
             else:
                 in_run = False
-        counts[b.begin, h.begin, i.id] = count
-    return BlockMask(counts, runs, is_full, queries, keys)
+        runs[b.begin, h.begin, i.id, 0] = count
+    return BlockMask(runs, is_full, queries, keys)
 
 
 def _check_block_mask(mask: BlockMask, q: torch.Tensor, keys: int) -> None:
@@ -86,7 +85,7 @@ def _check_block_mask(mask: BlockMask, q: torch.Tensor, keys: int) -> None:
     assert mask.queries == q.size(2) and mask.keys == keys, (
         f"block_mask is for {mask.queries} x {mask.keys} pairs, not {q.size(2)} x {keys}"
     )
-    batch, heads, _ = mask.counts.size()
+    batch, heads = mask.runs.shape[:2]
     assert (batch == 1 or batch == q.size(0)) and (heads == 1 or heads == q.size(1)), (
         f"block_mask is for a batch of {batch} with {heads} heads, but q has shape {q.shape}"
     )
@@ -144,8 +143,8 @@ def flex_attention(
                 average = step(average, query, (b, h, i, j), True)
         else:
             row = (b.begin, h.begin, i.begin // BLOCK)
-            for run in range(block_mask.counts[row]):
-                begin, end = (BLOCK * block_mask.runs[(*row, run, side)] for side in (0, 1))
+            for run in range(block_mask.runs[(*row, 0)]):
+                begin, end = (BLOCK * block_mask.runs[(*row, 2 * run + n)] for n in (1, 2))
                 for j in dl.tile(begin, min(end, keys), block_size=columns):
                     is_full = block_mask.is_full[(*row, j.begin // BLOCK)]
                     average = step(average, query, (b, h, i, j), not is_full)

@@ -71,14 +71,16 @@ def ragged_attention(
             query = q[i, h, :]
             acc = dl.zeros([i, width])
             for j in dl.tile(first, last, block_size=columns):
-                row, column = i.index[:, None], j.index[None, :]
-                kept = (column <= row) & ((column < history) | (column >= row))
-                if max_attn_len > 0:
-                    here, there = (x.clamp(context - 1, history) for x in (row, column))
-                    kept &= here - there <= max_attn_len
-                if contextual_seq_len > 0:
-                    kept |= (row < context) & (column < history)
                 weights = _silu(dl.dot(query, k[j, h, :].T), alpha, v.dtype)
-                acc = dl.dot(torch.where(kept, weights, 0.0).to(v.dtype), v[j, h, :], acc=acc)
+                if max_attn_len > 0 or j.end > min(i.begin, history):
+                    row, column = i.index[:, None], j.index[None, :]
+                    kept = (column < row.clamp(max=history)) | (column == row)
+                    if max_attn_len > 0:
+                        here, there = (x.clamp(context - 1, history) for x in (row, column))
+                        kept &= here - there <= max_attn_len
+                    if contextual_seq_len > 0:
+                        kept |= (row < context) & (column < history)
+                    weights = torch.where(kept, weights, 0.0)
+                acc = dl.dot(weights.to(v.dtype), v[j, h, :], acc=acc)
             out[i, h, :] = acc * (1 / max_length)
     return out

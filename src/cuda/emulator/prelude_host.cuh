@@ -155,6 +155,13 @@ DEVICE u32 pack_f16(f32 low, f32 high) { return deuteron_calls.pack(false, low, 
 DEVICE u32 pack_bf16(f32 low, f32 high) { return deuteron_calls.pack(true, low, high); }
 DEVICE u16 pack_e4m3(f32 low, f32 high) { return deuteron_calls.pack_fp8(false, low, high); }
 DEVICE u16 pack_e5m2(f32 low, f32 high) { return deuteron_calls.pack_fp8(true, low, high); }
+DEVICE u32 pack_pairs(u16 low, u16 high) { return low | u32{high} << 16; }
+DEVICE u32 pick_bytes(u32 low, u32 high, u32 picks) {
+  const u64 bytes = low | u64{high} << 32;
+  u32 word = 0;
+  for (int i = 0; i < 4; ++i) word |= (bytes >> 8 * (picks >> 4 * i & 7) & 0xFF) << 8 * i;
+  return word;
+}
 DEVICE f32 widen_e4m3(u16 bits) { return deuteron_calls.widen_e4m3(bits); }
 DEVICE u32 mask_and_flip(u32 x, u32 mask, u32 flips) { return (x & mask) ^ flips; }
 template <Operands Type>
