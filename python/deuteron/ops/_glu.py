@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -55,8 +56,8 @@ def _hidden(
     x: torch.Tensor,
     w_gate: torch.Tensor,
     w_up: torch.Tensor,
-    i: dl.Tile,
-    j: dl.Tile,
+    i: Any,
+    j: Any,
 ) -> torch.Tensor:
     """A tile of `activation(x @ w_gate.T) * (x @ w_up.T)`. The products share their loads of x."""
     a = dl.zeros([i, j], dtype=torch.float32)
@@ -68,7 +69,7 @@ def _hidden(
     return activation(a) * b
 
 
-def _linear(x: torch.Tensor, weight: torch.Tensor, i: dl.Tile, j: dl.Tile) -> torch.Tensor:
+def _linear(x: torch.Tensor, weight: torch.Tensor, i: Any, j: Any) -> torch.Tensor:
     acc = dl.zeros([i, j], dtype=torch.float32)
     for k in dl.tile(x.size(1)):
         acc = dl.dot(x[i, k], weight[j, k].T, acc=acc)

@@ -15,7 +15,12 @@ SUITE: list[Shape] = [
     (4, 256, 200, 272, 2048, 14, 4),
 ]
 TINY: dict[str, list[Shape]] = {"tiny": [(2, 3, 11, 13, 5, 3, 2)]}
-SHAPES = {**TINY, "aligned": [(2, 20, 40, 48, 6, 7, 4)], "suite": SUITE, "sweep": SUITE}
+SHAPES: dict[str, list[Shape]] = {
+    **TINY,
+    "aligned": [(2, 20, 40, 48, 6, 7, 4)],
+    "suite": SUITE,
+    "sweep": SUITE,
+}
 # In pixels of the features. A feature pyramid sends a level the boxes of about 14 to 28.
 LEAST_SIDE, MOST_SIDE = 4, 32
 
