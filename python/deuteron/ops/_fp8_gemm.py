@@ -4,6 +4,8 @@
 `use_fast_accum` of `torch._scaled_mm`.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 
@@ -25,7 +27,7 @@ def check_operands(a: torch.Tensor, b: torch.Tensor, b_axis: int) -> None:
     )
 
 
-def product(x: torch.Tensor, w: torch.Tensor, i: dl.Tile, j: dl.Tile) -> torch.Tensor:
+def product(x: torch.Tensor, w: torch.Tensor, i: Any, j: Any) -> torch.Tensor:
     """A tile of `x @ w.T`."""
     acc = dl.zeros([i, j], dtype=torch.float32)
     for k in dl.tile(x.size(1)):
@@ -139,7 +141,7 @@ def fp8_gemm_rowwise_grouped(
         start = end = 0
         for earlier in range(g + 1):
             start = end
-            end += min(max(m_sizes[earlier], 0), m - end)
+            end += min(max(int(m_sizes[earlier]), 0), m - end)
         for i, j in dl.tile([start, 0], [end, n]):
             acc = dl.zeros([i, j], dtype=torch.float32)
             for k in dl.tile(a.size(1)):

@@ -58,7 +58,7 @@ def for_cublas(
 def cublas(
     a: torch.Tensor, b: torch.Tensor, scale_a: torch.Tensor, scale_b: torch.Tensor
 ) -> torch.Tensor:
-    kinds = F.ScalingType  # type: ignore[attr-defined]
+    kinds = F.ScalingType
     return F.scaled_mm(a, b, scale_a, kinds.BlockWise1x128, scale_b, kinds.BlockWise128x128)
 
 
