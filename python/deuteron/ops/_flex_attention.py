@@ -66,7 +66,7 @@ def create_block_mask(
         count = 0
         in_run = False
         for j in dl.tile(keys, block_size=BLOCK):
-            kept = mask_mod(*_indices(b, h, i, j)).expand(i, j)
+            kept = mask_mod(*_indices(b, h, i, j)) & dl.full([i, j], True, dtype=torch.bool)
             is_full[b.begin, h.begin, i.id, j.id] = kept.all()
             if kept.any():
                 if not in_run:

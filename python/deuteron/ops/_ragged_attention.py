@@ -60,7 +60,7 @@ def ragged_attention(
     out = v.new_empty(v.size())
     for b, h in dl.grid([batch, heads]):
         start, end = offsets[b].clamp(0, tokens), offsets[b + 1].clamp(0, tokens)
-        history = end if num_targets is None else end - num_targets[b].clamp(0, end - start)
+        history = end if num_targets is None else end - min(num_targets[b].clamp(0), end - start)
         context = start + contextual_seq_len
         for i in dl.tile(start, end, block_size=rows):
             first, last = start, i.end

@@ -39,7 +39,7 @@ SHAPES: dict[str, list[Shape]] = {
     "sweep": [(8, 16, 2**i, 128) for i in range(7, 15)],
 }
 # Two documents of several tiles, as one alone would be the causal mask.
-DOCUMENT_SHAPES = {**SHAPES, "aligned": [(2, 1, 264, 128)]}
+DOCUMENT_SHAPES: dict[str, list[Shape]] = {**SHAPES, "aligned": [(2, 1, 264, 128)]}
 
 
 def _reach(length: int) -> int:
