@@ -354,7 +354,7 @@ class Search {
     schedule.persistent = schedule.flattened || (schedule.tensor_cores && schedule.cluster == 1);
     const int sharers = blocks > sms ? schedule.resident : 1;
     // Uneven items are dealt out in pairs.
-    const double share = workload_.is_uneven() ? 2 : 1;
+    const double share = workload_.is_uneven() && blocks >= 2 * sms ? 2 : 1;
     const double waves = share * std::ceil(blocks / share / sms / sharers);
     const Estimate estimate(workload_, schedule, split_, target_.is_hopper());
     schedule.max_stages =
