@@ -6,14 +6,6 @@
 namespace deuteron::python {
 namespace {
 
-/// The text that `error` would have had at `loc`.
-std::string relocate(const Error& error, const Loc& loc) {
-  std::string_view text = error.what();
-  text.remove_prefix(text.find("]: ") + 3);
-  const size_t end = std::min(text.find('\n'), text.size());
-  return fmt("{}{}", Error(error.code(), loc, text.substr(0, end)).what(), text.substr(end));
-}
-
 void set_error(const Error& error, const Loc& fallback) {
   try {
     const nb::object exception = to_exception(error, fallback);
@@ -26,10 +18,10 @@ void set_error(const Error& error, const Loc& fallback) {
 }  // namespace
 
 nb::object to_exception(const Error& error, const Loc& fallback) {
-  const bool moves = !error.loc().source && fallback.source;
-  const Loc& loc = moves ? fallback : error.loc();
+  const Error placed = error.or_at(fallback);
+  const Loc& loc = placed.loc();
   nb::object exception = import_from("deuteron._errors", "classified")(
-      to_python(moves ? relocate(error, loc) : error.what()), to_python(to_text(error.code())));
+      to_python(placed.what()), to_python(to_text(error.code())));
   if (loc.source) {
     exception.attr("file") = to_python(loc.source->path);
     exception.attr("line") = loc.line;

@@ -49,7 +49,11 @@ plan::Plan Evaluator::compile(const Object& kernel, const std::vector<Object>& a
   }
   expect(bound == arguments.size(), "the caller binds each argument");
   frame_ = &new_frame({&definition, &kernel}, std::move(parameters));
-  execute_block(definition[1]);
+  try {
+    execute_block(definition[1]);
+  } catch (const Error& error) {
+    throw error.or_at(host_.loc);
+  }
   host_.loc = definition.loc;
   if (launch_count_ == 0 && !has_loop(definition)) {
     throw context_.error(Code::Loop, "this kernel has no device code")

@@ -20,6 +20,7 @@ constexpr double kTensorMacsPerCycle = 2048;  // Of 16-bit operands.
 constexpr double kMmaMacsPerCycle = 1300;
 constexpr double kPlainMacsPerCycle = 48;
 constexpr double kSharedBytesPerCycle = 128;
+constexpr double kSharedDrag = 0.1;  // The share of those cycles that tells even below the limit.
 constexpr double kL2BytesPerCycle = 56;
 constexpr double kLanesPerCycle = 128;
 constexpr double kItemCycles = 1200;     // To fill and drain the pipeline.
@@ -130,7 +131,8 @@ class Estimate {
       : kernel_(workload.kernel()), schedule_(schedule), is_hopper_(is_hopper) {
     for (const Workload::Step& step : workload.steps()) {
       double runs = workload.runs(step);
-      if (!step.loops.empty() && step.loops[0] == split) runs = std::ceil(runs / schedule.cluster);
+      const bool is_split = schedule.cluster > 1 && !step.loops.empty() && step.loops[0] == split;
+      if (is_split) runs = std::ceil(runs / schedule.cluster);
       add(step.op, runs, step.loops.empty() ? nullptr : step.loops.back());
     }
     for (int parts = 1; parts < schedule.cluster; parts *= 2) {
@@ -160,7 +162,7 @@ class Estimate {
     const double spills = static_cast<double>(std::max(registers_, largest_) + kSpareRegisters) /
                           std::min(budget, cuda::kMostThreadRegisters);
     return (sharers * (std::max(busy + stalls, l2_) + 0.1 * std::min(busy, l2_)) + exposed_ +
-            kItemCycles + 2 * first_fill) *
+            kItemCycles + 3 * first_fill) *
            (spills > 1 ? 8 * spills : 1);
   }
 
@@ -246,10 +248,13 @@ class Estimate {
     const auto shared_bytes =
         static_cast<double>(depth_bytes * ((is_chained ? 0 : m) + readers * n));
     const int64_t least = schedule_.wgmma ? 32 : 8;  // Fewer columns take as long.
+    const int64_t starts =
+        is_chained ? m / cuda::kWgmmaRows : schedule_.threads / cuda::kWarpgroupThreads;
     const auto macs = static_cast<double>(m * std::max(n, least) * depth_bytes) / 2;
     matrix_ += runs * (std::max(macs / (schedule_.wgmma ? kTensorMacsPerCycle : kMmaMacsPerCycle),
                                 shared_bytes / kSharedBytesPerCycle) +
-                       kIterationCycles * schedule_.threads / cuda::kWarpgroupThreads);
+                       kSharedDrag * shared_bytes / kSharedBytesPerCycle +
+                       kIterationCycles * static_cast<double>(starts));
     if (is_computed(1 - left)) {
       stages_ = true;
       exposed_ += runs * (kStagingCycles + 3.0 * static_cast<double>(n * k) / kLanesPerCycle);

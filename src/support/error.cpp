@@ -57,6 +57,15 @@ Error::Error(Code code, Loc loc, std::string_view message)
       loc_(std::move(loc)),
       text_(fmt("{}error[{}]: {}{}", place(loc_), code, message, quote(loc_))) {}
 
+Error Error::or_at(const Loc& loc) const {
+  if (loc_.source || !loc.source) return *this;
+  const std::string_view text = std::string_view(text_).substr(text_.find("]: ") + 3);
+  const size_t end = std::min(text.find('\n'), text.size());
+  Error placed(code_, loc, text.substr(0, end));
+  placed.text_ += text.substr(end);
+  return placed;
+}
+
 Error Error::note(const Loc& loc, std::string_view message) && {
   text_ += fmt("\n{}note: {}", place(loc), message);
   return std::move(*this);

@@ -69,6 +69,9 @@ class Error : public std::exception {
   Error note(const Loc& loc, std::string_view message) &&;
   Error help(std::string_view message) &&;
 
+  /// The same error at `loc`, if it has no place of its own.
+  Error or_at(const Loc& loc) const;
+
   Code code() const { return code_; }
   const Loc& loc() const { return loc_; }
   const char* what() const noexcept override { return text_.c_str(); }

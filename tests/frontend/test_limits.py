@@ -80,6 +80,7 @@ HOST = [
     ("loop", "never ends", "while True: pass"),
     ("loop", "step cannot be 0", "for k in range(0, 4, n - 3): pass"),
     ("host-code", "outside the domain of acos", "math.acos(2)"),
+    ("host-code", "does not fit in 64 bits", "x[:: 2**62, :][:: 2**62]"),
     ("type", "needs a fragment", "dl.register_tunable('k', 3)"),
     ("argument", "cannot be at least 0", "dl.register_block_size(0, 4)"),
 ]

@@ -6,7 +6,7 @@ import deuteron.language as dl
 from ._dtypes import FLOATS
 
 # Wide rows are copied this many columns at a time, so that a repeated one is still in the cache.
-RUN = 512
+RUN = 256
 
 
 @deuteron.kernel

@@ -6,7 +6,7 @@ import deuteron.language as dl
 from ._dtypes import FLOATS
 
 # Rows are read in runs that are long enough for memory to stream, even if they are of bytes.
-RUN = 512
+RUN = 1024
 
 
 @deuteron.kernel

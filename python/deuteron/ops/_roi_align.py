@@ -60,7 +60,7 @@ def _pool(
     return total
 
 
-@deuteron.kernel(config=deuteron.Config(threads=THREADS))
+@deuteron.kernel(config=deuteron.Config(threads=THREADS, resident=8))
 def roi_align(
     x: torch.Tensor,
     rois: torch.Tensor,
