@@ -1,5 +1,6 @@
 #include "cpu/line_emitter.h"
 
+#include <utility>
 #include "cpu/expressions.h"
 #include "cpu/nest.h"
 

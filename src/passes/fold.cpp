@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "ir/evaluate.h"
 #include "passes/integer_facts.h"

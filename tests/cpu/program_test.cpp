@@ -1,4 +1,5 @@
 // What the CPU back end chooses, and what its text looks like.
+#include <algorithm>
 #include "cpu/agreement.h"
 
 namespace deuteron::testing {

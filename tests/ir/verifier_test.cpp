@@ -1,5 +1,6 @@
 #include "ir/verifier.h"
 
+#include <utility>
 #include "passes/harness.h"
 
 namespace deuteron::testing {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "interpreter/interpreter.h"
 #include "ir/evaluate.h"
