@@ -68,7 +68,8 @@ Program generate(const ir::Kernel& kernel, const Target& target, const Config& c
     auto outcome = lower(kernel.clone(), target, schedule);
     auto* program = std::get_if<Program>(&outcome);
     if (program == nullptr) {
-      if (!first) first = std::get<Unfit>(outcome);
+      // Why a cluster does not fit would not help the user.
+      if (!first && schedule.cluster == 1) first = std::get<Unfit>(outcome);
     } else if (program->local_bytes == 0) {
       return std::move(*program);
     } else if (!least || program->local_bytes < least->local_bytes) {

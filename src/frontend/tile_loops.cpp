@@ -205,8 +205,9 @@ Evaluator::LoopHeader Evaluator::header_of(const Node& loop, const Iteration& it
   Value begin = iteration.begins[part];
   Value end = iteration.ends[part];
   const Value& step = iteration.steps[part];
-  const std::optional<int64_t> literal =
-      step.is<Expr>() ? as_int(host_.resolve(step.get<Expr>())) : std::nullopt;
+  // Negative for any step that the IR cannot take.
+  const int64_t literal =
+      step.is<Expr>() ? as_int(host_.resolve(step.get<Expr>())).value_or(-1) : -1;
   if (iteration.kind == Iteration::Kind::Jagged) {
     header.lengths = end.get<Tensor>();
     std::vector<int> dims(header.lengths->rank());
@@ -219,7 +220,7 @@ Evaluator::LoopHeader Evaluator::header_of(const Node& loop, const Iteration& it
     throw context_.error(Code::Loop, "a range's step cannot be 0")
         .help("use another step, or leave it out");
   } else if (literal > 0) {
-    header.range.step = *literal;
+    header.range.step = literal;
   } else {
     for (const Value& bound : {begin, end, step}) bound_of(context_, bound);
     header.begin = std::exchange(begin, integer(0));

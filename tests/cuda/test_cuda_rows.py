@@ -68,8 +68,14 @@ def test_softmax_exchanges_once_in_a_cluster(scheduled, randn):
 
 
 def test_a_row_too_long_for_a_cluster_becomes_a_loop(scheduled, randn):
-    x = randn(3_000_001)
-    assert_close(scheduled(ops.sum, x, has=["for (i32"]), x.sum(), rtol=0, atol=0.02)
+    def row_sums(x):
+        out = x.new_empty([x.size(0)])
+        for r in dl.tile(x.size(0)):
+            out[r] = x[r, :].sum(1)
+        return out
+
+    x = randn(1, 3_000_001)
+    assert_close(scheduled(row_sums, x, has=["for (i32"]), x.sum(1), rtol=0, atol=0.02)
 
 
 def test_a_cluster_shares_out_columns(scheduled, randn):

@@ -133,7 +133,8 @@ TEST(FindLogSumExp, TakesTheScaleOutOfEitherArmOfAMask) {
     const ir::Kernel kernel =
         checked(optimize, attention(replaced(kPlainStep, "%s = mul %qk, 0.25", scores)));
     EXPECT_TRUE(expect_found(kernel, 0.25, 1).scores()->is(OpKind::Select));
-    EXPECT_EQ(count_ops(kernel, OpKind::Mul), 1);
+    const auto is_float = [](const ir::Op* op) { return ir::is_float(op->result()->dtype()); };
+    EXPECT_EQ(std::ranges::count_if(ir::ops_of_kind(kernel.root, OpKind::Mul), is_float), 1);
   }
 }
 

@@ -45,6 +45,11 @@ def configs_for(generated, seed):
         yield deuteron.Config(block_sizes=blocks, **hints)
 
 
+def shrunk(config):
+    """For a GPU, which refuses forced blocks that overflow its shared memory."""
+    return deuteron.Config(**{**config, "block_sizes": [min(n, 16) for n in config.block_sizes]})
+
+
 def memories_after(function, generated, sizes, device):
     views, memories = zip(*(x.make(sizes, device) for x in generated.arguments), strict=True)
     function(*views, generated.flag)
@@ -80,7 +85,8 @@ def test_random_kernel_agrees_with_pytorch(seed, backend, tmp_path):
     settings = {"static_shapes": generated.static_shapes, "dot_precision": "ieee"}
     for number, config in enumerate(configs_for(generated, seed)):
         print(config, settings)
-        kernel = deuteron.kernel(functions["kernel"], config=config, **settings)
+        configs = [config, shrunk(config)] if number % 2 == 1 else [config]
+        kernel = deuteron.kernel(functions["kernel"], configs=configs, **settings)
         check(kernel, functions["reference"], generated, generated.sizes(), backend.device)
         if number == 0 and not generated.static_shapes:
             sizes = generated.sizes(shrunk=True)

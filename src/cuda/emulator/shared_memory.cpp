@@ -113,7 +113,8 @@ void SharedMemory::begin_async_write(uint32_t address, uint32_t bytes, const Acc
   each_word(address, bytes, access, [&](Word& word, uint8_t mask) {
     const Touch reads[] = {word.reads[0], word.reads[1]};
     write(word, mask, access, Content::Landing);
-    // An arrival at a barrier can overtake a thread's loads.
+    // An arrival at a barrier can overtake a thread's loads, and TMA is not ordered with those.
+    if (std::string_view(access.instruction) != "tma_load") return;
     for (const Touch& touch : reads) {
       if (touch.bytes != 0 && touch.moment.agent % Agents::Kinds == Agents::Warp &&
           !fenced_.has_passed(touch.moment)) {

@@ -54,6 +54,7 @@ product(u16*, u16*, u16*, i32 steps, i32 mistake, const __grid_constant__ Tensor
       if (mistake != 3) barrier_wait(full + step % 2 * 8, step >> 1 & 1);
       for (i32 i = 0; A_IN_REGISTERS && i < 16; ++i) {
         shared_load<1>(words + i, element(slot, t / 32 * 16 + lane / 4 + i % 2 * 8, i / 2 * 8 + lane % 4 * 2));
+        fence_async_proxy();
       }
       if (mistake != 4) wgmma_fence();
       for (i32 i = 0; i < 4; ++i) {
