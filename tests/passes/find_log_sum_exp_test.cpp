@@ -1,5 +1,6 @@
 #include "passes/find_log_sum_exp.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
