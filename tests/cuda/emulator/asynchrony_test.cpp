@@ -54,7 +54,7 @@ product(u16*, u16*, u16*, i32 steps, i32 mistake, const __grid_constant__ Tensor
       if (mistake != 3) barrier_wait(full + step % 2 * 8, step >> 1 & 1);
       for (i32 i = 0; A_IN_REGISTERS && i < 16; ++i) {
         shared_load<1>(words + i, element(slot, t / 32 * 16 + lane / 4 + i % 2 * 8, i / 2 * 8 + lane % 4 * 2));
-        fence_async_proxy();
+        if (mistake != 13) fence_async_proxy();
       }
       if (mistake != 4) wgmma_fence();
       for (i32 i = 0; i < 4; ++i) {
@@ -221,6 +221,7 @@ TEST_F(EmulatedAsynchrony, FindsEachMissingWait) {
   EXPECT_TRUE(product.fails(11, "in a race with"));
   EXPECT_TRUE(product.fails(12, "exits with a TMA store"));
   EXPECT_TRUE(Product({.a_in_registers = true}).fails(2, "changed a register operand"));
+  EXPECT_TRUE(Product({.a_in_registers = true}).fails(13, "read with no fence_async_proxy"));
 }
 
 /// Loads a box of 32 x 2 x 4 words from a tensor of 40 x 3 x 3, and copies out its raw image.
