@@ -13,6 +13,7 @@ namespace {
 using frontend::Object;
 
 constexpr int64_t kAbsent = -1;
+constexpr int64_t kSet = -3;  // Tells a set from the tuple of its items.
 constexpr int64_t kKeys = -2;
 constexpr int kMaxDepth = 32;
 
@@ -184,7 +185,9 @@ bool Call::read_container(nb::handle object, Origin origin, Object* description)
   } else if (PyList_Check(raw)) {
     read_items(Kind::List, checked(PyList_AsTuple(raw)), origin, description);
   } else if (PyAnySet_Check(raw) && are_constants(object, torch_)) {
+    signature_.add_word(kSet);
     read_items(Kind::Tuple, checked(PySequence_Tuple(raw)), origin, description);
+    if (description != nullptr) description->text = "set";
   } else if (PyDict_Check(raw) && are_constants(object, torch_)) {
     const nb::object keys = checked(PyMapping_Keys(raw));
     const nb::object values = checked(PySequence_Tuple(checked(PyMapping_Values(raw)).ptr()));

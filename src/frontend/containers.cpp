@@ -190,11 +190,23 @@ Value combine_containers(Context& context, std::string_view op, const Value& a, 
       .help("sequences and strings take + and *; for their items, write a comprehension");
 }
 
+namespace {
+
+Value is_subset(Context& context, const Sequence& a, const Sequence& b) {
+  Value all = boolean(true);
+  for (const Value& item : *a.items)
+    all = arithmetic(context, OpKind::And, {all, contains(context, b, item)});
+  return all;
+}
+
+}  // namespace
+
 Value sequences_equal(Context& context, const Sequence& a, const Sequence& b) {
-  if (std::max(a.kind, Kind::Size) != std::max(b.kind, Kind::Size) ||
+  if (a.is_set != b.is_set || std::max(a.kind, Kind::Size) != std::max(b.kind, Kind::Size) ||
       a.items->size() != b.items->size()) {
     return boolean(false);
   }
+  if (a.is_set) return is_subset(context, a, b);
   Value all = boolean(true);
   for (size_t i = 0; i < a.items->size(); ++i) {
     const std::optional<size_t> at = a.kind == Kind::Dict ? find_key(context, b, (*a.keys)[i]) : i;
@@ -222,7 +234,15 @@ Value precedes(Context& context, const Value& a, const Value& b, bool or_equal) 
     const int order = a.get<std::string>().compare(b.get<std::string>());
     return boolean(order < 0 || (or_equal && order == 0));
   }
-  if (!a.is<Sequence>() || !b.is<Sequence>() || is_dict(a) || is_dict(b)) {
+  const auto is_set = [](const Value& x) { return x.is<Sequence>() && x.get<Sequence>().is_set; };
+  if (is_set(a) && is_set(b)) {
+    const auto& part = a.get<Sequence>();
+    const auto& whole = b.get<Sequence>();
+    return or_equal || part.items->size() < whole.items->size() ? is_subset(context, part, whole)
+                                                                : Value(boolean(false));
+  }
+  if (!a.is<Sequence>() || !b.is<Sequence>() || is_dict(a) || is_dict(b) || is_set(a) ||
+      is_set(b)) {
     throw context.error(Code::Type, fmt("{} and {} have no order", describe(a), describe(b)))
         .help("compare two numbers, two strings or two tuples");
   }
@@ -290,7 +310,9 @@ void set_entry(Context& context, const Value& container, const Value& key, const
 Value make_set(Context& context, const Values& items) {
   const Value dict = make_dict({}, {}, context.host.region);
   for (const Value& item : items) set_entry(context, dict, item, None{});
-  return make_sequence(context.items(dict));
+  Sequence set = make_sequence(context.items(dict)).get<Sequence>();
+  set.is_set = true;
+  return set;
 }
 
 Keywords keywords_of(Context& context, const Value& dict) {

@@ -76,6 +76,7 @@ Value Evaluator::import_container(const Object& object, const std::string& name)
     items.push_back(import(item, fmt("{}_{}", name, items.size())));
   }
   if (object.kind == Object::Kind::List) return make_sequence(items, Sequence::Kind::List);
+  if (object.text == "set") return make_set(context_, items);
   Values keys(object.keys.begin(), object.keys.end());
   for (const Object& key : object.key_objects) keys.push_back(import(key, name));
   if (object.kind == Object::Kind::Dict) return make_dict(std::move(keys), std::move(items));

@@ -102,6 +102,7 @@ struct Sequence {
   std::shared_ptr<Values> keys;
   int region = -1;               // The `Host::region` in which a mutable one was made.
   const Object* type = nullptr;  // The class of a named tuple or an instance, if it is known.
+  bool is_set = false;           // A tuple of distinct items, which compares as a set does.
 };
 
 struct Slice {

@@ -367,3 +367,15 @@ def test_python_takes_over_a_host_function_that_cannot_be_inlined(backend, randn
     x = randn(4)
     wanted = x.sin() * 2.5
     assert_close(scale(x, "2.5"), wanted)
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_sets_compare_as_sets(backend):
+    @deuteron.kernel
+    def compare(x, s):
+        for t in dl.tile(4):
+            x[t] = 1
+        return {1, 2} == {2, 1}, {2} <= {1, 2}, {1, 2} < {2, 1}, {3} > {1}, s == {"b", "a"}
+
+    assert compare(torch.zeros(4), {"a", "b"}) == (True, True, False, False, True)
+    assert not compare(torch.zeros(4), tuple({"a", "b"}))[-1]
