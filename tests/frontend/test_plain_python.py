@@ -373,7 +373,7 @@ def test_python_takes_over_a_host_function_that_cannot_be_inlined(backend, randn
 def test_sets_compare_as_sets(backend):
     @deuteron.kernel
     def compare(x, s):
-        for t in dl.tile(4):
+        for t in hl.tile(4):
             x[t] = 1
         return {1, 2} == {2, 1}, {2} <= {1, 2}, {1, 2} < {2, 1}, {3} > {1}, s == {"b", "a"}
 
