@@ -115,14 +115,16 @@ void Emitter::emit_ring_fill(const Op* op) {
     std::vector<Text> at(lowering_.maps[*map].box.size());
     for (Text& coordinate : at) coordinate = scalar(*operand++);
     const Panels panels(tile);
-    if (!has_tma) copy_tile(tile, lowering_.maps[*map], slot_address(ring, cursor, offset), at);
-    if (has_tma)
+    if (has_tma) {
       each(panels.count, 1, [&](const Text& i) {
         at[0] = sum_text({at[0], times_text(i, panels.columns)});
         out_.line("{}({}, {}, {}, {{}});", use(tma_load_instruction(static_cast<int>(at.size()))),
                   sum_text({slot_address(ring, cursor, offset), times_text(i, panels.bytes)}),
                   maps_[*map], full_barrier(ring, cursor), join(at));
       });
+    } else {
+      copy_tile(tile, lowering_.maps[*map], slot_address(ring, cursor, offset), at);
+    }
     offset += shared_bytes(tile);
     ++map;
   }

@@ -62,8 +62,8 @@ Program generate(const ir::Kernel& kernel, const Target& target, const Config& c
         .help("use a GPU from sm_80 on, or pass CPU tensors");
   }
   std::optional<Unfit> first;
-  std::optional<Program>
-      least;  // Local memory is slow, and the driver sets it aside for every thread.
+  // Local memory is slow, and the driver sets it aside for every thread.
+  std::optional<Program> least;
   for (const CudaSchedule& schedule : rank_cuda_schedules(kernel, target, config)) {
     auto outcome = lower(kernel.clone(), target, schedule);
     auto* program = std::get_if<Program>(&outcome);

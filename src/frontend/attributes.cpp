@@ -19,10 +19,7 @@ using Found = std::optional<Value>;
 Found tile_property(Context& context, const Tile& tile, const std::string& name) {
   Device& device = *context.device;
   const ir::Range& range = tile.range;
-  if (name == "index") {
-    const Tensor first = splat(first_index(device, tile), {});
-    return map(device, OpKind::Add, {first, iota(device, range.axis, first.dtype())});
-  }
+  if (name == "index") return tile_indices(device, tile);
   if (name == "block_size") return context.size_of(range.axis);
   if (tile.offset != nullptr) return std::nullopt;
   if (name == "begin") return weak_scalar(range.position);

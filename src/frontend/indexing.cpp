@@ -224,4 +224,9 @@ ir::Value* first_index(Device& device, const Tile& tile) {
   return device.emit(OpKind::Add, {tile.range.position, tile.offset});
 }
 
+Tensor tile_indices(Device& device, const Tile& tile) {
+  const Tensor first = splat(first_index(device, tile), {});
+  return map(device, OpKind::Add, {first, iota(device, tile.range.axis, first.dtype())});
+}
+
 }  // namespace deuteron::frontend

@@ -43,4 +43,7 @@ SliceLanes slice_lanes(Context& context, Slice slice, const Expr& size);
 /// The first index of a tile, with its offset.
 ir::Value* first_index(Device& device, const Tile& tile);
 
+/// The index of each lane of a tile, with its offset.
+Tensor tile_indices(Device& device, const Tile& tile);
+
 }  // namespace deuteron::frontend

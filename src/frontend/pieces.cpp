@@ -34,11 +34,6 @@ Tensor slice_of(Context& context, const Tensor& x, int dim, const Slice& slice) 
                       map(device, OpKind::Add, {splat(range.begin, {}), steps}));
 }
 
-Tensor indices_of(Device& device, const Tile& tile) {
-  const Tensor first = splat(first_index(device, tile), {});
-  return map(device, OpKind::Add, {first, iota(device, tile.range.axis, first.dtype())});
-}
-
 Tensor indexed(Context& context, const Tensor& x, int dim, const Value& item) {
   Device& device = *context.device;
   if (const auto* slice = item.as<Slice>()) return slice_of(context, x, dim, *slice);
@@ -57,7 +52,7 @@ Tensor indexed(Context& context, const Tensor& x, int dim, const Value& item) {
         .help("write ':' there; a device tensor holds one tile, whose lanes count from 0");
   }
   if (literal) return Lanes(context, x, dim, "index").at(*literal);
-  const Tensor index = tile == nullptr ? index_tensor(context, item) : indices_of(device, *tile);
+  const Tensor index = tile == nullptr ? index_tensor(context, item) : tile_indices(device, *tile);
   const Lanes lanes(context, x, dim, "index");
   return select_lanes(context, lanes.part(0, lanes.size()), dim, index);
 }

@@ -47,6 +47,14 @@ void for_each_use(Op* op, const std::function<void(Value*&)>& visit) {
   });
 }
 
+void add_dependents(const Region& region, std::unordered_set<const Value*>& values) {
+  for (Op* op : region.ops) {
+    bool depends = false;
+    for_each_use(op, [&](Value*& use) { depends |= values.contains(use); });
+    if (depends) values.insert(op->results.begin(), op->results.end());
+  }
+}
+
 void ValueMap::set(const std::vector<Value*>& from, const std::vector<Value*>& to) {
   for (size_t i = 0; i < from.size(); ++i) set(from[i], to.at(i));
 }

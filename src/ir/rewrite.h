@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "ir/builder.h"
@@ -21,6 +22,9 @@ bool acts_on_the_world(const Op* op);
 
 /// Visits every operand and yield at or under `op`; `visit` may change it.
 void for_each_use(Op* op, const std::function<void(Value*&)>& visit);
+
+/// Adds to `values` the results of each op of `region` that depends on one of them.
+void add_dependents(const Region& region, std::unordered_set<const Value*>& values);
 
 /// Stand-ins for values; a value without one stands for itself.
 class ValueMap {

@@ -24,11 +24,7 @@ class Analysis {
  public:
   explicit Analysis(Loop loop) : loop_(loop) {
     for (size_t i = 0; i < loop.carry_count(); ++i) dependents_.insert(loop.carried(i));
-    for (Op* op : loop.body().ops) {
-      bool depends = false;
-      for_each_use(op, [&](Value*& use) { depends |= dependents_.contains(use); });
-      if (depends) dependents_.insert(op->results.begin(), op->results.end());
-    }
+    add_dependents(loop.body(), dependents_);
   }
 
   std::optional<Carry> carry(size_t i) const {
@@ -145,9 +141,7 @@ class Analysis {
 }  // namespace
 
 std::optional<std::vector<Carry>> combinable_carries(Loop loop) {
-  bool is_pure = true;
-  walk(loop.op, [&](const Op* op) { is_pure &= !has_effect(op); });
-  if (!is_pure) return std::nullopt;
+  if (contains_effect(loop.op)) return std::nullopt;
   const Analysis analysis(loop);
   std::vector<Carry> carries;
   for (size_t i = 0; i < loop.carry_count(); ++i) {

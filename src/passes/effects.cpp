@@ -13,6 +13,12 @@ bool has_effect(const ir::Op* op) {
          (ir::is_lowered(op->kind) && (op->results.empty() || op->has("effect")));
 }
 
+bool contains_effect(ir::Op* op) {
+  bool found = false;
+  ir::walk(op, [&](const ir::Op* inner) { found |= has_effect(inner); });
+  return found;
+}
+
 bool has_fence(ir::Op* op) {
   bool found = false;
   ir::walk(op, [&](const ir::Op* inner) {

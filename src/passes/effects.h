@@ -11,6 +11,9 @@ namespace deuteron {
 /// Whether the op itself must run even if nothing uses its results. Its regions are not searched.
 bool has_effect(const ir::Op* op);
 
+/// Whether `op`, or an op under it, has an effect.
+bool contains_effect(ir::Op* op);
+
 /// Whether any memory may look different after `op`, because an atomic with an order, or assembly
 /// that is not pure, is at or under it. No access moves across such an op.
 bool has_fence(ir::Op* op);

@@ -1,7 +1,7 @@
 #include "schedule/shared_loops.h"
 
 #include <algorithm>
-#include <set>
+#include <unordered_set>
 
 #include "ir/rewrite.h"
 #include "passes/access_facts.h"
@@ -14,12 +14,6 @@ using namespace ir;
 
 namespace {
 
-bool has_effects(Op* op) {
-  bool found = false;
-  walk(op, [&](const Op* inner) { found |= has_effect(inner); });
-  return found;
-}
-
 bool has_dots(Op* op) { return !ops_of_kind(op, OpKind::Dot).empty(); }
 
 /// The loop that ends a region and does all its work, if there is one. What comes before it is
@@ -30,7 +24,7 @@ Op* only_loop(const Region& region) {
   const bool is_cheap = std::none_of(region.ops.begin(), region.ops.end() - 1, [](Op* op) {
     const bool has_tiles =
         std::ranges::any_of(op->results, [](const Value* x) { return x->type.rank() > 1; });
-    return has_effects(op) || has_dots(op) ||
+    return contains_effect(op) || has_dots(op) ||
            (has_tiles && (!op->regions.empty() || op->kind == OpKind::Load));
   });
   return is_cheap && last->kind == OpKind::For && last->results.empty() ? last : nullptr;
@@ -53,17 +47,13 @@ bool is_independent(const Kernel& kernel, Op* loop) {
 
 std::vector<Op*> independent_loops(const Kernel& kernel) {
   std::vector<Op*> loops;
-  std::set<const Value*> varying;  // With the positions of `loops`.
+  std::unordered_set<const Value*> varying;  // With the positions of `loops`.
   const auto varies = [&](const Value* value) { return varying.contains(value); };
   for (Op* loop = only_loop(kernel.body()); loop != nullptr; loop = only_loop(loop->regions[0])) {
     if (std::ranges::any_of(loop->operands, varies) || !is_independent(kernel, loop)) break;
     loops.push_back(loop);
     varying.insert(loop->regions[0].args.begin(), loop->regions[0].args.end());
-    for (Op* op : loop->regions[0].ops) {
-      bool depends = false;
-      for_each_use(op, [&](Value*& use) { depends |= varies(use); });
-      if (depends) varying.insert(op->results.begin(), op->results.end());
-    }
+    add_dependents(loop->regions[0], varying);
   }
   return loops;
 }
@@ -72,8 +62,8 @@ Op* splittable_loop(const Kernel& kernel) {
   const std::vector<Op*>& ops = kernel.body().ops;
   const auto loop = std::ranges::find_if(ops, has_dots);
   if (loop == ops.end() || (*loop)->kind != OpKind::For ||
-      std::any_of(ops.begin(), loop, has_effects) || std::any_of(loop + 1, ops.end(), has_dots) ||
-      !combinable_carries({*loop})) {
+      std::any_of(ops.begin(), loop, contains_effect) ||
+      std::any_of(loop + 1, ops.end(), has_dots) || !combinable_carries({*loop})) {
     return nullptr;
   }
   return *loop;
