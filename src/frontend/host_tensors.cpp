@@ -52,7 +52,13 @@ HostTensor Host::tensor_input(const Object& object, const std::string& name) {
     if (facts[i].has_stride) reach = reach + tensor.sizes[i] * tensor.strides[i];
   }
   admit_index(reach);
-  plan.tensor_inputs.push_back({object.input, tensor.base});
+  plan.tensor_inputs.push_back({.input = object.input,
+                                .slot = tensor.base,
+                                .name = name,
+                                .dtype = object.dtype,
+                                .sizes = tensor.sizes,
+                                .strides = tensor.strides,
+                                .storage = object.storage});
   bases_[tensor.base] = {tensor, object.alignment_bytes, object.storage};
   if (!is_dynamic) return tensor;
   plan.scalar_inputs.push_back({object.address_input, plan.scalar_slots});

@@ -33,6 +33,7 @@ struct Axis {
   int64_t block = 0;  // 0 until a schedule picks it.
   int tunable = -1;   // Its place in `Config::block_sizes`, if it has one.
   int64_t min_block = 1;
+  int64_t max_block = 0;    // 0 if there is no limit.
   int64_t size_hint = 0;    // The extent, or a guess at it, of the longest loop over it.
   bool observable = false;  // The program reads the block size, so it must be a power of two.
   /// When not empty, `block` is the product of these axes' blocks: the result of a reshape.

@@ -243,6 +243,7 @@ class Parser {
         lengths_.emplace_back(axis, in_.expect(Kind::Value, "a scalar such as %n"));
       } else if (!accept_option("block", axis->block) && !accept_option("tunable", axis->tunable) &&
                  !accept_option("min_block", axis->min_block) &&
+                 !accept_option("max_block", axis->max_block) &&
                  !accept_option("size_hint", axis->size_hint)) {
         return;
       }

@@ -199,6 +199,24 @@ struct Callback {
   Yield result;
 };
 
+/// Appends the slots' contents to the tape, which a forward leaves for its backward. None of the
+/// tensors is a view.
+struct Push {
+  std::vector<ScalarSlot> scalars;
+  std::vector<TensorSlot> tensors;
+};
+
+/// Takes back into the slots what the last `Push` that is still on the tape put there.
+struct Pop {
+  std::vector<ScalarSlot> scalars;
+  std::vector<TensorSlot> tensors;
+};
+
+/// Empties a tensor slot, so that its memory can serve again before the plan ends.
+struct Release {
+  TensorSlot slot = -1;
+};
+
 /// Ends the plan. Every path reaches one.
 struct Return {
   Result value;
@@ -206,7 +224,7 @@ struct Return {
 
 struct Statement {
   std::variant<Assign, Check, Allocate, View, Rebind, Read, Address, Launch, For, While, If,
-               Callback, Return>
+               Callback, Push, Pop, Release, Return>
       action;
   Loc loc;
 };
@@ -217,6 +235,11 @@ struct Input {
   int input = -1;
   int slot = -1;
   bool written = false;  // Of a tensor: a launch stores to it, or to a view of it.
+  std::string name;
+  ir::DType dtype = ir::DType::F32;  // These describe a tensor.
+  std::vector<Expr> sizes;
+  std::vector<Expr> strides;
+  int storage = 0;  // Equal for inputs that may overlap.
 };
 
 /// One entry of `Config::block_sizes`. All kernels of a plan share the numbering.

@@ -132,7 +132,8 @@ class Printer {
   void declare(const Axis& axis) {
     text_ += fmt("axis {}{}{}{}{}{}{}{}\n", name(&axis), option("block", axis.block, 0),
                  option("tunable", axis.tunable, -1), option("min_block", axis.min_block, 1),
-                 option("size_hint", axis.size_hint, 0), axis.observable ? " observable" : "",
+                 option("max_block", axis.max_block, 0), option("size_hint", axis.size_hint, 0),
+                 axis.observable ? " observable" : "",
                  axis.factors.empty() ? "" : " factors=" + spell(axis.factors),
                  axis.length == nullptr ? "" : " length=" + name(axis.length));
   }

@@ -5,6 +5,15 @@
 namespace deuteron {
 namespace {
 
+template <typename T>
+void take_back(std::vector<T>& tape, const std::vector<int>& slots, std::vector<T>& contents) {
+  expect(tape.size() >= slots.size(), "a backward found too little on its tape");
+  for (auto slot = slots.rbegin(); slot != slots.rend(); ++slot) {
+    contents[*slot] = std::move(tape.back());
+    tape.pop_back();
+  }
+}
+
 /// Each `run` gives the plan's result if the plan has returned, and null if it goes on.
 class Executor {
  public:
@@ -136,6 +145,23 @@ class Executor {
 
   const plan::Result* run(const plan::Callback& callback, const Loc& loc) {
     host_.call_back(callback, loc, frame_);
+    return nullptr;
+  }
+
+  const plan::Result* run(const plan::Push& push, const Loc& /*loc*/) {
+    for (const int slot : push.scalars) frame_.tape.scalars.push_back(frame_.scalars[slot]);
+    for (const int slot : push.tensors) frame_.tape.tensors.push_back(frame_.tensors[slot]);
+    return nullptr;
+  }
+
+  const plan::Result* run(const plan::Pop& pop, const Loc& /*loc*/) {
+    take_back(frame_.tape.scalars, pop.scalars, frame_.scalars);
+    take_back(frame_.tape.tensors, pop.tensors, frame_.tensors);
+    return nullptr;
+  }
+
+  const plan::Result* run(const plan::Release& release, const Loc& /*loc*/) {
+    frame_.tensors[release.slot] = {};
     return nullptr;
   }
 

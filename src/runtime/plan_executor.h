@@ -26,9 +26,16 @@ struct HostTensor {
   int64_t offset = 0;
 };
 
+/// What a forward leaves for its backward; see `plan::Push`.
+struct Tape {
+  std::vector<ir::Number> scalars;
+  std::vector<HostTensor> tensors;
+};
+
 struct Frame {
   std::vector<ir::Number> scalars;
   std::vector<HostTensor> tensors;
+  Tape tape;
 };
 
 /// What a plan needs from the program that calls the kernel.

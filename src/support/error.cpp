@@ -45,9 +45,10 @@ std::string_view Loc::line_text() const {
 
 std::string to_text(Code code) {
   static constexpr std::array kNames{
-      "syntax", "name",          "unsupported", "argument",  "type",     "shape",      "dot-shape",
-      "index",  "loop",          "assertion",   "host-code", "config",   "device",     "toolchain",
-      "launch", "out-of-bounds", "race",        "limit",     "deadlock", "invalid-ir", "internal"};
+      "syntax",    "name",     "unsupported", "argument",  "type",          "shape",
+      "dot-shape", "index",    "loop",        "assertion", "host-code",     "gradient",
+      "config",    "device",   "toolchain",   "launch",    "out-of-bounds", "race",
+      "limit",     "deadlock", "invalid-ir",  "internal"};
   static_assert(kNames.size() == static_cast<size_t>(Code::Internal) + 1);
   return kNames.at(static_cast<size_t>(code));
 }

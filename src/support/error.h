@@ -42,6 +42,7 @@ enum class Code {
   Loop,
   Assertion,
   HostCode,
+  Gradient,
   Config,
   Device,
   Toolchain,

@@ -1,9 +1,13 @@
-#include "frontend/scalars.h"
+#include "ir/plan_arithmetic.h"
 
 #include <algorithm>
 #include <utility>
 
-namespace deuteron::frontend {
+namespace deuteron::plan {
+
+using ir::DType;
+using ir::OpKind;
+
 namespace {
 
 Expr folded(Expr expr, const Loc& loc) {
@@ -51,7 +55,7 @@ Expr integer(int64_t value) { return constant(DType::I64, value); }
 Expr real(double value) { return constant(DType::F64, value); }
 Expr boolean(bool value) { return constant(DType::Bool, int64_t{value}); }
 
-Expr slot_expr(plan::ScalarSlot slot, DType type) {
+Expr slot_expr(ScalarSlot slot, DType type) {
   return {.kind = ExprKind::Slot, .type = type, .slot = slot};
 }
 
@@ -105,4 +109,4 @@ Expr trip_count(const Expr& begin, const Expr& end, const Expr& step) {
   return larger(integer(0) - apply(OpKind::FloorDiv, {begin - end, step}), integer(0));
 }
 
-}  // namespace deuteron::frontend
+}  // namespace deuteron::plan

@@ -1,0 +1,30 @@
+// The derivatives of ops that touch no memory and have no loop.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "ir/builder.h"
+
+namespace deuteron::autodiff {
+
+/// What a rule may ask of the sweep. A gradient has its value's axes, and its `sum_dtype`. Its
+/// masked lanes hold anything, even NaN, so they must not reach a valid lane.
+struct Sweep {
+  ir::Builder& builder;
+  std::function<ir::Value*(ir::Value*)> primal;  // The backward's copy of a forward value.
+  std::function<bool(const ir::Value*)> is_active;
+  std::function<ir::Value*(const ir::Value*)> gradient;  // Null if it is zero.
+  std::function<void(ir::Value*, ir::Value*)> add;       // To the gradient of a forward value.
+};
+
+/// Whether a gradient passes from the results of such an op to its operand `index`. True also
+/// where it should and cannot, so that `pull_back` gets to refuse.
+bool passes_gradient(const ir::Op* op, size_t index);
+
+/// Adds to the gradients of the active operands of `op`: anything but an access, a dot, a running
+/// log-sum-exp, a loop or a branch. Some result has a gradient. Throws an `Error` with
+/// `Code::Gradient` if there is no rule.
+void pull_back(const ir::Op* op, Sweep& sweep);
+
+}  // namespace deuteron::autodiff
