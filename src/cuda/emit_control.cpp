@@ -12,7 +12,7 @@ void emit(const Kernel& kernel, Lowering& lowering) { Emitter(kernel, lowering).
 
 void Emitter::emit_kernel() {
   Program& program = lowering_.program;
-  program.cluster = lowering_.schedule.cluster;
+  program.cluster = lowering_.multicast_maps.empty() ? lowering_.schedule.cluster : kPairedBlocks;
   program.threads = lowering_.schedule.threads + (lowering_.rings.empty() ? 0 : kWarpgroupThreads);
   out_.block(signature(), [&] {
     start_block();

@@ -57,18 +57,24 @@ void Emitter::fence_async_proxy() {
 }
 
 void Emitter::init_rings() {
+  const bool is_paired = !lowering_.multicast_maps.empty();
   out_.block("if (thread_index() == 0)", [&] {
     for (const Ring& ring : lowering_.rings) {
       each(ring.stages, 1, [&](const Text& i) {
         out_.line("barrier_init(smem + {} + 8 * {}, {});", ring.barriers, i,
                   lowering_.target.is_hopper() ? 1 : kWarpgroupThreads);
         out_.line("barrier_init(smem + {} + 8 * ({} + {}), {});", ring.barriers, ring.stages, i,
-                  lowering_.schedule.threads / kWarpThreads);
+                  lowering_.schedule.threads / kWarpThreads * (ring.is_paired ? kPairedBlocks : 1));
       });
     }
     fence_async_proxy();
+    if (is_paired) out_.line("fence_barrier_init();");
   });
   out_.line("named_sync({}, {});", kBlockBarrier, lowering_.program.threads);
+  if (is_paired) {
+    out_.line("cluster_arrive();");
+    await_cluster();
+  }
   for (const Ring& ring : lowering_.rings) {
     next_slots_.push_back(out_.fresh_name(ring.name + "_next"));
     oldest_slots_.push_back(out_.fresh_name(ring.name + "_oldest"));
@@ -89,8 +95,11 @@ void Emitter::emit_roles(const Op* op) {
     if (trades) out_.line("shrink_registers<{}>();", producer);
     if (!lowering_.target.is_hopper()) return emit(op->regions[1]);
     for (size_t i = 1; i < op->regions.size(); ++i) {
-      out_.block(fmt("if (warp == {} && thread_index() % {} == 0)", i - 1, kWarpThreads),
-                 [&] { emit(op->regions[i]); });
+      out_.block(fmt("if (warp == {} && thread_index() % {} == 0)", i - 1, kWarpThreads), [&] {
+        emit(op->regions[i]);
+        for (size_t ring = i - 1; ring < lowering_.rings.size(); ring += op->regions.size() - 1)
+          drain_ring(ring);
+      });
     }
   });
   out_.block("else", [&] {
@@ -98,6 +107,17 @@ void Emitter::emit_roles(const Op* op) {
     declare_thread(kWarpgroupThreads);
     emit(op->regions[0]);
     finish_thread();
+  });
+}
+
+/// A block must outlast its partner's arrivals at its barriers.
+void Emitter::drain_ring(size_t number) {
+  const Ring& ring = lowering_.rings[number];
+  if (!ring.is_paired) return;
+  const Text& cursor = next_slots_[number];
+  each(ring.stages, 1, [&](const Text&) {
+    out_.line("barrier_wait({}, {}.phase ^ 1);", empty_barrier(ring, cursor), cursor);
+    out_.line("advance({});", cursor);
   });
 }
 
@@ -116,10 +136,16 @@ void Emitter::emit_ring_fill(const Op* op) {
     for (Text& coordinate : at) coordinate = scalar(*operand++);
     const Panels panels(tile);
     if (has_tma) {
+      const bool is_multicast = lowering_.multicast_maps.contains(*map);
+      const Text load = use((is_multicast ? tma_multicast_instruction
+                                          : tma_load_instruction)(static_cast<int>(at.size())));
+      const Text row = is_multicast ? times_text("rank", lowering_.maps[*map].box[1]) : "0";
+      at[1] = sum_text({at[1], row});
       each(panels.count, 1, [&](const Text& i) {
         at[0] = sum_text({at[0], times_text(i, panels.columns)});
-        out_.line("{}({}, {}, {}, {{}});", use(tma_load_instruction(static_cast<int>(at.size()))),
-                  sum_text({slot_address(ring, cursor, offset), times_text(i, panels.bytes)}),
+        out_.line("{}({}, {}, {}, {{}});", load,
+                  sum_text({slot_address(ring, cursor, offset), times_text(i, panels.bytes),
+                            times_text(row, kPanelRowBytes)}),
                   maps_[*map], full_barrier(ring, cursor), join(at));
       });
     } else {
@@ -147,13 +173,19 @@ void Emitter::emit_ring_take(const Op* op) {
 
 void Emitter::emit_ring_release(const Op* op) {
   const Text& cursor = oldest_slots_[op->get("ring")];
-  if (lowering_.rings[op->get("ring")].is_read_by_threads || !lowering_.schedule.wgmma) {
+  const Ring& ring = lowering_.rings[op->get("ring")];
+  if (ring.is_read_by_threads || !lowering_.schedule.wgmma) {
     // Without the fence, the arrival can overtake loads, and TMA then overwrites what they want.
     fence_async_proxy();
     out_.line("sync_warp();");
   }
-  out_.line("if (thread % {} == 0) barrier_arrive({});", kWarpThreads,
-            empty_barrier(lowering_.rings[op->get("ring")], cursor));
+  if (ring.is_paired) {
+    out_.line("if (thread % {} < {}) barrier_arrive_in({}, thread % {});", kWarpThreads,
+              kPairedBlocks, empty_barrier(ring, cursor), kWarpThreads);
+  } else {
+    out_.line("if (thread % {} == 0) barrier_arrive({});", kWarpThreads,
+              empty_barrier(ring, cursor));
+  }
   out_.line("advance({});", cursor);
 }
 

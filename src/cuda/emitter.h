@@ -141,6 +141,7 @@ class Emitter {
   Text use(const Instruction& instruction);
   void init_rings();
   void emit_roles(const ir::Op* op);
+  void drain_ring(size_t number);
   void emit_ring_fill(const ir::Op* op);
   void emit_ring_take(const ir::Op* op);
   void emit_ring_release(const ir::Op* op);

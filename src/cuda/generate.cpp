@@ -44,6 +44,7 @@ std::variant<Program, Unfit> lower(ir::Kernel kernel, const Target& target,
   run("insert_barriers", insert_barriers, lowering);
   run("load_early", load_early, lowering);
   run("share_slots", share_slots, lowering);
+  run("pair_blocks", pair_blocks, lowering);
   run("iterate_work", iterate_work, lowering);
   run("assign_roles", assign_roles, lowering);
   run("overlap_dots", overlap_dots, lowering);

@@ -22,16 +22,25 @@ Instruction define(const std::string& name, const std::string& parameters, const
                     name, parameters, ptx, constraints)};
 }
 
+Instruction tma_fetch(std::string_view name, int rank, std::string_view option,
+                      std::string_view mask) {
+  return define(
+      fmt("{}<{}>", name, rank),
+      fmt("u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[{}]", rank),
+      fmt("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} "
+          "[%0], [%1, {{}}], [%2]{};",
+          rank, option, listed("%{}", 3, rank), mask),
+      fmt(R"(:: "r"(to), "l"(&map), "r"(barrier), {} : "memory")",
+          listed(R"("r"(at[{}]))", 0, rank)));
+}
+
 }  // namespace
 
-Instruction tma_load_instruction(int rank) {
-  return define(fmt("tma_load<{}>", rank),
-                fmt("u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[{}]", rank),
-                fmt("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes "
-                    "[%0], [%1, {{}}], [%2];",
-                    rank, listed("%{}", 3, rank)),
-                fmt(R"(:: "r"(to), "l"(&map), "r"(barrier), {} : "memory")",
-                    listed(R"("r"(at[{}]))", 0, rank)));
+Instruction tma_load_instruction(int rank) { return tma_fetch("tma_load", rank, "", ""); }
+
+Instruction tma_multicast_instruction(int rank) {
+  return tma_fetch("tma_multicast", rank, ".multicast::cluster",
+                   fmt(", {}", (1 << kPairedBlocks) - 1));
 }
 
 Instruction tma_store_instruction(int rank) {

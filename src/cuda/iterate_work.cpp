@@ -27,6 +27,8 @@ class Counting {
     const auto x = a->as_int();
     const auto y = b->as_int();
     if (x && y && kind == OpKind::Mul) return builder_.kernel().constant(a->dtype(), *x * *y);
+    if (x && y > 0 && kind == OpKind::FloorDiv)
+      return builder_.kernel().constant(a->dtype(), *x / *y);
     if (y == 1 && kind == OpKind::Mod) return number(0);
     if (y == 1 && (kind == OpKind::Mul || kind == OpKind::FloorDiv)) return a;
     if (y == 0 && (kind == OpKind::Add || kind == OpKind::Sub)) return a;
@@ -65,10 +67,11 @@ class WorkIterator {
         schedule_(lowering.schedule),
         program_(lowering.program),
         flat_loops_(lowering.flat_loops),
+        paired_position_(lowering.paired_position),
         ranges_(ranges(kernel.root)) {
     for (const Range& range : ranges_) {
-      program_.grid.push_back(
-          {host_int(kernel, range.begin), host_int(kernel, range.end), range.stride()});
+      program_.grid.push_back({host_int(kernel, range.begin), host_int(kernel, range.end),
+                               range.stride() * blocks_along(range)});
     }
     if (!flat_loops_.empty()) add_flat_loops();
     // Tiles of one batch entry share operands, so they run side by side.
@@ -79,7 +82,10 @@ class WorkIterator {
     }
     is_uneven_ = schedule_.tensor_cores && !loops_that_follow(kernel, ranges_[0]).empty();
     const int resident = schedule_.tensor_cores ? schedule_.resident : kPlainResident;
-    if (schedule_.persistent) program_.max_clusters = int64_t{lowering.target.sm_count} * resident;
+    if (schedule_.persistent) {
+      program_.max_clusters = int64_t{lowering.target.sm_count} * resident /
+                              (paired_position_ != nullptr ? kPairedBlocks : 1);
+    }
     program_.fills_grid = !flat_loops_.empty();
   }
 
@@ -92,7 +98,11 @@ class WorkIterator {
     if (!flat_loops_.empty()) {
       item = loop_over_groups(builder, item, map);
     } else {
-      for (const Range& range : ranges_) trips_.push_back(Counting(builder).trips(range));
+      const Counting count(builder);
+      for (const Range& range : ranges_) {
+        trips_.push_back(
+            count(OpKind::FloorDiv, count.trips(range), count.number(blocks_along(range))));
+      }
       if (schedule_.persistent) item = loop_over_items(builder, item);
     }
     const std::vector<Value*> steps = decode(builder, item);
@@ -103,6 +113,11 @@ class WorkIterator {
   }
 
  private:
+  /// The blocks of a cluster that take neighbouring steps of a range as one item.
+  int64_t blocks_along(const Range& range) const {
+    return range.position == paired_position_ ? kPairedBlocks : 1;
+  }
+
   void append_body(Builder& builder, const Op* loop) const {
     for (Op* op : loop->regions[0].ops) {
       if (std::ranges::count(flat_loops_, op) > 0) {
@@ -239,7 +254,7 @@ class WorkIterator {
     if (schedule_.l2_group > 1 && ranges_.size() > 1 && ranges_[1].axis != nullptr && !is_uneven_) {
       Value* plane = count(Mul, trips_[0], trips_[1]);
       Value* place = count(Mod, item, plane);
-      Value* group = count.number(schedule_.l2_group);
+      Value* group = count.number(ceil_div(schedule_.l2_group, blocks_along(ranges_[1])));
       Value* group_items = count(Mul, trips_[0], group);
       Value* first_row = count(Mul, count(FloorDiv, place, group_items), group);
       Value* rows = count(Min, count(Sub, trips_[1], first_row), group);
@@ -265,6 +280,10 @@ class WorkIterator {
   void locate(Builder& builder, const Range& range, Value* step, ValueMap& map) const {
     using enum OpKind;
     const Counting count(builder);
+    if (blocks_along(range) > 1) {
+      step = count(Add, count(Mul, step, count.number(kPairedBlocks)),
+                   builder.value(ClusterRank, {}, {DType::U32}));
+    }
     Value* stride = kernel_.index(range.stride());
     Value* position =
         count(Add, count(Mul, builder.cast(step, kernel_.index_dtype), stride), range.begin);
@@ -280,6 +299,7 @@ class WorkIterator {
   const CudaSchedule& schedule_;
   Program& program_;
   const std::vector<Op*>& flat_loops_;
+  const Value* paired_position_;
   std::vector<Op*> bound_ops_;
   std::vector<Range> group_ranges_;
   std::vector<Range> ranges_;  // Those of items, the fastest first.

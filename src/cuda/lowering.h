@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -27,8 +28,9 @@ struct Ring {
   std::string name;
   std::vector<ir::Type> tiles;  // Of one slot.
   bool is_read_by_threads = false;
-  bool in_loop = false;  // Whether a work item takes many slots.
-  int period = 1;        // The iterations that one slot serves.
+  bool in_loop = false;    // Whether a work item takes many slots.
+  bool is_paired = false;  // Both blocks of a pair write each slot, and so both must free it.
+  int period = 1;          // The iterations that one slot serves.
   int min_stages = 1;
   int stages = 0;
   int64_t offset = 0;
@@ -45,8 +47,10 @@ struct Lowering {
   std::vector<ir::Op*> flat_loops;  // Those that give work items.
   Program program;
   std::vector<Ring> rings;
-  std::vector<TensorMapSpec> maps;  // Without TMA, they say what the producers copy.
-  int staging_buffers = 0;          // For each warp's TMA stores.
+  std::vector<TensorMapSpec> maps;   // Without TMA, they say what the producers copy.
+  std::set<int64_t> multicast_maps;  // Each block of a pair loads half of these tiles for both.
+  const ir::Value* paired_position = nullptr;  // Of the range along which a pair's items differ.
+  int staging_buffers = 0;                     // For each warp's TMA stores.
   int64_t staging_offset = 0;
   int64_t scratch_offset = 0;  // For ops that use it between two barriers of their own.
 };
@@ -103,6 +107,10 @@ void load_early(ir::Kernel& kernel, Lowering& lowering);
 ///   for k by 32: use(read(take(k)))  =>  for p by 128: slot = take(p)
 ///                                          for k in p by 32: use(read(slot, k - p))
 void share_slots(ir::Kernel& kernel, Lowering& lowering);
+
+/// Makes clusters of two blocks whose items are neighbours, along the range of the root that leaves
+/// them most tiles in common. Each then fetches half of those, for both, which spares the L2 cache.
+void pair_blocks(ir::Kernel& kernel, Lowering& lowering);
 
 /// Replaces the root's ranges with the code that finds a block's work, and sets `Program::grid`.
 void iterate_work(ir::Kernel& kernel, Lowering& lowering);

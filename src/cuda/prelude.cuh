@@ -288,6 +288,10 @@ DEVICE u32 remote_address(u32 address, u32 rank) {
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
   return remote;
 }
+DEVICE void barrier_arrive_in(u32 barrier, u32 rank) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(remote_address(barrier, rank))
+               : "memory");
+}
 // Returns once the phase of this parity is complete; parity 1 passes at once on a fresh barrier.
 DEVICE void barrier_wait(u32 barrier, u32 parity) {
 #if __CUDA_ARCH__ >= 900
@@ -328,6 +332,9 @@ DEVICE void send_words(u32 address, const u32* words, u32 barrier, u32 rank) {
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 template <int Rank>
 DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]);
+// The same, to that address and that barrier of both blocks of a pair.
+template <int Rank>
+DEVICE void tma_multicast(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]);
 template <int Rank>
 DEVICE void tma_store(const TensorMap& map, u32 from, const i32 (&at)[Rank]);
 DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }

@@ -101,11 +101,13 @@ class Splitter {
                           {{"dims", dims_without(whole_.rank(), dim_)}});
   }
 
-  /// One multiply-add an element, where the program multiplies its scores anyway or allows it.
+  /// One multiply-add an element, where the program allows it, or rounds its scores as much anyway,
+  /// by a scale or in a dot.
   /// That leaves the rounding error of the shift in the exponent, so a thread with a huge shift,
   /// as under a mask of -1e30, first subtracts it exactly.
   Value* running_weights(LogSumExp lse, Value* top, Value* shift) {
-    if (lse.scale() == 1 && !builder_.kernel().fast_math) {
+    if (lse.scale() == 1 && !builder_.kernel().fast_math &&
+        !Mapping::is_accumulator(*whole_.layout)) {
       return power(make(OpKind::Sub, {lse.scores(), spread_out(shift)}), lse.gain());
     }
     const double gain = lse.gain() * std::numbers::log2e;

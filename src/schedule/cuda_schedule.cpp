@@ -61,6 +61,7 @@ int follow_hints(CudaSchedule& schedule, const Config& config) {
     if (name == "max_stages") schedule.max_stages = bounded;
     if (name == "l2_group") schedule.l2_group = bounded;
     if (name == "tma") schedule.tma = value != 0;
+    if (name == "multicast") schedule.multicast = value != 0;
     if (name == "overlap") schedule.overlap = value != 0;
     if (name == "ping_pong") schedule.ping_pong = value != 0;
     if (name == "persistent" && schedule.tensor_cores && !schedule.flattened &&

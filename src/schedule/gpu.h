@@ -30,6 +30,8 @@ inline constexpr int kRegistersPerSm = 65536;
 inline constexpr int kMostThreadRegisters = 255;
 inline constexpr int kLeastProducerRegisters = 24;
 
+inline constexpr int kPairedBlocks = 2;  // That share tiles by multicast.
+
 inline constexpr int kSharedBytesPerBlock = 1024;  // That the driver keeps.
 
 /// `wgmma` multiplies 64 rows by N columns, each 32 bytes deep.

@@ -140,3 +140,29 @@ def test_threads_that_hold_only_padding_hand_nothing_over(scheduled, randn):
     config = {"block_sizes": [32, 64, 64], "cluster": 4, "transposed": 0, "threads": 128}
     got = scheduled(shifted_product, a, b, has=["&& thread < 64)"], **config)
     assert_close(got.float(), a.float() @ b.float() + 3, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "config", "is_paired"),
+    [
+        (200, 360, {"block_sizes": [64, 128, 64], "max_stages": 2}, True),
+        (136, 232, {"block_sizes": [64, 64, 64], "persistent": 0}, True),
+        (136, 136, {"block_sizes": [64, 64, 64]}, False),
+    ],
+    ids=str,
+)
+def test_pairs_of_blocks_fetch_common_tiles_once(m, n, config, is_paired, scheduled, randn):
+    a, b = randn(m, 200).sign().half(), randn(200, n).sign().half()
+    texts = {"has" if is_paired else "lacks": ["tma_multicast", "barrier_arrive_in"]}
+    got = scheduled(shifted_product, a, b, **texts, multicast=1, cluster=1, transposed=0, **config)
+    assert_close(got.float(), a.float() @ b.float() + 3, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_blocks_pair_only_if_their_loops_are_in_step(causal, scheduled, randn):
+    q, k, v = (randn(1, 2, 250, 64, dtype=torch.float16) for _ in range(3))
+    texts = {"lacks" if causal else "has": ["tma_multicast"]}
+    config = {"block_sizes": [64, 64], "cluster": 1, "multicast": 1}
+    got = scheduled(ops.flash_attention, q, k, v, causal, **texts, **config)
+    want = F.scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=causal)
+    assert_close(got.float(), want, rtol=0, atol=4e-3)

@@ -156,7 +156,7 @@ void add_barrier_instructions(Calls& calls) {
   calls.remote_address = [](u32 address, u32 rank) { return address_in(rank, address); };
   calls.barrier_init = barrier_init;
   calls.barrier_arrive = [](u32 barrier, u32 bytes) {
-    arrive(Cluster::running().block(), barrier, bytes);
+    arrive(Cluster::running().block_of_rank(barrier >> kRankShift), barrier, bytes);
   };
   calls.barrier_wait = barrier_wait;
   calls.send_word = send_word;

@@ -307,6 +307,9 @@ DEVICE void barrier_arrive(u32 barrier) { deuteron_calls.barrier_arrive(barrier,
 DEVICE u32 remote_address(u32 address, u32 rank) {
   return deuteron_calls.remote_address(address, rank);
 }
+DEVICE void barrier_arrive_in(u32 barrier, u32 rank) {
+  barrier_arrive(remote_address(barrier, rank));
+}
 DEVICE void barrier_wait(u32 barrier, u32 parity) { deuteron_calls.barrier_wait(barrier, parity); }
 DEVICE void send_word(u32 address, u32 word, u32 barrier, u32 rank) {
   deuteron_calls.send_word(address, word, barrier, rank);
@@ -322,6 +325,11 @@ DEVICE void fence_async_proxy() { deuteron_calls.fence_async_proxy(); }
 template <int Rank>
 DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]) {
   deuteron_calls.tma_load(to, &map, barrier, at, Rank);
+}
+template <int Rank>
+DEVICE void tma_multicast(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]) {
+  for (u32 rank = 0; rank < 2; ++rank)
+    tma_load(remote_address(to, rank), map, remote_address(barrier, rank), at);
 }
 template <int Rank>
 DEVICE void tma_store(const TensorMap& map, u32 from, const i32 (&at)[Rank]) {

@@ -73,7 +73,7 @@ std::vector<std::byte> fetch(const Box& box) {
 }
 
 void tma_load(u32 to, const void* map, u32 barrier, const int* at, int rank) {
-  start_transfer("tma_load", Cluster::running().block(), to, barrier,
+  start_transfer("tma_load", Cluster::running().block_of_rank(to >> kRankShift), to, barrier,
                  fetch(checked_box("tma_load", map, to, at, rank)));
 }
 
