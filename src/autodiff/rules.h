@@ -16,15 +16,23 @@ struct Sweep {
   std::function<bool(const ir::Value*)> is_active;
   std::function<ir::Value*(const ir::Value*)> gradient;  // Null if it is zero.
   std::function<void(ir::Value*, ir::Value*)> add;       // To the gradient of a forward value.
+  /// How many lanes of an axis are valid here, in the index dtype; null if it has no mask.
+  std::function<ir::Value*(const ir::Axis*)> valid_lanes;
 };
 
 /// Whether a gradient passes from the results of such an op to its operand `index`. True also
 /// where it should and cannot, so that `pull_back` gets to refuse.
 bool passes_gradient(const ir::Op* op, size_t index);
 
+/// Whether the result `index` can depend differentiably on an operand.
+bool takes_gradient(const ir::Op* op, size_t index);
+
 /// Adds to the gradients of the active operands of `op`: anything but an access, a dot, a running
 /// log-sum-exp, a loop or a branch. Some result has a gradient. Throws an `Error` with
 /// `Code::Gradient` if there is no rule.
+///
+/// A log-sum-exp whose top is not active measures its weights from a constant. The scalars that the
+/// region of a scan or a fold takes from outside count as operands.
 void pull_back(const ir::Op* op, Sweep& sweep);
 
 }  // namespace deuteron::autodiff

@@ -162,6 +162,7 @@ Number reinterpret(Number value, DType from, DType to) {
 
 Number evaluate(OpKind kind, DType dtype, Number a, Number b, Number c) {
   if (kind == OpKind::Select) return std::get<int64_t>(a) != 0 ? b : c;
+  if (kind == OpKind::StraightThrough) return a;
   if (dtype == DType::U64) return evaluate_as<uint64_t>(kind, dtype, a, b);
   if (!is_float(dtype)) return evaluate_as<int64_t>(kind, dtype, a, b);
   const double x = std::get<double>(a);

@@ -53,6 +53,8 @@ enum class OpKind {
   Fmod,  // C's: the result has the sign of the dividend.
   Max,   // Max and Min propagate NaN.
   Min,
+  // (value, like): `value`, with the gradient of `like`, on any dtype. `optimize` removes it.
+  StraightThrough,
   And,
   Or,
   Xor,
@@ -112,6 +114,9 @@ enum class OpKind {
   ClusterCount,
   ClusterRank,
   Handover,
+  Fetch,
+  AwaitFetches,
+  Fetched,
   Roles,
   RingFill,
   RingTake,

@@ -140,7 +140,7 @@ class OpChecker {
     }
     if (is_conversion(kind)) return check_conversion(dtype, result().dtype);
     require_type("the result", result(), result().with(is_comparison(kind) ? DType::Bool : dtype));
-    if (kind != OpKind::Select) require_arithmetic(dtype);
+    if (kind != OpKind::Select && kind != OpKind::StraightThrough) require_arithmetic(dtype);
     require(!needs_floats(kind) || is_float(dtype), "needs floats, not {}", dtype);
     require(!is_bitwise(kind) || !is_float(dtype), "needs integers or bools, not {}", dtype);
   }

@@ -3,6 +3,7 @@
 #include "passes/find_log_sum_exp.h"
 #include "passes/narrow_loops.h"
 #include "passes/pass_runner.h"
+#include "passes/remove_straight_through.h"
 #include "passes/simplify.h"
 
 namespace deuteron {
@@ -10,6 +11,7 @@ namespace deuteron {
 void optimize(ir::Kernel& kernel) {
   const PassRunner run{kernel};
   run.check("frontend");
+  run("remove_straight_through", remove_straight_through);
   run("simplify", simplify);
   run("find_log_sum_exp", find_log_sum_exp);
   run("simplify", simplify);

@@ -26,6 +26,7 @@ ir::Number special(DType dtype, int64_t i) {
 }
 
 bool applies(OpKind kind, DType dtype) {
+  if (kind == OpKind::StraightThrough) return false;  // No back end sees it.
   if (ir::is_narrow_float(dtype)) return kind == OpKind::Select;
   const bool bitwise = kind == OpKind::Not || (kind >= OpKind::And && kind <= OpKind::Shr);
   const bool real = (kind >= OpKind::Exp && kind <= OpKind::Trunc) || kind == OpKind::Div ||

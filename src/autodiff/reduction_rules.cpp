@@ -1,0 +1,76 @@
+// The derivatives of reductions, and of the plain log-sum-exp.
+#include <optional>
+
+#include "autodiff/rule_groups.h"
+
+namespace deuteron::autodiff {
+namespace {
+
+using ir::OpKind;
+
+/// Shares `g` among the lanes that hold the extreme, as `amax` does. The extreme is found anew: one
+/// that the forward saved may differ from every recomputed lane by a rounding.
+Term share_among_extremes(const Term& g, const Term& x, OpKind combiner, int dim) {
+  const Term is_extreme = x.equals(x.reduce(combiner, dim).along(x, dim)) | ~x.equals(x);
+  const Term count = is_extreme.to(g.value->dtype()).reduce(OpKind::Add, dim);
+  return is_extreme.select((g / count).along(x, dim), g.number(0));
+}
+
+/// `g` times the product of the other lanes.
+Term times_others(const Term& g, const Term& x, int dim) {
+  const Term is_zero = x.equals(0);
+  const Term factors = is_zero.select(x.number(1), x);
+  const Term zeros = is_zero.to(ir::DType::I32);
+  const Term others_are_whole = zeros.reduce(OpKind::Add, dim).along(x, dim).equals(zeros);
+  const Term product = (g * factors.reduce(OpKind::Mul, dim)).along(x, dim);
+  return others_are_whole.select(product / factors, g.number(0));
+}
+
+Term plus(const std::optional<Term>& sum, const Term& term) { return sum ? *sum + term : term; }
+
+}  // namespace
+
+void pull_back_reduce(const ir::Op* op, Sweep& sweep) {
+  ir::Value* tile = op->operands[0];
+  const auto dim = static_cast<int>(op->get("dim"));
+  const OpKind combiner = ir::combiner_of(op);
+  const auto spread = [&](const Term& g) {
+    if (combiner == OpKind::Add) return g.along(g.with(tile), dim);
+    const Term x = primal_of(tile, sweep);
+    return combiner == OpKind::Mul ? times_others(g, x, dim)
+                                   : share_among_extremes(g, x, combiner, dim);
+  };
+  const ir::Ints dims = ir::dims_without(tile->type.rank(), dim);
+  sweep.add(tile, gradient_of(op->result(), sweep).moved(dims, spread).whole().value);
+}
+
+void pull_back_log_sum_exp(const ir::Op* op, Sweep& sweep) {
+  // Views change nothing.
+  const ir::LogSumExp view{const_cast<ir::Op*>(op)};
+  const int dim = view.dim();
+  const auto given = [&](const ir::Value* value) {
+    ir::Value* gradient = sweep.gradient(value);
+    return gradient == nullptr ? std::nullopt : std::optional(Term{&sweep.builder, gradient});
+  };
+  std::optional<Term> of_weights = given(view.weights());
+  std::optional<Term> of_top = given(view.top());
+  if (const auto of_total = given(view.total())) {
+    of_weights = plus(of_weights, of_total->along(of_total->with(view.scores()), dim));
+  }
+  if (of_weights) {
+    const auto masked = MaskedGradient::of(sweep.builder, of_weights->value);
+    const Term of_exponents = masked.inner * primal_of(view.weights(), sweep);
+    sweep.add(view.scores(),
+              masked.with(of_exponents * (view.gain() * view.scale())).whole().value);
+    if (sweep.is_active(view.top())) {
+      const Term sum = masked.with(of_exponents).whole().reduce(OpKind::Add, dim);
+      of_top = plus(of_top, sum * -view.gain());
+    }
+  }
+  if (!of_top || !sweep.is_active(view.top())) return;
+  const Term scores = primal_of(view.scores(), sweep);
+  sweep.add(view.scores(),
+            share_among_extremes(*of_top * view.scale(), scores, OpKind::Max, dim).value);
+}
+
+}  // namespace deuteron::autodiff
