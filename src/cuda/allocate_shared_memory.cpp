@@ -33,9 +33,15 @@ class Allocator {
     };
     // A second slot lets a persistent block fetch for its next item, and a second staging buffer
     // lets a warp go on while TMA reads. Both are worth more than a fifth stage.
+    const bool adds_in_panels = std::ranges::any_of(ops_of_kind(kernel_.root, OpKind::TmaStore),
+                                                    [](const Op* op) { return op->has("adds"); });
     const int most = lowering_.schedule.max_stages;
     for (int stages = most; stages > 0; --stages) {
       if (fits(stages, 2, 2)) return;
+      if (stages > 2 && adds_in_panels && lowering_.schedule.ping_pong) {  // TEMP ping_pong
+        if (stages <= 4 && fits(stages, 1, 2)) return;
+        continue;
+      }
       if (stages <= 4 && (fits(stages, 2, 1) || fits(stages, 1, 2) || fits(stages, 1, 1))) return;
     }
     throw Unfit{fmt("it needs {} bytes of shared memory, and {} are there", end_, room)};
@@ -74,6 +80,7 @@ class Allocator {
     };
     std::map<int64_t, Placed> live;
     for (Op* op : ops_of_kind(kernel_.root, OpKind::ToShared)) {
+      if (op->has("alternates")) continue;
       std::erase_if(live,
                     [&](const auto& entry) { return entry.second.last < spans_.at(op).first; });
       const int64_t bytes = shared_bytes(op->result()->type);
@@ -84,6 +91,10 @@ class Allocator {
       op->attrs["offset"] = offset;
       live[offset] = {offset + bytes, last_use(op->result())};
       end_ = std::max(end_, offset + bytes);
+    }
+    for (Op* op : ops_of_kind(kernel_.root, OpKind::ToShared)) {
+      if (op->has("alternates"))
+        op->attrs["offset"] = claim(2 * shared_bytes(op->result()->type), kPanelAlignment);
     }
   }
 

@@ -77,6 +77,9 @@ void Emitter::declare_thread(int first_thread) {
   if (ops_of_kind(kernel_.root, OpKind::Wgmma).empty()) return;
   out_.line("const u32 group = warp_uniform(thread / {});", kWarpgroupThreads);
   if (lowering_.staging_buffers > 0) out_.line("u32 staged = 0;");
+  for (const Op* op : ops_of_kind(kernel_.root, OpKind::ToShared)) {
+    if (op->has("alternates")) out_.line("u32 {} = 0;", buffers_[op] = out_.fresh_name("buffer"));
+  }
 }
 
 void Emitter::finish_thread() {
@@ -136,6 +139,7 @@ void Emitter::emit(Op* op) {
     case OpKind::IsFirstPart:
       return emit_is_first_part(op);
     case OpKind::Sync:
+      if (op->has("async")) fence_async_proxy();
       return sync_tile_threads();
     case OpKind::ClusterIndex:
       return per_cluster("block_index");

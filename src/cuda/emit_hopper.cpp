@@ -238,7 +238,8 @@ void Emitter::emit_wgmma(const Op* op) {
   const Value* result = op->result();
   const auto a_k = static_cast<int>(op->get("a_k"));
   const auto b_k = static_cast<int>(op->get("b_k"));
-  const int64_t columns = result->type.layout->extent(1 - lowering_.mapping.row_dim());
+  const int64_t parts = lowering_.mapping.column_parts(result->type.axes);
+  const int64_t columns = result->type.layout->extent(1 - lowering_.mapping.row_dim()) / parts;
   const int64_t depth = lowering_.mapping.lanes(b->type.axes[b_k]);
   const int64_t step_depth = wgmma_depth(b->dtype());
   const int64_t row_blocks = slot_count(result) / (columns / 2);
@@ -253,10 +254,11 @@ void Emitter::emit_wgmma(const Op* op) {
   }
   const Text sum = names_.at(result);
   const bool in_registers = !is_shared(a);
-  const Text left = in_registers
-                        ? array_of(a)
-                        : descriptor_of(a, a_k, times_text("group", row_blocks * kWgmmaRows));
-  const Text right = descriptor_of(b, b_k, "0");
+  const Text left =
+      in_registers
+          ? array_of(a)
+          : descriptor_of(a, a_k, parts > 1 ? "0" : times_text("group", row_blocks * kWgmmaRows));
+  const Text right = descriptor_of(b, b_k, parts > 1 ? times_text("group", columns) : "0");
   if (in_registers) pin(a, left);
   if (!acc->is_scalar()) pin(result, sum);
 
@@ -307,37 +309,55 @@ void Emitter::emit_turn(const Op* op) {
   }
 }
 
+/// Writes a warp's 16 rows, from `column` on, to the panel at the address `panel`.
+void Emitter::stage_panel(const Value* tile, const Text& array, const Text& row,
+                          const Text& column) {
+  const int64_t columns =
+      tile->type.layout->extent(1) / lowering_.mapping.column_parts(tile->type.axes);
+  const auto stage = [&](const Text& j) {
+    const Text slot = fmt("({} * {} + {} + {}) / 2", row, columns, column, j);
+    if (is_half(tile->dtype())) {
+      return out_.line(
+          "if ({} + {} < {}) store_matrices(panel + swizzle(thread % 16 * {} + thread / 16 % 2 "
+          "* 16 + 2 * {}), {});",
+          column, j, columns, kPanelRowBytes, j, vector_at(tile, array, slot));
+    }
+    each(
+        4, 1,
+        [&](const Text& k) {
+          out_.line(
+              "if ({} + {} < {}) shared_store<2>(panel + swizzle(thread % 32 / 4 * {} + thread % 4 "
+              "* 8, {} % 2 * {} + {} / 2 * 32 + 4 * {}), &{}[{} + 2 * {}]);",
+              column, j, columns, kPanelRowBytes, k, 8 * kPanelRowBytes, k, j, array, slot, k);
+        },
+        "k");
+  };
+  each(panel_columns(tile->dtype()), 16, stage, "j");
+}
+
 /// Each warp stages and sends its own rows, so no warp waits for another.
 void Emitter::emit_tma_store(const Op* op) {
   const Value* tile = op->operands.back();
+  const Layout& layout = *tile->type.layout;
   const Text array = array_of(tile);
-  const int64_t columns = tile->type.layout->extent(1);
+  const int64_t parts = lowering_.mapping.column_parts(tile->type.axes);
+  const int64_t columns = layout.extent(1) / parts;
   const int buffers = lowering_.staging_buffers;
   const int width = panel_columns(tile->dtype());
   std::vector<Text> at;
   for (size_t i = 0; i + 1 < op->operands.size(); ++i) at.push_back(scalar(op->operands[i]));
-  const Text store = use(tma_store_instruction(static_cast<int>(at.size())));
+  const Text store = use(tma_store_instruction(static_cast<int>(at.size()), op->has("adds")));
 
   const auto panel = [&](const Text& row, const Text& column) {
     out_.line("const u32 panel = smem + {} + {} * (thread / 32 * {} + staged++ % {});",
               lowering_.staging_offset, kStagingBytes, buffers, buffers);
     out_.line("if (thread % 32 == 0) tma_store_wait<{}>();", buffers - 1);
     out_.line("sync_warp();");
-    each(
-        width, 16,
-        [&](const Text& j) {
-          out_.line(
-              "if ({} + {} < {}) store_matrices(panel + swizzle(thread % 16 * {} + thread / 16 % 2 "
-              "* 16 + 2 * {}), {});",
-              column, j, columns, kPanelRowBytes, j,
-              vector_at(tile, array, fmt("({} * {} + {} + {}) / 2", row, columns, column, j)));
-        },
-        "j");
+    stage_panel(tile, array, row, column);
     out_.line("fence_async_proxy();");
     out_.line("sync_warp();");
-    at[0] = sum_text({at[0], column});
-    at[1] =
-        sum_text({at[1], thread_coordinate(*tile->type.layout, 0), times_text(row, kWgmmaRows)});
+    at[0] = sum_text({at[0], column, parts > 1 ? thread_coordinate(layout, 1) : "0"});
+    at[1] = sum_text({at[1], thread_coordinate(layout, 0), times_text(row, kWgmmaRows)});
     out_.block("if (thread % 32 == 0)", [&] {
       out_.line("{}({}, panel, {{}});", store, maps_[op->get("map")], join(at));
       out_.line("tma_store_commit();");

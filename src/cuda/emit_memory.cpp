@@ -218,8 +218,41 @@ void Emitter::move_shared(const Value* tile, const Value* shared, bool is_store)
   });
 }
 
+/// Stores 16 x 16 lanes of an accumulator of 16-bit floats at a time, if its columns lie along the
+/// panels. Gives whether it did.
+bool Emitter::store_fragments(const Value* tile, const Value* shared) {
+  const Layout& layout = *tile->type.layout;
+  const int column = shared->type.layout->slots[0].dim;
+  const int row = 1 - column;
+  if (!is_half(tile->dtype()) || !Mapping::is_accumulator(layout) || layout.slots.size() < 3 ||
+      layout.slots[1] != Digit{2, row, 8} || layout.slots[2].dim != column ||
+      layout.slots[2].size % 2 != 0) {
+    return false;
+  }
+  const Text array = array_of(tile);
+  std::vector<Text> own(2);
+  for (const int dim : {0, 1}) {
+    own[dim] = sum_text({coordinate_text(layout.threads, dim, "(thread & ~31u)"),
+                         dim == row ? "thread % 16" : "thread / 16 % 2 * 8"});
+  }
+  each(slot_count(tile), 8, [&](const Text& i) {
+    const std::vector fixed{coordinate_text(layout.slots, 0, i),
+                            coordinate_text(layout.slots, 1, i)};
+    out_.line("store_matrices({} + swizzle({}, {}), {});", names_.at(shared),
+              shared_offset(shared, own), shared_offset(shared, fixed), vector_at(tile, array, i));
+  });
+  return true;
+}
+
 void Emitter::emit_to_shared(const Op* op) {
   const Text name = names_[op->result()] = out_.fresh_name(op->operands[0]->name + "_shared");
+  if (op->has("alternates")) {
+    out_.line("{} ^= {};", buffers_.at(op), shared_bytes(op->result()->type));
+    out_.line("const u32 {} = smem + {} + {};", name, op->get("offset"), buffers_.at(op));
+    if (!store_fragments(op->operands[0], op->result()))
+      move_shared(op->operands[0], op->result(), true);
+    return;
+  }
   out_.line("const u32 {} = smem + {};", name, op->get("offset"));
   sync_tile_threads();
   move_shared(op->operands[0], op->result(), true);

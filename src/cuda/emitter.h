@@ -91,6 +91,7 @@ class Emitter {
   Text shared_address(const ir::Value* shared, const ir::Value* tile, const Text& slot) const;
   void move_shared(const ir::Value* tile, const ir::Value* shared, bool is_store);
   bool gather_shared(const ir::Value* tile, const ir::Value* shared);
+  bool store_fragments(const ir::Value* tile, const ir::Value* shared);
   void emit_to_shared(const ir::Op* op);
   void emit_dot(const ir::Op* op);
 
@@ -151,6 +152,7 @@ class Emitter {
   void emit_wgmma(const ir::Op* op);
   void emit_wgmma_wait(const ir::Op* op);
   void emit_turn(const ir::Op* op);
+  void stage_panel(const ir::Value* tile, const Text& array, const Text& row, const Text& column);
   void emit_tma_store(const ir::Op* op);
 
   const ir::Kernel& kernel_;
@@ -164,8 +166,9 @@ class Emitter {
   std::set<const ir::Value*> from_indices_;  // Formulas of lane indices and scalars alone.
   std::map<const ir::Tensor*, Text> pointers_;
   std::vector<Text> maps_;
-  std::vector<Text> next_slots_;    // For each ring, the cursor of takes or fills,
-  std::vector<Text> oldest_slots_;  // and that of releases.
+  std::vector<Text> next_slots_;           // For each ring, the cursor of takes or fills,
+  std::vector<Text> oldest_slots_;         // and that of releases.
+  std::map<const ir::Op*, Text> buffers_;  // Where each `to_shared` that alternates wrote last.
   std::set<Text> instructions_;
   bool cluster_is_ready_ = false;
 };

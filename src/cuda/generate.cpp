@@ -5,6 +5,7 @@
 #include "cuda/program.h"
 #include "passes/bind_block_sizes.h"
 #include "passes/expand_fp8_casts.h"
+#include "passes/orient_dots.h"
 #include "passes/pass_runner.h"
 #include "passes/tile_slice.h"
 #include "passes/version_slice.h"
@@ -62,11 +63,13 @@ Program generate(const ir::Kernel& kernel, const Target& target, const Config& c
     throw Error(Code::Device, kernel.loc, fmt("{} is too old a GPU", target.arch()))
         .help("use a GPU from sm_80 on, or pass CPU tensors");
   }
+  ir::Kernel oriented = kernel.clone();
+  PassRunner{oriented}("orient_dots", orient_dots);
   std::optional<Unfit> first;
   // Local memory is slow, and the driver sets it aside for every thread.
   std::optional<Program> least;
-  for (const CudaSchedule& schedule : rank_cuda_schedules(kernel, target, config)) {
-    auto outcome = lower(kernel.clone(), target, schedule);
+  for (const CudaSchedule& schedule : rank_cuda_schedules(oriented, target, config)) {
+    auto outcome = lower(oriented.clone(), target, schedule);
     auto* program = std::get_if<Program>(&outcome);
     if (program == nullptr) {
       // Why a cluster does not fit would not help the user.

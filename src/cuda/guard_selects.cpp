@@ -3,6 +3,7 @@
 
 #include "cuda/lowering.h"
 #include "passes/simplify.h"
+#include "schedule/dot_chains.h"
 
 namespace deuteron::cuda {
 
@@ -125,7 +126,8 @@ void guard_selects(Kernel& kernel, Lowering& lowering) {
     const bool keeps_first = op->operands[2]->is_scalar();
     Value* kept = op->operands[keeps_first ? 1 : 2];
     const bool worthwhile =
-        uses.parent(op)->kind == OpKind::For && !kept->is_scalar() && !follows_ring(kept) &&
+        uses.parent(op)->kind == OpKind::For && !kept->is_scalar() &&
+        (dot_origin(kept) != DotOrigin::None || !follows_ring(kept)) &&
         element_count(op->result()->type) >= kLeastSlots * lowering.schedule.threads;
     if (!worthwhile) return false;
     Bounder bounder(builder, lowering.mapping);

@@ -43,11 +43,12 @@ Instruction tma_multicast_instruction(int rank) {
                    fmt(", {}", (1 << kPairedBlocks) - 1));
 }
 
-Instruction tma_store_instruction(int rank) {
+Instruction tma_store_instruction(int rank, bool adds) {
   return define(
-      fmt("tma_store<{}>", rank), fmt("const TensorMap& map, u32 from, const i32 (&at)[{}]", rank),
-      fmt("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [%0, {{}}], [%1];", rank,
-          listed("%{}", 2, rank)),
+      fmt(adds ? "tma_add<{}>" : "tma_store<{}>", rank),
+      fmt("const TensorMap& map, u32 from, const i32 (&at)[{}]", rank),
+      fmt("cp{}.async.bulk.tensor.{}d.global.shared::cta{}.bulk_group [%0, {{}}], [%1];",
+          adds ? ".reduce" : "", rank, adds ? ".add" : "", listed("%{}", 2, rank)),
       fmt(R"(:: "l"(&map), "r"(from), {} : "memory")", listed(R"("r"(at[{}]))", 0, rank)));
 }
 

@@ -15,7 +15,7 @@ struct Instruction {
 
 Instruction tma_load_instruction(int rank);
 Instruction tma_multicast_instruction(int rank);
-Instruction tma_store_instruction(int rank);
+Instruction tma_store_instruction(int rank, bool adds);
 
 /// Adds `words` words of f32 or of pairs of 16-bit floats to global memory, atomically.
 Instruction vector_sum_instruction(ir::DType dtype, int64_t words);

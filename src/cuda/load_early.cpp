@@ -13,11 +13,6 @@ namespace {
 // For addresses, counters and what the code after the loop works on.
 constexpr int64_t kSpareRegisters = 36;
 
-int64_t registers_of(const Value* value) {
-  const int64_t slots = slot_count(value);
-  return is_half(value->dtype()) ? (slots + 1) / 2 : slots;
-}
-
 /// Whether `op` is a loop of dots that needs no registers for tiles but those of its sums.
 bool only_sums(Op* op) {
   if (op->kind != OpKind::For || ops_of_kind(op, OpKind::Wgmma).empty()) return false;

@@ -6,6 +6,7 @@
 #include "cuda/ops.h"
 #include "passes/access_facts.h"
 #include "passes/integer_facts.h"
+#include "schedule/dot_chains.h"
 #include "support/math.h"
 
 namespace deuteron::cuda {
@@ -42,6 +43,7 @@ Mapping::Mapping(const Kernel& kernel, const CudaSchedule& schedule)
       cluster_(schedule.cluster),
       tensor_cores_(schedule.tensor_cores),
       transposed_(schedule.transposed),
+      may_split_columns_(schedule.wgmma && !schedule.transposed),
       votes_(contiguity_votes(kernel)) {
   choose_vectors(kernel);
   if (ops_of_kind(kernel.root, OpKind::Dot).empty()) {
@@ -79,13 +81,21 @@ void Mapping::choose_vectors(const Kernel& kernel) {
 
 void Mapping::pad_for_wgmma(const Kernel& kernel) {
   const int64_t rows = int64_t{kWgmmaRows} * threads_ / kWarpgroupThreads;
+  std::vector<const Op*> dots;
   for (const Op* dot : ops_of_kind(kernel.root, OpKind::Dot)) {
-    if (!on_tensor_cores(dot)) continue;
+    if (on_tensor_cores(dot)) dots.push_back(dot);
+  }
+  for (const Op* dot : dots) {
     const auto pad = [&](const Axis* axis, int64_t unit) {
       lanes_[axis] = std::max(lanes_[axis], round_up(axis->block, unit));
     };
     const Axis* columns = dot->result()->type.axes[1 - row_dim()];
-    pad(dot->result()->type.axes[row_dim()], rows);
+    const Axis* own_rows = dot->result()->type.axes[row_dim()];
+    const bool is_split =
+        may_split_columns_ && splits_columns(dot, dots, own_rows->block, threads_);
+    pad(own_rows, is_split ? kWgmmaRows : rows);
+    // Neither half may start within a panel and end in the next.
+    if (is_split) pad(columns, std::max<int64_t>(next_power_of_two(columns->block), 32));
     pad(columns, columns->block > 8 || !transposed_ ? 16 : 8);
     pad(dot->operands[0]->type.axes[1], std::max(wgmma_depth(dot->operands[0]->dtype()), 16));
   }
@@ -173,22 +183,30 @@ Layout Mapping::blocked(const std::vector<Axis*>& axes, int fast_dim) const {
   return layout.canonical();
 }
 
+int64_t Mapping::column_parts(const std::vector<Axis*>& axes) const {
+  const int64_t warpgroups = threads_ / kWarpgroupThreads;
+  return lanes(axes[row_dim()]) % (kWgmmaRows * warpgroups) == 0 ? 1 : warpgroups;
+}
+
 /// A thread holds `run` neighbouring columns at a time, of two rows in every 64.
 Layout Mapping::fragments(const std::vector<Axis*>& axes, int64_t run) const {
   const int row = row_dim();
   const int column = 1 - row;
-  const int64_t warpgroups = threads_ / kWarpgroupThreads;
-  const int64_t group_rows = lanes(axes[row]) / warpgroups;
+  const int64_t parts = column_parts(axes);
+  const int64_t row_parts = threads_ / kWarpgroupThreads / parts;
+  const int64_t group_rows = lanes(axes[row]) / row_parts;
+  const int64_t group_columns = lanes(axes[column]) / parts;
   const int64_t blocks = group_rows / kWgmmaRows;
   const int64_t step = interleaved_ ? 2 * blocks : 1;
   const Layout layout{.slots = {{run, column, 1},
                                 {2, row, interleaved_ ? 1 : 8},
-                                {lanes(axes[column]) / (4 * run), column, 4 * run},
+                                {group_columns / (4 * run), column, 4 * run},
                                 {blocks, row, interleaved_ ? 2 : kWgmmaRows}},
                       .threads = {{4, column, run},
                                   {8, row, step},
                                   {4, row, interleaved_ ? 8 * step : kWarpRows},
-                                  {warpgroups, row, group_rows}}};
+                                  {row_parts, row, group_rows},
+                                  {parts, column, group_columns}}};
   return layout.canonical();
 }
 

@@ -39,6 +39,9 @@ class Mapping {
   /// operand is in registers, and accesses along the rows get wider.
   void interleave_rows() { interleaved_ = true; }
 
+  /// Among how many warpgroups the columns of an accumulator are shared out: 1 if its rows are.
+  int64_t column_parts(const std::vector<ir::Axis*>& axes) const;
+
   /// The layouts of a `wgmma` accumulator, and of its left operand when that is in registers.
   ir::Layout accumulator(const std::vector<ir::Axis*>& axes) const;
   ir::Layout left_operand(const ir::Type& type) const;
@@ -62,6 +65,7 @@ class Mapping {
   int cluster_;
   bool tensor_cores_;
   bool transposed_;
+  bool may_split_columns_;
   bool interleaved_ = false;
   const ir::Axis* cluster_axis_ = nullptr;
   std::map<const ir::Axis*, int64_t> votes_;

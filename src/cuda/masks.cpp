@@ -6,6 +6,7 @@
 #include "cuda/lowering.h"
 #include "passes/effects.h"
 #include "passes/integer_facts.h"
+#include "schedule/dot_chains.h"
 
 namespace deuteron::cuda {
 
@@ -66,19 +67,35 @@ Value* Masks::fill(Builder& builder, Value* value, int dim, Number filler, const
                            {lane_mask(builder, value->type.axes, dim, at), value, other});
 }
 
-Value* Masks::dot_operand(Builder& builder, const Op* dot, int operand) const {
-  Value* given = dot->operands[operand];
+/// Zeroes the masked lanes that could show in a dot over `k`; with no `k`, in one over any
+/// dimension.
+Value* Masks::clear(Builder& builder, Value* tile, int k, const Op* dot) const {
   // Packed halves are dear to select from, so what is rounded for the dot is masked before that.
-  const bool is_rounded = given->is(OpKind::Cast) && is_half(given->dtype()) &&
-                          given->def->operands[0]->dtype() == DType::F32;
-  Value* const unmasked = is_rounded ? given->def->operands[0] : given;
+  const bool is_rounded = tile->is(OpKind::Cast) && is_half(tile->dtype()) &&
+                          tile->def->operands[0]->dtype() == DType::F32;
+  Value* const unmasked = is_rounded ? tile->def->operands[0] : tile;
   Value* value = unmasked;
-  const int k = value->type.rank() - 1 - operand;
   for (int dim = 0; dim < value->type.rank(); ++dim) {
-    if (dim == k || is_carried(value->type.axes[dim], dot))
+    if (k < 0 || dim == k || is_carried(value->type.axes[dim], dot))
       value = fill(builder, value, dim, 0.0, dot);
   }
-  return value == unmasked ? given : builder.cast(value, given->dtype());
+  return value == unmasked ? tile : builder.cast(value, tile->dtype());
+}
+
+Value* Masks::dot_operand(Builder& builder, const Op* dot, int operand) {
+  Value* given = dot->operands[operand];
+  const auto is_turned = [](const Value* tile) {
+    return tile->is(OpKind::Broadcast) && dot_origin(tile) == DotOrigin::Transposed;
+  };
+  const auto turns_it = [&](const Op* user) {
+    return user->kind == OpKind::Broadcast && is_turned(user->result());
+  };
+  Value* source = is_turned(given) ? given->def->operands[0] : given;
+  if (std::ranges::none_of(uses_.of(source), turns_it))
+    return clear(builder, given, given->type.rank() - 1 - operand, dot);
+  Value*& cleared = cleared_[{uses_.parent(dot), source}];
+  if (cleared == nullptr) cleared = clear(builder, source, -1, dot);
+  return source == given ? cleared : builder.broadcast(cleared, given->type.axes, {1, 0});
 }
 
 namespace {
@@ -111,7 +128,7 @@ void mask_access(Builder& builder, const Masks& masks, Access access) {
 }  // namespace
 
 void apply_masks(Kernel& kernel, Lowering& lowering) {
-  const Masks masks(kernel, lowering.mapping);
+  Masks masks(kernel, lowering.mapping);
   rewrite(kernel, [&](Op* op, Builder& builder, ValueMap&) {
     if (is_access(op->kind)) {
       mask_access(builder, masks, {op});

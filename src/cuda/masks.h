@@ -1,6 +1,8 @@
 // The masks of axes as IR, for the passes that make them explicit.
 #pragma once
 
+#include <map>
+#include <utility>
 #include <vector>
 
 #include "cuda/mapping.h"
@@ -37,13 +39,16 @@ class Masks {
                   const ir::Op* at) const;
 
   /// Operand 0 or 1 of a dot, with zeros in all the masked lanes that could show in the result.
-  ir::Value* dot_operand(ir::Builder& builder, const ir::Op* dot, int operand) const;
+  /// Dots that read one tile both ways round share the work.
+  ir::Value* dot_operand(ir::Builder& builder, const ir::Op* dot, int operand);
 
  private:
+  ir::Value* clear(ir::Builder& builder, ir::Value* tile, int k, const ir::Op* dot) const;
   bool holds_zeros(const ir::Value* value, int dim, const ir::Op* at) const;
 
   ir::Uses uses_;
   const Mapping* mapping_;
+  std::map<std::pair<const ir::Op*, const ir::Value*>, ir::Value*> cleared_;  // By parent and tile.
 };
 
 }  // namespace deuteron::cuda

@@ -1,7 +1,8 @@
 // The ops that lowering adds to the IR, as (operands) {attributes} -> results.
 //
 // to_shared (x) {offset, async} -> x in shared memory
-//   Stands between two barriers. With `async`, `wgmma` will read the result.
+//   Stands between two barriers. With `async`, `wgmma` will read the result. With {alternates},
+//   it has two buffers that it writes in turn, and no barrier but the `sync` that follows it.
 // from_shared (shared, [column]) -> the same tile in registers
 //   It starts at `column` of the panel, which is a multiple of its width.
 // reduce_slots (x) {dim, combiner} -> each thread's own part of a reduction
@@ -11,8 +12,8 @@
 // exchange (x) {dim, distance, equal} -> x, with lane i of `dim` taken from lane i ^ distance
 //   Each aligned group of `equal` lanes holds one value.
 // is_first_part () {spread, cluster} -> whether this thread holds the first of the parts
-// sync ()
-//   A barrier between accesses to global memory.
+// sync () {async}
+//   A barrier between accesses to global memory, or with `async` before `wgmma` reads a tile.
 // cluster_index (), cluster_count () -> the place in the grid and its size, as u32
 // cluster_rank () -> the block's place in its cluster
 // handover (x) {distance, offset, barrier} -> x of the block `distance` ranks on
@@ -23,8 +24,9 @@
 //   Waits for the ring's next slot to be free, and loads it by TMA.
 // ring_take (coordinates...) {ring, maps} -> the tiles of the next slot, once they have arrived
 //   The coordinates pass to the matching `ring_fill` when roles are assigned.
-// ring_release () {ring}
-//   Frees the oldest slot that was taken.
+// ring_release () {ring, fenced}
+//   Frees the oldest slot that was taken. With `fenced`, an async `sync` has followed all its
+//   reads.
 // clear_tail (shared, valid) {dim}
 //   Zeroes the lanes of `dim` from `valid` on.
 // pack (x) {regroup} -> the words of a left operand of 8 or 32 bits
@@ -36,8 +38,8 @@
 //   The last `pending` dots that were started may still run.
 // turn () {step}
 //   A `TurnStep` of ping-pong.
-// tma_store (coordinates..., x) {map}
-//   Stores an accumulator through shared memory.
+// tma_store (coordinates..., x) {map, adds}
+//   Stores an accumulator through shared memory, or with `adds` adds it atomically.
 //
 // Once masks are applied, axes have none, and each load and store has {vector}: how many elements
 // along its contiguous dimension may move at once. A print has a mask as its last operand. An
@@ -123,6 +125,10 @@ int64_t shared_bytes(const ir::Type& type);
 /// The registers, or halves of one, that a thread gives to a value.
 inline int64_t slot_count(const ir::Value* value) {
   return value->is_scalar() ? 1 : value->type.layout->slot_count();
+}
+
+inline int64_t registers_of(const ir::Value* value) {
+  return is_half(value->dtype()) ? (slot_count(value) + 1) / 2 : slot_count(value);
 }
 
 /// Whether an op makes the threads that hold tiles wait for each other.

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "cuda/lowering.h"
+#include "cuda/order_chain.h"
 #include "passes/effects.h"
 #include "passes/integer_facts.h"
 #include "passes/simplify.h"
@@ -32,13 +33,6 @@ std::vector<Op*> direct_ops(const Region& region, OpKind kind) {
   std::vector<Op*> found = region.ops;
   std::erase_if(found, [&](const Op* op) { return op->kind != kind; });
   return found;
-}
-
-/// Waits until at most `pending` dots still run, and gives `dots` as finished values.
-std::vector<Value*> wait_for(Builder& builder, int64_t pending, const std::vector<Value*>& dots) {
-  Op* wait = builder.op(OpKind::WgmmaWait, dots, {{"pending", pending}, {"effect", int64_t{1}}});
-  for (const Value* dot : dots) builder.kernel().add_result(wait, dot->type, dot->name);
-  return wait->results;
 }
 
 void release(Builder& builder, const std::vector<Op*>& takes) {
@@ -260,6 +254,9 @@ class OverlapPass {
  private:
   /// By default each dot is waited for at once, and a slot is released after its last use.
   void visit(Region& region) {
+    if (lowering_.schedule.overlap && lowering_.schedule.wgmma &&
+        order_chain(kernel_, region, lowering_.schedule))
+      return;
     std::map<const Op*, std::vector<Op*>> releases;
     for (Op* take : direct_ops(region, OpKind::RingTake)) {
       const auto last = std::find_if(region.ops.rbegin(), region.ops.rend(), [&](Op* op) {

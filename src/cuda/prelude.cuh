@@ -337,6 +337,9 @@ template <int Rank>
 DEVICE void tma_multicast(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]);
 template <int Rank>
 DEVICE void tma_store(const TensorMap& map, u32 from, const i32 (&at)[Rank]);
+// As a store, but it adds f32 atomically.
+template <int Rank>
+DEVICE void tma_add(const TensorMap& map, u32 from, const i32 (&at)[Rank]);
 DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 // Returns once all but the last `Pending` committed groups have been read from shared memory.
 template <int Pending>

@@ -9,6 +9,7 @@
 #include "passes/access_facts.h"
 #include "passes/effects.h"
 #include "passes/simplify.h"
+#include "schedule/dot_chains.h"
 #include "support/math.h"
 
 namespace deuteron::cuda {
@@ -69,12 +70,15 @@ class TensorCorePass {
     std::erase_if(dots, [&](const Op* dot) { return !mapping_.on_tensor_cores(dot); });
     if (dots.empty()) return;
     for (Op* dot : dots) plan(dot);
+    for (const Op* dot : dots) plan_chain(uses().parent(dot), dots);
     for (Op* dot : dots) group_loads(dot);
     const auto is_in_registers = [&](const Op* dot) { return dots_.at(dot)[left_].in_registers; };
     if (left_ == 1 && std::ranges::all_of(dots, is_in_registers) &&
         reads_along(dots[0]->result()->type.axes[1]))
       lowering_.mapping.interleave_rows();
-    for (Op* store : ops_of_kind(kernel_.root, OpKind::Store)) plan_store({store});
+    for (const Access access : accesses_under(kernel_.root)) {
+      if (access.is_store() || only_adds(access, uses())) plan_store(access);
+    }
     if (lowering_.schedule.wgmma) plan_epilogue_loads(dots);
 
     rewrite(kernel_, [&](Op* op, Builder& builder, ValueMap& map) {
@@ -224,11 +228,57 @@ class TensorCorePass {
       }
       Value* tile = dot->operands[i];
       // No few shuffles take an accumulator to the layout of a 32-bit operand.
-      const bool stays = follows_dot(tile, uses().parent(dot)) ? tile->dtype() != DType::F32
-                                                               : plan_reads(tile, dot);
-      operands[i] = {nullptr, 1 - i, i == left_ && stays};
+      const bool stays = follows_dot(tile, uses().parent(dot))
+                             ? tile->dtype() != DType::F32
+                             : dot_origin(tile) != DotOrigin::Transposed && plan_reads(tile, dot);
+      const bool has_own_rows = mapping_.column_parts(dot->result()->type.axes) == 1;
+      operands[i] = {nullptr, 1 - i, i == left_ && stays && has_own_rows};
     }
     dots_[dot] = operands;
+  }
+
+  /// In a long chain, most slots are held to the end anyway, and registers are short. So its
+  /// vectors come by a ring too, and all its loads that stand in one region share that ring.
+  void plan_chain(Op* owner, const std::vector<Op*>& dots) {
+    if (owner->regions.size() != 1 || !is_long_chain(owner->regions[0])) return;
+    std::set<const Op*> loads;
+    for (const Op* dot : dots) {
+      if (uses().parent(dot) != owner) continue;
+      for (const Operand& operand : dots_.at(dot)) loads.insert(operand.ring_load);
+    }
+    for (Op* op : owner->regions[0].ops) {
+      if (op->kind != OpKind::Load || op->result()->type.rank() != 1 || !repeats(op)) continue;
+      if (RingLoad* ring = ring_for(op)) {
+        ring->is_read_by_threads = true;
+        loads.insert(op);
+      }
+    }
+    for (Op* outer = owner; outer != nullptr; outer = uses().parent(outer)) {
+      for (Region& region : outer->regions) join_loads(region, loads);
+    }
+  }
+
+  /// Takes those of `loads` whose indices need no more than scalar arithmetic at the first of them.
+  void join_loads(Region& region, const std::set<const Op*>& loads) {
+    const auto is_open = [&](const Op* op) {
+      return loads.contains(op) && !ring_loads_.at(op).has_ring;
+    };
+    const auto first = std::ranges::find_if(region.ops, is_open);
+    if (first == region.ops.end()) return;
+    Op* place = *first;
+    std::set<const Op*> late;
+    for (auto next = first; next != region.ops.end(); ++next) {
+      Op* op = *next;
+      const bool is_ready = std::ranges::none_of(
+          op->operands, [&](const Value* x) { return x->is_scalar() && late.contains(x->def); });
+      if (!is_ready || !is_pointwise(op->kind) || !op->result()->is_scalar()) late.insert(op);
+      if (!is_ready || !is_open(op)) continue;
+      ring_loads_.at(op).has_ring = true;
+      if (op == place) takes_before_[place].emplace_back();
+      takes_before_[place].back().push_back(op);
+    }
+    std::stable_partition(first, region.ops.end(),
+                          [&](const Op* op) { return !late.contains(op); });
   }
 
   /// The loads that only one dot needs, at one place, share a ring, and so its barriers.
@@ -304,26 +354,31 @@ class TensorCorePass {
 
   void plan_store(Access store) {
     auto tma = match_tma(kernel_, store);
+    const DType dtype = store.tensor()->dtype;
+    const bool adds = store.is_atomic();
     if (!lowering_.schedule.tma || !lowering_.target.is_hopper() || !tma || tma->fast_dim != 1 ||
-        left_ != 0 || !masks_only_the_outside(store) || !is_half(store.tensor()->dtype) ||
-        !is_accumulator(store.value()))
+        left_ != 0 || !masks_only_the_outside(store) ||
+        (adds ? dtype != DType::F32 : !is_half(dtype)) || !is_accumulator(store.value()))
       return;
     // Nothing orders a TMA store with other accesses, or with a release.
     for (const Op* atomic : ops_of_kind(kernel_.root, OpKind::Atomic)) {
       if (atomic->get<std::string>("order") != "relaxed") return;
     }
     const auto shares_memory = [&](Access other) {
-      return other.op != store.op && other.tensor()->storage == store.tensor()->storage;
+      return other.op != store.op && other.tensor()->storage == store.tensor()->storage &&
+             !(adds && only_adds(other, uses()));
     };
     if (std::ranges::any_of(accesses_under(kernel_.root), shares_memory)) return;
     for (const Op* outer = uses().parent(store.op); outer != kernel_.root;
          outer = uses().parent(outer)) {
-      if (outer->kind == OpKind::For && !moves_with(store, outer)) return;
+      if (outer->kind == OpKind::For && !adds && !moves_with(store, outer)) return;
     }
     const std::vector<Axis*>& axes = store.value()->type.axes;
-    const int64_t written = round_up(mapping_.lanes(axes[1]), panel_columns(store.tensor()->dtype));
+    const int64_t written = round_up(mapping_.lanes(axes[1]), panel_columns(dtype));
+    const int64_t parts = mapping_.column_parts(axes);
+    if (parts > 1 && mapping_.lanes(axes[1]) % (parts * panel_columns(dtype)) != 0) return;
     if (!ends_with_tensor(store, 1, uses().range_of(axes[1], store.op), written)) return;
-    if (!is_clipped(store, 0) && mapping_.lanes(axes[0]) != axes[0]->block) return;
+    if (!adds && !is_clipped(store, 0) && mapping_.lanes(axes[0]) != axes[0]->block) return;
     tma->map.box[1] = kWarpRows;
     stores_.emplace(store.op, *tma);
   }
@@ -377,7 +432,7 @@ class TensorCorePass {
       Type type = load->result()->type;
       type.layout = mapping_.shared(type, planned.tma.fast_dim, true);
       ring.tiles.push_back(type);
-      ring.is_read_by_threads = planned.is_read_by_threads;
+      ring.is_read_by_threads |= planned.is_read_by_threads;
       maps.push_back(add_map(planned.tma.map));
       planned.tile = kernel_.add_result(op, type, Access{load}.tensor()->name + "_tile");
       for (const int k : planned.k_dims) {
@@ -389,11 +444,11 @@ class TensorCorePass {
     op->attrs = {{"ring", place_ring(ring, uses().parent(loads[0]))}, {"maps", maps}};
   }
 
-  /// What a load gives, by way of a ring of its own.
+  /// What a load gives, by way of a ring: its own, unless it has joined another.
   Value* read(Builder& builder, Op* op) {
     const Access load{op};
     const Type& type = load.value()->type;
-    take(builder, {op});
+    if (ring_loads_.at(op).tile == nullptr) take(builder, {op});
     Value* tile = builder.value(OpKind::FromShared, {ring_loads_.at(op).tile}, type);
     tile->name = load.value()->name;
     for (int dim = 0; dim < type.rank(); ++dim) {
@@ -410,8 +465,9 @@ class TensorCorePass {
     Value* tile = masks_.dot_operand(builder, dot, i);
     if (planned.in_registers) return tile;
     Type type = tile->type;
-    type.layout = mapping_.shared(
-        type, is_half(type.dtype) ? fast_dim_of(dot->operands[i]) : planned.k, true);
+    const int fast_dim =
+        dot_origin(tile) == DotOrigin::Transposed ? left_ : fast_dim_of(dot->operands[i]);
+    type.layout = mapping_.shared(type, is_half(type.dtype) ? fast_dim : planned.k, true);
     return builder.value(OpKind::ToShared, {tile}, type, {{"async", int64_t{1}}});
   }
 
@@ -445,9 +501,15 @@ class TensorCorePass {
     return is_pointwise(def->kind) ? fast_dim_of(*source) : 1;
   }
 
-  /// Where rows end inside the tensor, as a group's do, the threads store the last tile.
+  /// Where rows end inside the tensor, as a group's do, the threads store the last tile. A sum adds
+  /// -0 to the rows beyond, which changes no number.
   void store(Builder builder, Op* op) {
-    if (!is_clipped({op}, 0)) {
+    Value* tile = Access{op}.value();
+    Attributes attrs{{"map", int64_t{add_map(stores_.at(op).map)}}};
+    if (Access{op}.is_atomic()) {
+      attrs["adds"] = int64_t{1};
+      if (!is_clipped({op}, 0)) tile = masks_.fill(builder, tile, 0, -0.0, op);
+    } else if (!is_clipped({op}, 0)) {
       const Axis* rows = Access{op}.value()->type.axes[0];
       Value* block = kernel_.constant(DType::I32, rows->block);
       Op* branch =
@@ -456,8 +518,8 @@ class TensorCorePass {
       builder = builder.inside(branch->regions[0]);
     }
     std::vector<Value*> operands = coordinates(builder, op);
-    operands.push_back(Access{op}.value());
-    builder.op(OpKind::TmaStore, operands, {{"map", int64_t{add_map(stores_.at(op).map)}}});
+    operands.push_back(tile);
+    builder.op(OpKind::TmaStore, operands, attrs);
   }
 
   /// An operand that a loop does not change goes to shared memory once, before the loop.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <string>
 #include <utility>
 
 #include "ir/rewrite.h"
@@ -78,6 +79,11 @@ bool follows(const Value* value, const Value* position, const Op* loop) {
 }
 
 }  // namespace
+
+bool only_adds(Access access, const Uses& uses) {
+  return access.is_atomic() && access.op->get<std::string>("update") == "add" &&
+         access.op->get<std::string>("order") == "relaxed" && uses.of(access.op->result()).empty();
+}
 
 bool moves_with(Access access, const Op* loop) {
   const Range range = ranges(loop)[0];

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/ir.h"
+#include "ir/rewrite.h"
 #include "ir/views.h"
 
 namespace deuteron {
@@ -22,6 +23,9 @@ int contiguous_dim(ir::Access access);
 /// For each axis, the element sizes of the accesses that are contiguous along it, added up.
 /// Accesses of the highest rank outweigh all others.
 std::map<const ir::Axis*, int64_t> contiguity_votes(const ir::Kernel& kernel);
+
+/// Whether it is a relaxed atomic addition whose result nobody uses. Those may land in any order.
+bool only_adds(ir::Access access, const ir::Uses& uses);
 
 /// Whether each iteration of `loop` accesses elements of its own.
 bool moves_with(ir::Access access, const ir::Op* loop);

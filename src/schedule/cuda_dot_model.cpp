@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <utility>
 
 #include "schedule/cuda_models.h"
+#include "schedule/dot_chains.h"
 #include "schedule/shared_loops.h"
 #include "support/math.h"
 
@@ -113,6 +115,8 @@ std::vector<int64_t> blocks_to_try(const Axis* axis, const Use& use, const CudaS
   return sizes;
 }
 
+const Axis* rows_of(const Op* dot) { return dot->result()->type.axes.rbegin()[1]; }
+
 /// A matrix comes in rows of 128 bytes, however few of them are wanted.
 int64_t fetched_bytes(const Value* loaded) {
   const int64_t bytes = Workload::elements(loaded->type) * size_bytes(loaded->dtype());
@@ -185,8 +189,15 @@ class Estimate {
       if (std::exchange(last_loop_, loop) != loop && loop != nullptr) {
         largest_ = std::max(largest_, std::exchange(registers_, 0));
         sums_ = 0;
+        passing_ = {};
       }
-      add_dot(op, runs);
+      const Region& region = loop != nullptr ? loop->regions[0] : kernel_.body();
+      if (schedule_.tensor_cores && !schedule_.transposed && cuda::is_long_chain(region) &&
+          is_half(op->operands[0]->dtype()) && op->result()->type.rank() == 2) {
+        add_link(op, runs, region);
+      } else {
+        add_dot(op, runs);
+      }
     } else if (op->kind == OpKind::Load) {
       const int64_t bytes = fetched_bytes(op->result());
       l2_ += runs * static_cast<double>(bytes) / kL2BytesPerCycle;
@@ -222,6 +233,54 @@ class Estimate {
                            kPlainMacsPerCycle +
                        10 * kIterationCycles);
     registers_ += static_cast<int64_t>(slots) + (m + n) * k * batch / schedule_.threads;
+  }
+
+  /// A dot of a long chain. The results of its first dots are gone by the time that the later ones
+  /// hold their operands and results.
+  void add_link(const Op* dot, double runs, const Region& region) {
+    using cuda::DotOrigin;
+    std::vector<const Op*> dots(region.ops.begin(), region.ops.end());
+    std::erase_if(dots, [](const Op* op) { return op->kind != OpKind::Dot; });
+    const std::vector<Axis*>& axes = dot->result()->type.axes;
+    const int64_t groups = schedule_.threads / cuda::kWarpgroupThreads;
+    const auto splits = [&](const Op* other) {
+      return schedule_.wgmma &&
+             cuda::splits_columns(other, dots, Workload::block(rows_of(other)), schedule_.threads);
+    };
+    const auto lanes = [&](const Axis* axis) {
+      int64_t unit = 16;
+      for (const Op* other : dots) {
+        if (rows_of(other) == axis)
+          unit = std::max(unit, cuda::kWgmmaRows * (splits(other) ? 1 : groups));
+      }
+      return round_up(Workload::block(axis), unit);
+    };
+    const bool is_split = splits(dot);
+    const int64_t m = lanes(rows_of(dot));
+    const int64_t n = lanes(axes.back());
+    const int64_t k = lanes(dot->operands[0]->type.axes.back());
+    const DotOrigin origin = cuda::dot_origin(dot->operands[0]);
+    const bool in_registers = origin == DotOrigin::Straight && !is_split;
+
+    const int64_t left_reads = in_registers ? 0 : is_split ? groups : 1;
+    const int64_t right_reads =
+        schedule_.wgmma ? m / cuda::kWgmmaRows : schedule_.threads / cuda::kWarpThreads;
+    const double shared =
+        static_cast<double>(2 * k * (left_reads * m + right_reads * n)) / kSharedBytesPerCycle;
+    const double macs =
+        static_cast<double>(m * n * k) / (schedule_.wgmma ? kTensorMacsPerCycle : kMmaMacsPerCycle);
+    matrix_ += runs * (std::max(macs, shared) + kSharedDrag * shared +
+                       kIterationCycles * static_cast<double>(groups));
+    // It is written in turn to two buffers, or else it is there for the whole loop.
+    if (!in_registers) fixed_bytes_ += (origin == DotOrigin::None ? 2 : 4) * m * k;
+    if (!in_registers && origin != DotOrigin::None) exposed_ += runs * kStagingCycles;
+    const int64_t sums = m * n / schedule_.threads;
+    const int64_t before = std::max(passing_[0], passing_[1]);
+    const bool is_carried = dot->operands[2]->owner != nullptr;
+    passing_[origin == DotOrigin::None ? 0 : 1] +=
+        (is_carried ? 0 : sums) + (in_registers ? m * k / 2 / schedule_.threads : 0);
+    registers_ += (is_carried ? sums : 0) + std::max(passing_[0], passing_[1]) - before;
+    has_chain_ = has_dot_ = true;
   }
 
   void add_wgmma(const Op* dot, double runs, int64_t m, int64_t n, int64_t k) {
@@ -281,6 +340,7 @@ class Estimate {
   int64_t registers_ = 0;
   int64_t largest_ = 0;  // Slots of any other tile that is held whole.
   int64_t sums_ = 0;
+  std::array<int64_t, 2> passing_{};  // Registers of a long chain's first dots, and of the later.
   std::map<const Op*, int64_t> stage_bytes_;
   int64_t fixed_bytes_ = 0;
   bool has_chain_ = false;

@@ -54,7 +54,7 @@ struct Calls {
 
   void (*fence_async_proxy)();
   void (*tma_load)(u32 to, const void* map, u32 barrier, const int* at, int rank);
-  void (*tma_store)(const void* map, u32 from, const int* at, int rank);
+  void (*tma_store)(const void* map, u32 from, const int* at, int rank, bool adds);
   void (*tma_store_commit)();
   void (*tma_store_wait)(int pending);
 

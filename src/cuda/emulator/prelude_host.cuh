@@ -333,7 +333,11 @@ DEVICE void tma_multicast(u32 to, const TensorMap& map, u32 barrier, const i32 (
 }
 template <int Rank>
 DEVICE void tma_store(const TensorMap& map, u32 from, const i32 (&at)[Rank]) {
-  deuteron_calls.tma_store(&map, from, at, Rank);
+  deuteron_calls.tma_store(&map, from, at, Rank, false);
+}
+template <int Rank>
+DEVICE void tma_add(const TensorMap& map, u32 from, const i32 (&at)[Rank]) {
+  deuteron_calls.tma_store(&map, from, at, Rank, true);
 }
 DEVICE void tma_store_commit() { deuteron_calls.tma_store_commit(); }
 template <int Pending>

@@ -58,6 +58,7 @@ struct TmaStore {
   Box box;
   const std::byte* source;
   Moment moment;
+  bool adds;
 };
 
 /// The true value of accumulator registers while `wgmma`s are in flight on them.

@@ -77,21 +77,38 @@ void tma_load(u32 to, const void* map, u32 barrier, const int* at, int rank) {
                  fetch(checked_box("tma_load", map, to, at, rank)));
 }
 
-void tma_store(const void* map, u32 from, const int* at, int rank) {
+void tma_store(const void* map, u32 from, const int* at, int rank, bool adds) {
   const Box box = checked_box("tma_store", map, from, at, rank);
   if (std::ranges::min(box.origin) < 0)
     throw Fault{Code::OutOfBounds, "uses tma_store at a negative coordinate"};
+  if (adds && box.map.element_bytes != sizeof(float))
+    throw Fault{Code::Launch, "uses tma_add on other elements than f32"};
   Warp& warp = Cluster::running().warp();
   const Moment moment{++warp.stores_issued, Agents::of(Agents::Stores, warp.number)};
   const std::byte* source =
       warp.block->memory.begin_async_read(from, size_bytes(box), {"tma_store", moment, warp.clock});
-  Cluster::running().thread().stores.add({box, source, moment});
+  Cluster::running().thread().stores.add({box, source, moment, adds});
+}
+
+/// Other clusters run on other threads of the host, and may add to the same elements.
+void add_floats(std::byte* global, const std::byte* terms, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += sizeof(float)) {
+    auto* sum = reinterpret_cast<float*>(global + at);
+    float term = 0;
+    std::memcpy(&term, terms + at, sizeof term);
+    float old = 0;
+    __atomic_load(sum, &old, __ATOMIC_RELAXED);
+    for (float next = old + term;
+         !__atomic_compare_exchange(sum, &old, &next, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);)
+      next = old + term;
+  }
 }
 
 void tma_store_wait(int pending) {
   Thread& thread = Cluster::running().thread();
   for (; const TmaStore* store = thread.stores.due(pending); thread.stores.retire()) {
     each_chunk(store->box, "writes by TMA", [&](std::byte* global, u32 offset, size_t bytes) {
+      if (store->adds) return add_floats(global, store->source + offset, bytes);
       std::memcpy(global, store->source + offset, bytes);
     });
     thread.warp->clock.pass(store->moment);
