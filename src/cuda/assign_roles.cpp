@@ -17,7 +17,8 @@ constexpr int64_t kMostProducers = kWarpgroupThreads / kWarpThreads;
 void keep_fills(Region& region, int64_t producer, int64_t producers, Kernel& kernel) {
   for (Op* op : std::exchange(region.ops, {})) {
     for (Region& inner : op->regions) keep_fills(inner, producer, producers, kernel);
-    if (op->kind == OpKind::RingTake && op->get("ring") % producers == producer) {
+    if (op->kind == OpKind::RingTake && op->has("maps") &&
+        op->get("ring") % producers == producer) {
       Builder(kernel, region.ops, op->loc).op(OpKind::RingFill, op->operands, op->attrs);
     }
     if (!has_effect(op) || !op->regions.empty()) region.ops.push_back(op);
@@ -27,12 +28,12 @@ void keep_fills(Region& region, int64_t producer, int64_t producers, Kernel& ker
 }  // namespace
 
 void assign_roles(Kernel& kernel, Lowering& lowering) {
-  if (lowering.rings.empty()) return;
+  if (lowering.produced_rings() == 0) return;
   const std::vector<Op*> program = std::exchange(kernel.body().ops, {});
   Op* roles = Builder(kernel, kernel.body().ops, kernel.loc).op(OpKind::Roles, {});
   // Without TMA, the whole warpgroup copies for each ring in turn.
   const int64_t producers =
-      lowering.target.is_hopper() ? std::min(std::ssize(lowering.rings), kMostProducers) : 1;
+      lowering.target.is_hopper() ? std::min(lowering.produced_rings(), kMostProducers) : 1;
   roles->regions.resize(1 + producers);
   for (int64_t producer = 0; producer < producers; ++producer) {
     Region& region = roles->regions[1 + producer];

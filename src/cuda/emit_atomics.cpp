@@ -50,7 +50,7 @@ Emitter::Text Emitter::atomic_call(Access access, const Text& address, const Tex
 bool Emitter::emit_vector_sums(Access access, const Formula& address) {
   const Value* tile = access.value();
   const DType dtype = tile->dtype();
-  const int64_t width = width_of(access);
+  const int64_t width = access_width(access);
   if (!access.is_atomic() || access.op->get<std::string>("update") != "add" || width == 1 ||
       !uses_.of(access.op->result()).empty() || lowering_.target.capability < 90 ||
       !(dtype == DType::F32 || is_half(dtype))) {

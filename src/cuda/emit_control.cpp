@@ -13,12 +13,13 @@ void emit(const Kernel& kernel, Lowering& lowering) { Emitter(kernel, lowering).
 void Emitter::emit_kernel() {
   Program& program = lowering_.program;
   program.cluster = lowering_.multicast_maps.empty() ? lowering_.schedule.cluster : kPairedBlocks;
-  program.threads = lowering_.schedule.threads + (lowering_.rings.empty() ? 0 : kWarpgroupThreads);
+  const bool has_roles = lowering_.produced_rings() > 0;
+  program.threads = lowering_.schedule.threads + (has_roles ? kWarpgroupThreads : 0);
   out_.block(signature(), [&] {
     start_block();
-    if (lowering_.rings.empty()) declare_thread(0);
+    if (!has_roles) declare_thread(0);
     emit(kernel_.body());
-    if (lowering_.rings.empty()) finish_thread();
+    if (!has_roles) finish_thread();
   });
   program.source = out_.text();
 }

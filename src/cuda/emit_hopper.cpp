@@ -62,7 +62,9 @@ void Emitter::init_rings() {
     for (const Ring& ring : lowering_.rings) {
       each(ring.stages, 1, [&](const Text& i) {
         out_.line("barrier_init(smem + {} + 8 * {}, {});", ring.barriers, i,
-                  lowering_.target.is_hopper() ? 1 : kWarpgroupThreads);
+                  !ring.has_producer             ? lowering_.schedule.threads
+                  : lowering_.target.is_hopper() ? 1
+                                                 : kWarpgroupThreads);
         out_.line("barrier_init(smem + {} + 8 * ({} + {}), {});", ring.barriers, ring.stages, i,
                   lowering_.schedule.threads / kWarpThreads * (ring.is_paired ? kPairedBlocks : 1));
       });
@@ -78,7 +80,9 @@ void Emitter::init_rings() {
   for (const Ring& ring : lowering_.rings) {
     next_slots_.push_back(out_.fresh_name(ring.name + "_next"));
     oldest_slots_.push_back(out_.fresh_name(ring.name + "_oldest"));
-    out_.line("RingCursor<{}> {}, {};", ring.stages, next_slots_.back(), oldest_slots_.back());
+    free_slots_.push_back(out_.fresh_name(ring.name + "_free"));
+    out_.line("RingCursor<{}> {}, {}, {};", ring.stages, free_slots_.back(), next_slots_.back(),
+              oldest_slots_.back());
   }
 }
 
@@ -114,7 +118,7 @@ void Emitter::emit_roles(const Op* op) {
 void Emitter::drain_ring(size_t number) {
   const Ring& ring = lowering_.rings[number];
   if (!ring.is_paired) return;
-  const Text& cursor = next_slots_[number];
+  const Text& cursor = free_slots_[number];
   each(ring.stages, 1, [&](const Text&) {
     out_.line("barrier_wait({}, {}.phase ^ 1);", empty_barrier(ring, cursor), cursor);
     out_.line("advance({});", cursor);
@@ -123,8 +127,15 @@ void Emitter::drain_ring(size_t number) {
 
 void Emitter::emit_ring_fill(const Op* op) {
   const Ring& ring = lowering_.rings[op->get("ring")];
-  const Text& cursor = next_slots_[op->get("ring")];
+  const Text& cursor = free_slots_[op->get("ring")];
   out_.line("barrier_wait({}, {}.phase ^ 1);", empty_barrier(ring, cursor), cursor);
+  if (!ring.has_producer) {
+    names_[op->result()] = out_.fresh_name(ring.name + "_slot");
+    out_.line("const u32 {} = {};", names_[op->result()], slot_address(ring, cursor, 0));
+    copy_load({op->operands[0]->def}, op->result());
+    out_.line("arrive_after_copies({});", full_barrier(ring, cursor));
+    return out_.line("advance({});", cursor);
+  }
   const bool has_tma = lowering_.target.is_hopper();
   if (has_tma)
     out_.line("barrier_expect({}, {});", full_barrier(ring, cursor), ring.filled_bytes());
@@ -162,6 +173,7 @@ void Emitter::emit_ring_take(const Op* op) {
   const Ring& ring = lowering_.rings[op->get("ring")];
   const Text& cursor = next_slots_[op->get("ring")];
   out_.line("barrier_wait({}, {}.phase);", full_barrier(ring, cursor), cursor);
+  if (!ring.has_producer && lowering_.schedule.wgmma) fence_async_proxy();
   int64_t offset = 0;
   for (const Value* tile : op->results) {
     names_[tile] = out_.fresh_name(tile->name);

@@ -50,12 +50,6 @@ Emitter::Formula Emitter::address_of(Access access) {
   };
 }
 
-int64_t Emitter::width_of(Access access) {
-  const int dim = contiguous_dim(access);
-  return dim < 0 ? 1
-                 : std::gcd(access.op->get("vector"), access.value()->type.layout->run_length(dim));
-}
-
 std::vector<Emitter::Text> Emitter::mask_tests(Access access, const Text& slot) const {
   return access.has_mask() ? std::vector{read(access.mask(), slot)} : std::vector<Text>{};
 }
@@ -69,9 +63,10 @@ std::vector<Emitter::Text> Emitter::owner_tests(const Value* value) const {
 }
 
 void Emitter::emit_access(Access access) {
+  if (access.op->has("copied")) return;
   if (access.is_atomic() || access.op->has("racy")) return emit_atomic(access);
   const Value* tile = access.value();
-  const int64_t width = width_of(access);
+  const int64_t width = access_width(access);
   const Formula address = address_of(access);
   const auto mask = [&](const Text& slot) { return mask_tests(access, slot); };
 

@@ -85,6 +85,17 @@ void Emitter::emit_mma(const Op* op) {
   });
 }
 
+void Emitter::copy_load(Access load, const Value* shared) {
+  const Value* tile = load.value();
+  const int64_t width = access_width(load);
+  const int64_t bytes = width * size_bytes(tile->dtype());
+  const Formula address = address_of(load);
+  each(slot_count(tile), width, [&](const Text& i) {
+    out_.line("copy_async<{}>({}, {}, {});", bytes, shared_address(shared, tile, i), address(i),
+              load.has_mask() ? fmt("{} ? {} : 0", read(load.mask(), i), bytes) : to_text(bytes));
+  });
+}
+
 /// What a TMA load of the tile would do, by a warpgroup: eight threads to a row of a panel.
 void Emitter::copy_tile(const Type& tile, const TensorMapSpec& map, const Text& to,
                         const std::vector<Text>& at) {
@@ -113,7 +124,7 @@ void Emitter::copy_tile(const Type& tile, const TensorMapSpec& map, const Text& 
         if (rows % rows_at_once != 0) out_.line("if (row + i >= {}) break;", rows);
         const Text offset = fmt("{} * {} + i * {}", j, rows * bytes, kPanelRowBytes);
         out_.line(
-            "copy_async({} + swizzle(thread_index() * 16{} {}), from + {} + i64(i) * {}, {} ? "
+            "copy_async<16>({} + swizzle(thread_index() * 16{} {}), from + {} + i64(i) * {}, {} ? "
             "bytes : 0);",
             to, rows % 8 == 0 ? "," : " +", offset, j, number(map.strides[1]),
             join(inside, " && "));

@@ -80,8 +80,6 @@ class Emitter {
 
   // emit_memory.cpp
   Formula address_of(ir::Access access);
-  /// How many slots an access moves at once.
-  static int64_t width_of(ir::Access access);
   std::vector<Text> mask_tests(ir::Access access, const Text& slot) const;
   /// What holds in just one of the threads, of all blocks, that have the same lanes of a value.
   std::vector<Text> owner_tests(const ir::Value* value) const;
@@ -134,6 +132,7 @@ class Emitter {
   void load_fragment(const Text& words, const ir::Value* shared, int k, bool is_left,
                      const Text& own, const Text& first, const Text& depth);
   void emit_mma(const ir::Op* op);
+  void copy_load(ir::Access load, const ir::Value* shared);
   void copy_tile(const ir::Type& tile, const TensorMapSpec& map, const Text& to,
                  const std::vector<Text>& at);
 
@@ -166,7 +165,8 @@ class Emitter {
   std::set<const ir::Value*> from_indices_;  // Formulas of lane indices and scalars alone.
   std::map<const ir::Tensor*, Text> pointers_;
   std::vector<Text> maps_;
-  std::vector<Text> next_slots_;           // For each ring, the cursor of takes or fills,
+  std::vector<Text> free_slots_;           // For each ring, the cursor of fills,
+  std::vector<Text> next_slots_;           // that of takes,
   std::vector<Text> oldest_slots_;         // and that of releases.
   std::map<const ir::Op*, Text> buffers_;  // Where each `to_shared` that alternates wrote last.
   std::set<Text> instructions_;

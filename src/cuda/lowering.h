@@ -1,6 +1,7 @@
 // The passes that take tile IR to what the emitter prints, and the state that they share.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <set>
 #include <string>
@@ -28,9 +29,10 @@ struct Ring {
   std::string name;
   std::vector<ir::Type> tiles;  // Of one slot.
   bool is_read_by_threads = false;
-  bool in_loop = false;    // Whether a work item takes many slots.
-  bool is_paired = false;  // Both blocks of a pair write each slot, and so both must free it.
-  int period = 1;          // The iterations that one slot serves.
+  bool has_producer = true;  // Else those that take its slots fill them too, by `cp.async`.
+  bool in_loop = false;      // Whether a work item takes many slots.
+  bool is_paired = false;    // Both blocks of a pair write each slot, and so both must free it.
+  int period = 1;            // The iterations that one slot serves.
   int min_stages = 1;
   int stages = 0;
   int64_t offset = 0;
@@ -53,6 +55,9 @@ struct Lowering {
   int staging_buffers = 0;                     // For each warp's TMA stores.
   int64_t staging_offset = 0;
   int64_t scratch_offset = 0;  // For ops that use it between two barriers of their own.
+
+  /// The rings that have a producer. They come first.
+  int64_t produced_rings() const { return std::ranges::count(rings, true, &Ring::has_producer); }
 };
 
 /// Gives each block of a cluster a part of the `splittable_loop`, and the first block their merged
@@ -92,6 +97,16 @@ void split_reductions(ir::Kernel& kernel);
 /// Lets each thread carry its own part of a running sum, maximum or minimum, and combines the
 /// parts once, after the loop.
 void sink_reductions(ir::Kernel& kernel);
+
+/// Gives a ring to an operand that has no producer, as when it is gathered or not aligned for TMA.
+/// The threads that would load it copy it by `cp.async`, some iterations early:
+///
+///   for k: dot(to_shared(load(k)))  =>  for k < d: fill(load(k))
+///                                       for k: fill(load(k + d)); dot(take())
+void copy_ahead(ir::Kernel& kernel, Lowering& lowering);
+
+/// Reads a left operand that a loop of dots does not change into registers, before the loop.
+void hold_operands(ir::Kernel& kernel, Lowering& lowering);
 
 /// Orders accesses to memory that the kernel writes, since different threads may make them, and has
 /// all threads agree on what they read from memory that other blocks update.

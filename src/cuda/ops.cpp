@@ -112,6 +112,12 @@ ir::Ints neighbours(const ir::Layout& layout, int dim, int64_t most) {
   return slots;
 }
 
+int64_t access_width(ir::Access access) {
+  const int dim = contiguous_dim(access);
+  return dim < 0 ? 1
+                 : std::gcd(access.op->get("vector"), access.value()->type.layout->run_length(dim));
+}
+
 bool has_copies(const ir::Value* value) {
   return value->is_scalar() ||
          std::ranges::any_of(value->type.layout->threads, [](ir::Digit digit) {

@@ -22,6 +22,8 @@
 //   Region 0 runs on the threads that hold tiles, and each other on one producer thread.
 // ring_fill (coordinates...) {ring, maps}
 //   Waits for the ring's next slot to be free, and loads it by TMA.
+// ring_fill (load) {ring} -> the slot
+//   The same for a ring without a producer. The load is marked {copied}, and is made only here.
 // ring_take (coordinates...) {ring, maps} -> the tiles of the next slot, once they have arrived
 //   The coordinates pass to the matching `ring_fill` when roles are assigned.
 // ring_release () {ring, fenced}
@@ -51,6 +53,7 @@
 #include <vector>
 
 #include "ir/ir.h"
+#include "ir/views.h"
 #include "schedule/gpu.h"
 
 namespace deuteron::cuda {
@@ -103,6 +106,9 @@ int64_t scratch_bytes(const ir::Op* op);
 /// The slots, counted from one whose lane of `dim` is a multiple of their number, that hold the
 /// next lanes: a power of two of them, up to `most`. They need not be neighbours themselves.
 ir::Ints neighbours(const ir::Layout& layout, int dim, int64_t most);
+
+/// How many slots an access moves at once.
+int64_t access_width(ir::Access access);
 
 /// Whether several threads hold each element of a value.
 bool has_copies(const ir::Value* value);

@@ -314,7 +314,10 @@ class OverlapPass {
   void defer_waits(Builder& builder, Loop loop, ValueMap& finished) {
     const Range range = loop.range();
     const std::vector<Op*> takes = direct_ops(loop.body(), OpKind::RingTake);
-    for (const Op* take : takes) lowering_.rings[take->get("ring")].min_stages = 2;
+    for (const Op* take : takes) {
+      int& least = lowering_.rings[take->get("ring")].min_stages;
+      least = std::max(least, 2);
+    }
     const auto release_takes = [&](Builder& inside) {
       release(inside, takes);
       return std::vector<Value*>{};

@@ -349,10 +349,17 @@ DEVICE void tma_store_wait() {
 
 // cp.async and mma.sync, for every GPU.
 
-// Copies `bytes` of 16, and fills the rest with zeros.
+// Copies `bytes` of 4, 8 or 16, and fills the rest with zeros.
+template <int Size>
 DEVICE void copy_async(u32 to, const void* from, u32 bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
-               : "memory");
+  if constexpr (Size == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(bytes),
+                 "n"(Size)
+                 : "memory");
+  }
 }
 DEVICE void arrive_after_copies(u32 barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");

@@ -10,7 +10,8 @@ namespace {
 
 /// Whether a take's tile is a part of a panel, and the loop walks along that panel's rows.
 bool walks_along_rows(const Op* take, Loop loop, const Uses& uses) {
-  if (take->kind != OpKind::RingTake || take->results.size() != 1) return false;
+  if (take->kind != OpKind::RingTake || take->results.size() != 1 || take->operands.empty())
+    return false;
   const Range range = loop.range();
   const Type& type = take->result()->type;
   const int dim = type.layout->slots[0].dim;

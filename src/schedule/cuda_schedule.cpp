@@ -60,7 +60,8 @@ int follow_hints(CudaSchedule& schedule, const Config& config) {
       schedule.resident = std::min(bounded, 2048 / schedule.threads);
     if (name == "max_stages") schedule.max_stages = bounded;
     if (name == "l2_group") schedule.l2_group = bounded;
-    if (name == "tma") schedule.tma = value != 0;
+    if (name == "tma") misses += std::exchange(schedule.tma, value != 0) != (value != 0) ? 1 : 0;
+    if (name == "holds_left") schedule.holds_left = value != 0;
     if (name == "multicast") schedule.multicast = value != 0;
     if (name == "overlap") schedule.overlap = value != 0;
     if (name == "ping_pong") schedule.ping_pong = value != 0;

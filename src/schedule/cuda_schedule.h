@@ -30,6 +30,7 @@ struct CudaSchedule {
   int max_stages = 6;       // Of a ring; shared memory may allow fewer.
   bool overlap = true;      // Let a loop's last dot run on into the next iteration.
   bool ping_pong = true;    // Warpgroups take turns to start overlapped dots.
+  bool holds_left = false;  // A left operand that a loop does not change stays in registers.
   bool multicast = false;   // Pairs of blocks fetch the tiles that they have in common once.
   bool persistent = false;
   bool flattened = false;  // The `independent_loops` give items too. It implies `persistent`.

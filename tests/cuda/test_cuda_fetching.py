@@ -106,3 +106,53 @@ def test_signed_fields_of_2_bits(scheduled, signs, randn):
     got = scheduled(signed_product, a, w, has=["(64u >>"], transposed=1)
     weights = torch.stack([(w << 6) >> 6, w >> 6], dim=1).flatten(0, 1)
     assert torch.equal(got, a.float() @ weights.float())
+
+
+@pytest.mark.parametrize("wgmma", [0, 1])
+@pytest.mark.parametrize(("depth", "size"), [(330, 4), (76, 8)])
+def test_unaligned_operands_are_copied_ahead(depth, size, wgmma, scheduled, signs):
+    a, b = signs(200, depth), signs(72, depth).T
+    config = {**PLAIN, "block_sizes": [64, 64, 64], "wgmma": wgmma, "max_stages": 4}
+    got = scheduled(ops.gemm, a, b, has=[f"copy_async<{size}>"], lacks=["global_load"], **config)
+    assert torch.equal(got.float(), a.float() @ b.float())
+
+
+def test_gathered_operands_are_copied_ahead(scheduled, randn):
+    def paged(q, k, v, places, lengths):
+        out = q.new_empty(q.size())
+        for b, i in dl.tile(q.shape[:2], block_size=[1, 128]):
+            query = q[b.begin, i, :]
+            acc = dl.zeros([i, v.size(1)], dtype=torch.float32)
+            for j in dl.tile(lengths[b.begin], block_size=64):
+                rows = places[b.begin, j]
+                acc = dl.dot(dl.dot(query, k[rows, :].T).sign().half(), v[rows, :], acc=acc)
+            out[b.begin, i, :] = acc
+        return out
+
+    q, k, v = (randn(*shape, 64).sign().half() for shape in [(4, 130), (90,), (90,)])
+    places, lengths = randn(4, 300).argsort() % 90, [300, 0, 3, 130]
+    args = q, k, v, places, torch.tensor(lengths, device=q.device)
+    has = ["copy_async<16>", "wgmma_wait<1>", "named_arrive"]
+    got = scheduled(paged, *args, has=has, **PLAIN, threads=256, max_stages=3)
+    for b, length in enumerate(lengths):
+        rows = places[b, :length]
+        want = (q[b].float() @ k[rows].float().T).sign() @ v[rows].float()
+        assert torch.equal(got[b].float(), want)
+
+
+def test_an_address_that_the_loop_carries_is_not_copied_ahead(scheduled, signs):
+    def chased(a, b, links):
+        out = a.new_empty([a.size(0), b.size(1)])
+        for i in dl.tile(a.size(0), block_size=64):
+            acc = dl.zeros([i, b.size(1)], dtype=torch.float32)
+            rows = i.index
+            for k in dl.tile(a.size(1), block_size=64):
+                acc = dl.dot(a[rows, k], b[k, :], acc=acc)
+                rows = links[rows]
+            out[i, :] = acc
+        return out
+
+    a, b = signs(64, 128), signs(128, 64)
+    links = torch.arange(64, dtype=torch.int32, device=a.device).flip(0)
+    got = scheduled(chased, a, b, links, lacks=["copy_async"], **PLAIN)
+    assert torch.equal(got, torch.cat([a[:, :64], a.flip(0)[:, 64:]], 1) @ b)

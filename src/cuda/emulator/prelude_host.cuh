@@ -348,11 +348,13 @@ DEVICE void tma_store_wait() {
 // cp.async and mma.sync. A copy is made at once, and the checks for races see that it is waited
 // for.
 
+template <int Size>
 DEVICE void copy_async(u32 to, const void* from, u32 bytes) {
-  u8 chunk[16] = {};
-  if (bytes == 16) global_load<16>(chunk, from);
-  for (u32 i = 0; i < bytes % 16; ++i) global_load<1>(chunk + i, static_cast<const u8*>(from) + i);
-  shared_store<16>(to, chunk);
+  u8 chunk[Size] = {};
+  if (bytes == Size) global_load<Size>(chunk, from);
+  for (u32 i = 0; i < bytes % Size; ++i)
+    global_load<1>(chunk + i, static_cast<const u8*>(from) + i);
+  shared_store<Size>(to, chunk);
 }
 DEVICE void arrive_after_copies(u32 barrier) { barrier_arrive(barrier); }
 template <bool Transposed>
