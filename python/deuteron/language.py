@@ -63,6 +63,7 @@ __all__ = [
     "stacktensor_like",
     "static_range",
     "store",
+    "straight_through",
     "subscript",
     "tile",
     "tile_begin",
@@ -220,6 +221,11 @@ def store(
 def subscript(tensor: Tensor, index: Sequence[Any]) -> Tensor:
     """``tensor[index]`` for a device tensor, whose subscripts are None and ``:``."""
     _only_in_kernels("subscript")
+
+
+def straight_through(value: Tensor, like: Tensor) -> Tensor:
+    """``value``, with the gradient of ``like``: ``straight_through(x.round(), x)``."""
+    _only_in_kernels("straight_through")
 
 
 def split(tensor: Tensor) -> tuple[Tensor, Tensor]:

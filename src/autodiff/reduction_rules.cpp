@@ -8,10 +8,23 @@ namespace {
 
 using ir::OpKind;
 
-/// Shares `g` among the lanes that hold the extreme, as `amax` does. The extreme is found anew: one
-/// that the forward saved may differ from every recomputed lane by a rounding.
+/// The extreme is found anew: one that the forward saved may differ from every recomputed lane by a
+/// rounding.
+Term holds_extreme(const Term& x, OpKind combiner, int dim) {
+  return x.equals(x.reduce(combiner, dim).along(x, dim)) | ~x.equals(x);
+}
+
+/// As `max` along a dimension does.
+Term give_to_first_extreme(const Term& g, const Term& x, OpKind combiner, int dim) {
+  const Term lanes = lanes_along(*x.builder, x.value->type.axes, dim);
+  const Term places = holds_extreme(x, combiner, dim).select(lanes, lanes.number(INT32_MAX));
+  const Term is_first = lanes.equals(places.reduce(OpKind::Min, dim).along(x, dim));
+  return is_first.select(g.along(x, dim), g.number(0));
+}
+
+/// As `amax` does.
 Term share_among_extremes(const Term& g, const Term& x, OpKind combiner, int dim) {
-  const Term is_extreme = x.equals(x.reduce(combiner, dim).along(x, dim)) | ~x.equals(x);
+  const Term is_extreme = holds_extreme(x, combiner, dim);
   const Term count = is_extreme.to(g.value->dtype()).reduce(OpKind::Add, dim);
   return is_extreme.select((g / count).along(x, dim), g.number(0));
 }
@@ -37,8 +50,9 @@ void pull_back_reduce(const ir::Op* op, Sweep& sweep) {
   const auto spread = [&](const Term& g) {
     if (combiner == OpKind::Add) return g.along(g.with(tile), dim);
     const Term x = primal_of(tile, sweep);
-    return combiner == OpKind::Mul ? times_others(g, x, dim)
-                                   : share_among_extremes(g, x, combiner, dim);
+    if (combiner == OpKind::Mul) return times_others(g, x, dim);
+    return op->has("first") ? give_to_first_extreme(g, x, combiner, dim)
+                            : share_among_extremes(g, x, combiner, dim);
   };
   const ir::Ints dims = ir::dims_without(tile->type.rank(), dim);
   sweep.add(tile, gradient_of(op->result(), sweep).moved(dims, spread).whole().value);

@@ -27,6 +27,11 @@ bool only_moves(OpKind kind) {
 }
 
 void require_rule(const ir::Op* op, const Sweep& sweep) {
+  if (op->has("refusal")) {
+    throw Error(Code::Gradient, op->loc,
+                fmt("{}, so its gradient is ambiguous", op->get<std::string>("refusal")))
+        .help("detach the tiles that are loaded from it instead, or write under torch.no_grad()");
+  }
   if (op->kind == OpKind::Assembly) {
     throw Error(Code::Gradient, op->loc, "inline assembly cannot be differentiated")
         .help(
@@ -55,7 +60,7 @@ void require_rule(const ir::Op* op, const Sweep& sweep) {
 
 bool passes_gradient(const ir::Op* op, size_t index) {
   if (op->operands[index]->dtype() == DType::Bool || op->results.empty()) return false;
-  if (op->kind == OpKind::StraightThrough) return index == 1;
+  if (op->kind == OpKind::StraightThrough) return index == 1 || op->has("refusal");
   if (op->kind == OpKind::Extract) return index + 1 == op->operands.size();
   return !ir::is_pointwise(op->kind) || takes_gradient(op, 0);
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "frontend/gradients.h"
 #include "frontend/indexing.h"
 #include "frontend/polynomial.h"
 
@@ -82,7 +83,8 @@ class Access {
       axes.push_back(shape_[i]);
     }
     const std::vector<ir::Index> all = indices();
-    result.value = device_.builder().load(memory(), all, axes, mask());
+    result.value =
+        read_through(device_, tensor_, device_.builder().load(memory(), all, axes, mask()));
     return result;
   }
 
@@ -90,12 +92,19 @@ class Access {
     const std::vector<ir::Value*> stored = prepare_write({value});
     if (stored.empty()) return;
     const std::vector<ir::Index> all = indices();
-    device_.builder().store(memory(), all, stored[0], mask());
+    ir::Tensor* target = memory();
+    ir::Value* allowed = mask();
+    ir::Value* tile = written_through(device_, tensor_, stored[0], [&] {
+      return device_.builder().load(target, all, stored[0]->type.axes, allowed);
+    });
+    device_.builder().store(target, all, tile, allowed);
   }
 
   Tensor atomic(const Values& values, const std::string& update, const std::string& order) {
-    const std::vector<ir::Value*> operands = prepare_write(values);
+    std::vector<ir::Value*> operands = prepare_write(values);
     if (operands.empty()) return zeros();
+    operands.back() =
+        written_through(device_, tensor_, operands.back(), [&] { return zeros().value; });
     const std::vector<ir::Index> all = indices();
     return dense(device_.builder().atomic(memory(), all, operands, update, order, mask()), shape_);
   }

@@ -8,6 +8,7 @@
 #include "frontend/arithmetic.h"
 #include "frontend/builtins.h"
 #include "frontend/containers.h"
+#include "frontend/gradients.h"
 #include "frontend/indexing.h"
 #include "frontend/operators.h"
 
@@ -39,6 +40,7 @@ Found tensor_property(Context& context, const Value& x, const std::string& name)
   };
   const std::string& device = context.host.options.device;
   if (name == "shape") return method("size");
+  if (name == "data") return method("detach");
   if (name == "ndim") return integer(rank_of(context, x));
   if (name == "dtype") return dtype_of(context, x);
   if (name == "device") return DeviceName{device};

@@ -205,9 +205,14 @@ ir::Value* Evaluator::to_form(const Value& value, const Form& form) {
 
 Value Evaluator::host_variable(const std::string& name, const Value& value, const Form& form) {
   const DType type = ir::is_float(form.dtype) ? DType::F64 : form.dtype;
-  const Value slot = value.is<HostTensor>()
-                         ? Value(host_.tensor_variable(value.get<HostTensor>(), form.layout))
-                         : host_.variable(cast(value.get<Expr>(), type), name);
+  Value slot;
+  if (const auto* example = value.as<HostTensor>()) {
+    HostTensor variable = host_.tensor_variable(*example, form.layout);
+    variable.tracking = form.tracking;
+    slot = variable;
+  } else {
+    slot = host_.variable(cast(value.get<Expr>(), type), name);
+  }
   assign_slot(slot, value);
   return slot;
 }

@@ -1,4 +1,5 @@
 #include "frontend/builtins.h"
+#include "frontend/gradients.h"
 
 #include <algorithm>
 #include <array>
@@ -113,7 +114,16 @@ void BuiltinTable::add(std::string_view names, const Implementation& implementat
 
 bool is_builtin(const std::string& name) { return table().entries.contains(name); }
 
-Value invoke(Call& call) { return table().entries.at(call.name)(call); }
+Value invoke(Call& call) {
+  const auto run = [&] { return table().entries.at(call.name)(call); };
+  if (!call.context.host.is_without_grad) return run();
+  Values operands = call.arguments;
+  const bool is_method = call.name.starts_with("Tensor.") && !operands.empty();
+  if (is_method && call.name.ends_with('_'))
+    return changed_in_place(call.context, run(), operands[0]);
+  for (const auto& keyword : call.keywords) operands.push_back(keyword.second);
+  return computed_from(call.context, operands, run);
+}
 
 std::vector<std::string> builtin_paths() {
   std::vector<std::string> paths;

@@ -5,6 +5,7 @@
 #include "frontend/builtins.h"
 #include "frontend/creation.h"
 #include "frontend/device_builtins.h"
+#include "frontend/gradients.h"
 #include "frontend/host_views.h"
 #include "frontend/transfers.h"
 
@@ -201,10 +202,7 @@ void add_copies(BuiltinTable& table) {
     if (x == nullptr || is_contiguous(call.context.host, *x)) return self;
     return copy_of(call.context, *x, x->dtype, contiguous_strides(x->sizes));
   });
-  table.add("detach", [](Call& call) {
-    const Value x = call.bind("input")[0];
-    return x.is<HostTensor>() ? x : call.context.tensor(x);
-  });
+  table.add("detach", [](Call& call) { return detach(call.context, call.bind("input")[0]); });
   table.add("Tensor.zero_",
             [](Call& call) { return overwrite(call, call.bind("self")[0], integer(0)); });
   table.add("Tensor.fill_ Tensor.copy_", [](Call& call) {

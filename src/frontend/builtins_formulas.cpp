@@ -4,6 +4,7 @@
 
 #include "frontend/device_builtins.h"
 #include "frontend/formulas.h"
+#include "frontend/gradients.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -57,7 +58,9 @@ void add_math(BuiltinTable& table, std::string_view name, const char* signature,
 
 /// `x * log`, where 0 beats an infinite or undefined logarithm of anything but NaN.
 Term times_log(const Term& x, const Term& y, const Term& log) {
-  return (x.equals(0) & ~is_nan(y)).select(0, x * log);
+  return with_gradient_of((x.equals(0) & ~is_nan(y)).select(0, x * log), [&] {
+    return (x.equals(0) & ~(log > -double{INFINITY})).select(0, x * log);
+  });
 }
 
 Term log_add_exp2(const Term& a, const Term& b) {
@@ -65,7 +68,10 @@ Term log_add_exp2(const Term& a, const Term& b) {
   return a.max(b) + (-gap).apply(OpKind::Exp2).log1p() / std::numbers::ln2;
 }
 
-Term entropy(const Term& x) { return (x < 0).select(-double{INFINITY}, -times_log(x, x, x.log())); }
+Term entropy(const Term& x) {
+  const Term result = (x < 0).select(-double{INFINITY}, -times_log(x, x, x.log()));
+  return with_slope(result, x, -(x.log() + 1));
+}
 
 Term sinc(const Term& x) { return x.equals(0).select(1, (x * pi).apply(OpKind::Sin) / (x * pi)); }
 
@@ -75,7 +81,7 @@ Value logit(Call& call) {
     Term x = inputs[0];
     if (!a[1].is<None>()) {
       const Term low = input_of(call, or_default(call, a[1], 0).to(x.dtype()).value);
-      x = (x < low).select(low, x.min(x.number(1) - low));
+      x = (x < low).select(low, bounded(x, OpKind::Min, x.number(1) - low));
     }
     return (x / (x.number(1) - x)).log();
   });
@@ -101,7 +107,30 @@ Value load_exponent(Call& call) {
 
 Term sigmoid_denominator(const Term& x) { return (-x).exp() + 1; }
 
-Term hard_sigmoid(const Term& x) { return (x + 3).max(0).min(6) / 6; }
+// The next three have slopes of their own: where exp overflows, the chain rule gives inf * 0.
+
+Term sigmoid(const Term& x) {
+  const Term s = x.number(1) / sigmoid_denominator(x);
+  return with_slope(s, x, s * (x.number(1) - s));
+}
+
+Term silu(const Term& x) {
+  const Term denominator = sigmoid_denominator(x);
+  const Term result = x / denominator;
+  const Term s = x.number(1) / denominator;
+  return with_slope(result, x, s * (x * (x.number(1) - s) + 1));
+}
+
+Term mish(const Term& x) {
+  const Term gate = x.exp().log1p().apply(OpKind::Tanh);
+  const Term result = x * gate;
+  return with_slope(result, x, gate + x / sigmoid_denominator(x) * (x.number(1) - gate * gate));
+}
+
+Term hard_sigmoid(const Term& x) {
+  const Term above = bounded(x + 3, OpKind::Max, x.lift(0), AtBound::Stops);
+  return bounded(above, OpKind::Min, x.lift(6), AtBound::Stops) / 6;
+}
 
 Term exponential_unit(const Term& x, const Term& alpha, const Term& exponent) {
   return (x > 0).select(x, exponent.apply(OpKind::Expm1) * alpha);
@@ -159,14 +188,13 @@ void add_math_formulas(BuiltinTable& table) {
 }
 
 void add_activation_builtins(BuiltinTable& table) {
-  add_unary(table, "sigmoid F.sigmoid torch.special.expit",
-            [](const Term& x) { return x.number(1) / sigmoid_denominator(x); });
-  add_unary(table, "F.silu", [](const Term& x) { return x / sigmoid_denominator(x); });
+  add_unary(table, "sigmoid F.sigmoid torch.special.expit", sigmoid);
+  add_unary(table, "F.silu", silu);
   add_unary(table, "F.logsigmoid",
             [](const Term& x) { return x.min(0) - (-x.abs()).exp().log1p(); });
   add_unary(table, "F.hardsigmoid", hard_sigmoid);
   add_unary(table, "F.hardswish", [](const Term& x) { return x * hard_sigmoid(x); });
-  add_unary(table, "F.mish", [](const Term& x) { return x * x.exp().log1p().apply(OpKind::Tanh); });
+  add_unary(table, "F.mish", mish);
   add_unary(table, "F.softsign", [](const Term& x) { return x / (x.abs() + 1); });
   add_unary(table, "F.tanhshrink", [](const Term& x) { return x - x.apply(OpKind::Tanh); });
   add_unary(table, "F.selu torch.selu", [](const Term& x) {
@@ -185,8 +213,9 @@ void add_activation_builtins(BuiltinTable& table) {
   });
   add_formula(table, "hardshrink F.hardshrink", "lambd?", {0.5},
               [](const Terms& x) { return (x[0].abs() <= x[1]).select(0, x[0]); });
-  add_formula(table, "F.softshrink", "lambd?", {0.5},
-              [](const Terms& x) { return x[0] - x[0].max(-x[1]).min(x[1]); });
+  add_formula(table, "F.softshrink", "lambd?", {0.5}, [](const Terms& x) {
+    return x[0] - bounded(bounded(x[0], OpKind::Max, -x[1]), OpKind::Min, x[1]);
+  });
 }
 
 }  // namespace deuteron::frontend

@@ -5,6 +5,7 @@
 
 #include "frontend/device_builtins.h"
 #include "frontend/formulas.h"
+#include "frontend/gradients.h"
 #include "frontend/operators.h"
 
 namespace deuteron::frontend {
@@ -20,15 +21,16 @@ bool has_floats(Call& call, const Values& values) {
   return ir::is_float(result_type(call.context, operands));
 }
 
-Value clamp(Call& call, const Value& input, const Value& low, const Value& high) {
+Value clamp(Call& call, const Value& input, const Value& low, const Value& high,
+            AtBound at_bound = AtBound::Passes) {
   if (low.is<None>() && high.is<None>()) {
     throw call.context.error(Code::Argument, "clamp needs min or max")
         .help("give it a bound, as in x.clamp(min=0)");
   }
-  Value x = input;
-  if (!low.is<None>()) x = tensor_op(call.context, OpKind::Max, {x, low});
-  if (!high.is<None>()) x = tensor_op(call.context, OpKind::Min, {x, high});
-  return x;
+  Term x = operand_of(call, input);
+  if (!low.is<None>()) x = bounded(x, OpKind::Max, operand_of(call, low), at_bound);
+  if (!high.is<None>()) x = bounded(x, OpKind::Min, operand_of(call, high), at_bound);
+  return x.value;
 }
 
 Value divide(Call& call) {
@@ -196,15 +198,16 @@ void add_choices(BuiltinTable& table) {
     const Values a = call.bind("input max");
     return clamp(call, a[0], None{}, a[1]);
   });
-  add("relu F.relu",
-      [](Call& call) { return clamp(call, call.bind("input inplace?")[0], integer(0), None{}); });
+  add("relu F.relu", [](Call& call) {
+    return clamp(call, call.bind("input inplace?")[0], integer(0), None{}, AtBound::Stops);
+  });
   add("F.relu6", [](Call& call) {
-    return clamp(call, call.bind("input inplace?")[0], integer(0), integer(6));
+    return clamp(call, call.bind("input inplace?")[0], integer(0), integer(6), AtBound::Stops);
   });
   add("F.hardtanh", [](Call& call) {
     const Values a = call.bind("input min_val? max_val? inplace?");
     return clamp(call, a[0], a[1].is<None>() ? integer(-1) : a[1],
-                 a[2].is<None>() ? integer(1) : a[2]);
+                 a[2].is<None>() ? integer(1) : a[2], AtBound::Stops);
   });
   add("torch.threshold F.threshold", [](Call& call) {
     const Values a = call.bind("input threshold value inplace?");
@@ -216,7 +219,9 @@ void add_choices(BuiltinTable& table) {
       const Values a = call.bind("input other");
       const Term x = input_of(call, a[0]);
       const Term y = operand_of(call, a[1]);
-      return is_nan(x).select(y, is_nan(y).select(x, x.apply(kind, y))).value;
+      const Term result = is_nan(x).select(y, is_nan(y).select(x, x.apply(kind, y)));
+      const auto like = [&] { return (result.equals(x) | is_nan(y)).select(x, y); };
+      return with_gradient_of(result, like).value;
     });
   }
   add("heaviside", [](Call& call) {
@@ -225,6 +230,12 @@ void add_choices(BuiltinTable& table) {
     return x.equals(0).select(operand_of(call, a[1]), (x > 0).to(x.dtype())).value;
   });
   add("nan_to_num", replace_special_values);
+  add("dl.straight_through", [](Call& call) {
+    const Values a = call.bind("value like");
+    const Term value = input_of(call, a[0]);
+    require_floats(call, value.dtype());
+    return with_gradient_of(value, [&] { return input_of(call, a[1]); }).value;
+  });
 }
 
 Value is_close(Call& call) {

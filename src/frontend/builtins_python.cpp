@@ -7,6 +7,7 @@
 
 #include "frontend/arithmetic.h"
 #include "frontend/builtins_python.h"
+#include "frontend/gradients.h"
 #include "frontend/operators.h"
 #include "frontend/strings.h"
 #include "ir/evaluate.h"
@@ -17,7 +18,7 @@ namespace {
 /// `int(value)` or `float(value)`, for I64 or F64.
 Value to_number(Context& context, const Value& value, DType type) {
   if (const auto* expr = value.as<Expr>()) return cast(*expr, type, context.host.loc);
-  const Tensor x = context.tensor(value);
+  const Tensor x = detach(context, context.tensor(value)).get<Tensor>();
   if (!real_axes(x.shape).empty())
     context.wrong_type("what becomes a number", "one element", value);
   const bool is_wide = type == DType::F64 ? x.dtype() == type : x.dtype() == DType::I32;

@@ -58,6 +58,9 @@ Keywords locate_extreme(Call& call, OpKind combiner) {
   const Reduction over(call, a[0], a[1]);
   const Term x = over.input(over.dtype());
   const Term best = over.combine(combiner, x);
+  ir::Value* reduced = best.tensor().value;
+  if (reduced != x.tensor().value && reduced->is(OpKind::Reduce))
+    reduced->def->attrs["first"] = int64_t{1};
   return {{"values", over.finish(best, over.dtype(), a[2])},
           {"indices", over.finish(position_of(over, x, best), DType::I64, a[2])}};
 }

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "frontend/gradients.h"
 #include "frontend/reduction_call.h"
 
 namespace deuteron::frontend {
@@ -12,6 +13,11 @@ Value mean(Call& call) {
   const Reduction over(call, a[0], a[1]);
   const DType dtype = require_floats(call, call.context.dtype(a[3], over.dtype()));
   return over.finish(over.mean(over.input(dtype)), dtype, a[2]);
+}
+
+/// A root of a sum of powers, which is 0 at a kink.
+Term flat_at_zero(const Term& root) {
+  return with_gradient_of(root, [&] { return root.equals(0).select(0, root); });
 }
 
 /// The variance, or its root, and the mean. Two passes keep a large mean from drowning the spread.
@@ -25,7 +31,7 @@ Values spread_and_mean(Call& call, bool takes_root) {
   const Term deviation = x - centre;
   const Term freedom = (over.count() - or_default(call, a[a[4].is<None>() ? 2 : 4], 1)).max(0);
   const Term variance = over.combine(OpKind::Add, deviation * deviation) / freedom;
-  return {over.finish(takes_root ? variance.sqrt() : variance, dtype, a[3]),
+  return {over.finish(takes_root ? flat_at_zero(variance.sqrt()) : variance, dtype, a[3]),
           over.finish(centre, dtype, a[3])};
 }
 
@@ -38,10 +44,11 @@ double order_of(Call& call, const Value& order) {
 }
 
 Term norm_of(const Reduction& over, const Term& x, double order) {
-  if (order == 2) return over.combine(OpKind::Add, x * x).sqrt();
+  if (order == 2) return flat_at_zero(over.combine(OpKind::Add, x * x).sqrt());
   if (order == 0) return over.combine(OpKind::Add, x.differs(0).to(x.dtype()));
   if (std::isinf(order)) return over.combine(order > 0 ? OpKind::Max : OpKind::Min, x.abs());
-  return over.combine(OpKind::Add, x.abs().pow(order)).pow(1 / order);
+  const Term root = over.combine(OpKind::Add, x.abs().pow(order)).pow(1 / order);
+  return order == 1 ? root : flat_at_zero(root);
 }
 
 Value norm(Call& call) {

@@ -174,10 +174,11 @@ class Tracer {
                                             [&](const Object* it) { return it->strides[i] == 1; });
       yield.strides.push_back(is_unit ? integer(1) : learn(first.strides[i], yield));
     }
-    const HostTensor tensor =
-        viewed < 0 ? host_.adopt(first.dtype, yield.sizes, contiguous_strides(yield.sizes))
-                   : host_.adopt_view(leaves_[viewed].get<HostTensor>(), first.dtype, yield.sizes,
-                                      yield.strides);
+    HostTensor tensor = viewed < 0
+                            ? host_.adopt(first.dtype, yield.sizes, contiguous_strides(yield.sizes))
+                            : host_.adopt_view(leaves_[viewed].get<HostTensor>(), first.dtype,
+                                               yield.sizes, yield.strides);
+    if (viewed >= 0) tensor.tracking = leaves_[viewed].get<HostTensor>().tracking;
     yield.slot = tensor.base;
     return tensor;
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "frontend/budget.h"
+#include "frontend/gradients.h"
 #include "frontend/host_operations.h"
 #include "frontend/indexing.h"
 
@@ -167,7 +168,8 @@ Value Context::numeric(const Value& value) {
   if (value.is_numeric()) return value;
   if (const auto* x = value.as<HostTensor>()) {
     Device& on = require_device("this operation on a tensor");
-    if (x->rank() == 0) return splat(on.builder().load(on.tensor(*x), {}, {}), {});
+    if (x->rank() == 0)
+      return splat(read_through(on, *x, on.builder().load(on.tensor(*x), {}, {})), {});
     throw error(Code::Type, fmt("device code cannot compute with the host tensor '{}'", x->name))
         .help(fmt("load a part of it, as in {}[tile] or {}[:]", x->name, x->name));
   }

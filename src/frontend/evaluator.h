@@ -239,7 +239,6 @@ class Evaluator {
   int depth_ = 0;
   int call_depth_ = 0;
   int launch_count_ = 0;  // Of the top-level loops that have been entered.
-  bool is_without_grad_ = false;
 };
 
 /// Visits the names that a statement or a target binds, but not those of the functions within it.

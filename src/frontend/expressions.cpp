@@ -344,7 +344,7 @@ std::optional<Value> Evaluator::ask_python(std::string_view pattern, PythonCode 
   for (size_t i = 0; i < code.operands.size(); ++i) {
     code.expression.replace(code.expression.find("{}"), 2, operand_name(i));
   }
-  if (is_without_grad_) {
+  if (host_.is_without_grad) {
     code.expression = fmt("__import__('torch').no_grad()(lambda: {})()", code.expression);
   }
   constexpr int64_t kStepsPerCallback = 500;

@@ -1,4 +1,5 @@
 #include "frontend/formulas.h"
+#include "frontend/gradients.h"
 
 #include <cmath>
 #include <limits>
@@ -30,6 +31,15 @@ Term sign_bit(const Term& x) {
   return x.to(wide).bits_as(signed_bits(wide)) < 0;
 }
 
+Term bounded(const Term& x, OpKind kind, const Term& bound, AtBound at_bound) {
+  const Term result = x.lift(tensor_op(*x.context, kind, {x.value, bound.value}));
+  return with_gradient_of(result, [&] {
+    // The result tells as much as `x` does here, and a backward may find it in memory.
+    if (at_bound == AtBound::Stops) return result.equals(bound).select(bound, x);
+    return (kind == OpKind::Max ? x >= bound : x <= bound).select(x, bound);
+  });
+}
+
 Term copy_sign(const Term& magnitude, const Term& sign) {
   return sign_bit(sign).select(-magnitude.abs(), magnitude.abs());
 }
@@ -45,7 +55,8 @@ Term log10(const Term& x) {
   // Powers of ten must give whole numbers, or floor(log10(x)) would miscount digits.
   const Term rough = x.log() * std::numbers::log10e;
   const Term whole = rough.apply(OpKind::Round);
-  return (x.number(10).pow(whole).equals(x) & (whole.abs() < 30)).select(whole, rough);
+  const Term is_exact = x.number(10).pow(whole).equals(x) & (whole.abs() < 30);
+  return with_gradient_of(is_exact.select(whole, rough), [&] { return rough; });
 }
 
 Term log_add_exp(const Term& a, const Term& b) {
@@ -65,7 +76,8 @@ Term erf_inverse(const Term& x) {
     const Term newton = excess * (y * y).exp() * (std::sqrt(pi) / 2);
     y = y - newton / (y * newton + 1);
   }
-  return copy_sign(a.equals(1).select(double{INFINITY}, y), x);
+  const Term result = copy_sign(a.equals(1).select(double{INFINITY}, y), x);
+  return with_slope(result, x, (result * result).exp() * (std::sqrt(pi) / 2));
 }
 
 Term scale_by_power_of_two(const Term& x, const Term& exponent) {

@@ -11,6 +11,13 @@ inline Term is_nan(const Term& x) { return x.differs(x); }
 Term is_infinite(const Term& x);
 Term sign_bit(const Term& x);
 
+/// What becomes of the gradient of a value that equals its bound.
+enum class AtBound { Passes, Stops };
+
+/// The maximum or the minimum of `x` and `bound`, of any dtype. Unlike those, it shares no
+/// gradient.
+Term bounded(const Term& x, OpKind kind, const Term& bound, AtBound at_bound = AtBound::Passes);
+
 Term copy_sign(const Term& magnitude, const Term& sign);
 Term hypot(const Term& a, const Term& b);
 Term log10(const Term& x);

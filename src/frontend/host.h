@@ -30,6 +30,8 @@ class Host {
   plan::Block* block = &plan.body;  // Where statements go.
   Loc loc;                          // Of the construct that is being compiled.
   int region = 0;  // Numbers the innermost run-time loop body or branch round it; 0 if none.
+  bool is_without_grad = false;  // Under `torch.no_grad()`.
+  std::set<plan::TensorSlot> written_while_detached;
 
   Error error(Code code, std::string_view message) const { return {code, loc, message}; }
   void warn(const std::string& name, std::string_view message);
@@ -145,7 +147,7 @@ class Host {
                         std::vector<Expr> strides);
 
   /// A slot that holds `tensor` from here to the end of the current block.
-  plan::TensorSlot slot_of(const HostTensor& tensor);
+  plan::TensorSlot slot_of(const HostTensor& tensor, bool is_detached = false);
 
   int alignment_bytes(const HostTensor& tensor) const;
 

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "frontend/gradients.h"
 #include "frontend/host_views.h"
 
 namespace deuteron::frontend {
@@ -78,13 +79,17 @@ std::vector<ir::Index> HostLoop::indices() const {
 }
 
 Tensor HostLoop::load(const HostTensor& x) {
-  if (x.rank() == 0) return splat(device.builder().load(device.tensor(x), {}, {}), {});
-  return dense(device.builder().load(device.tensor(x), indices(), shape()), shape());
+  const auto read = [&](const std::vector<ir::Index>& at, const Shape& axes) {
+    return dense(read_through(device, x, device.builder().load(device.tensor(x), at, axes)), axes);
+  };
+  return x.rank() == 0 ? read({}, {}) : read(indices(), shape());
 }
 
 void HostLoop::store(const HostTensor& x, const Tensor& value) {
   ir::Value* tile =
       materialize(device, broadcast_to(device, cast(device, value, x.dtype), shape()));
+  tile = written_through(
+      device, x, tile, [&] { return device.builder().load(device.tensor(x), indices(), shape()); });
   device.builder().store(device.tensor(x), indices(), tile);
   device.host.mark_written(x);
 }

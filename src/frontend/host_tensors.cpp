@@ -114,12 +114,12 @@ HostTensor Host::adopt_view(const HostTensor& viewed, DType dtype, std::vector<E
   return tensor;
 }
 
-plan::TensorSlot Host::slot_of(const HostTensor& tensor) {
+plan::TensorSlot Host::slot_of(const HostTensor& tensor, bool is_detached) {
   const HostTensor& whole = bases_.at(tensor.base).whole;
   const bool keeps_dtype = whole.base >= 0 && tensor.dtype == whole.dtype;
-  if (keeps_dtype && same_view(tensor, whole)) return tensor.base;
+  if (keeps_dtype && !is_detached && same_view(tensor, whole)) return tensor.base;
   emit(plan::View{plan.tensor_slots, tensor.base, tensor.sizes, tensor.strides, tensor.offset,
-                  keeps_dtype ? std::nullopt : std::optional(tensor.dtype)});
+                  keeps_dtype ? std::nullopt : std::optional(tensor.dtype), is_detached});
   return plan.tensor_slots++;
 }
 

@@ -6,6 +6,7 @@
 
 #include "frontend/arithmetic.h"
 #include "frontend/containers.h"
+#include "frontend/gradients.h"
 #include "frontend/host_operations.h"
 #include "frontend/indexing.h"
 #include "frontend/reductions.h"
@@ -111,19 +112,23 @@ Value truth(Context& context, const Value& value) {
 Value unary(Context& context, std::string_view op, const Value& operand) {
   if (op == "+") return context.numeric(operand);
   if (op == "not") return arithmetic(context, OpKind::Not, {truth(context, operand)});
-  return arithmetic(context, op == "-" ? OpKind::Neg : OpKind::Not, {operand});
+  return computed_from(context, {operand}, [&] {
+    return arithmetic(context, op == "-" ? OpKind::Neg : OpKind::Not, {operand});
+  });
 }
 
 Value binary(Context& context, std::string_view op, const Value& a, const Value& b) {
   if (op == "@") {
     const Tensor left = context.tensor(a);
-    return matmul(context, left, context.tensor(b));
+    return computed_from(context, {a, b}, [&] { return matmul(context, left, context.tensor(b)); });
   }
   if (is_container(a) || is_container(b)) return combine_containers(context, op, a, b);
   if (a.is<Tile>() && (op == "+" || op == "-"))
     return shift_tile(context, a.get<Tile>(), binary_kind(op), b);
   if (b.is<Tile>() && op == "+") return shift_tile(context, b.get<Tile>(), OpKind::Add, a);
-  return arithmetic(context, binary_kind(op), {a, b});
+  return computed_from(context, {a, b}, [&] {
+    return arithmetic(context, binary_kind(op), {a, b});
+  });
 }
 
 Value compare(Context& context, std::string_view op, const Value& a, const Value& b) {
@@ -162,17 +167,19 @@ Value update(Context& context, std::string_view op, const Value& a, const Value&
   }
   // As in PyTorch, a tensor keeps its dtype.
   const bool fits = category(result.get<Tensor>().dtype()) == category(dtype);
-  return fits ? context.tensor(result, dtype) : result;
+  return changed_in_place(context, fits ? context.tensor(result, dtype) : result, a);
 }
 
 Value get_item(Context& context, const Value& object, const Value& index) {
   if (object.is<StackTensor>()) return load(context, object, index);
   if (const auto* x = object.as<HostTensor>()) {
     if (context.device != nullptr) return load(context, *x, index);
-    return subscript_view(context, *x, index);
+    return computed_from(context, {object}, [&] { return subscript_view(context, *x, index); });
   }
-  if (object.is<Tensor>() && !object.is_scalar())
-    return subscript(context, object.get<Tensor>(), index);
+  if (object.is<Tensor>() && !object.is_scalar()) {
+    return computed_from(context, {object},
+                         [&] { return subscript(context, object.get<Tensor>(), index); });
+  }
   if (!is_container(object))
     context.wrong_type("what is subscripted", "a tensor or a sequence", object);
   return container_item(context, object, index);

@@ -111,7 +111,11 @@ plan::Result Host::result_of(const Value& value) {
   using Kind = plan::Result::Kind;
   if (value.is<None>()) return {};
   if (const auto* scalar = value.as<Expr>()) return {.kind = Kind::Scalar, .scalar = *scalar};
-  if (const auto* x = value.as<HostTensor>()) return {.kind = Kind::Tensor, .tensor = slot_of(*x)};
+  if (const auto* x = value.as<HostTensor>()) {
+    const bool is_detached =
+        x->tracking == HostTensor::Tracking::Detached && !written_while_detached.contains(x->base);
+    return {.kind = Kind::Tensor, .tensor = slot_of(*x, is_detached)};
+  }
   if (const auto* text = value.as<std::string>()) return {.kind = Kind::Text, .text = *text};
   if (const auto* dtype = value.as<DType>()) return {.kind = Kind::DType, .dtype = *dtype};
   if (const Object* object = python_object(value)) {

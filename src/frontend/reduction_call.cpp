@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "frontend/gradients.h"
 #include "frontend/reductions.h"
 
 namespace deuteron::frontend {
@@ -31,7 +32,18 @@ Term Reduction::input(DType dtype) const {
 }
 
 Term Reduction::combine(OpKind combiner, const Term& x) const {
-  return {&context_, reduce(*context_.device, combiner, x.tensor(), dims_)};
+  const auto over_all = [&](OpKind kind, const Term& lanes) {
+    return Term{&context_, reduce(*context_.device, kind, lanes.tensor(), dims_)};
+  };
+  const Term result = over_all(combiner, x);
+  const auto is_long = [&](int dim) { return is_real(input_.shape[dim]); };
+  const bool picks = combiner == OpKind::Max || combiner == OpKind::Min;
+  if (!picks || std::count_if(dims_.begin(), dims_.end(), is_long) < 2) return result;
+  // Ties share the gradient evenly, not dimension by dimension.
+  return with_gradient_of(result, [&] {
+    const Term is_tie = x.equals(result) | x.differs(x);
+    return over_all(OpKind::Add, is_tie.select(x, 0)) / over_all(OpKind::Add, is_tie.to(x.dtype()));
+  });
 }
 
 Term Reduction::count() const {

@@ -329,9 +329,8 @@ void Evaluator::execute_import(const Node& statement) {
   }
 }
 
-/// Kernels record no gradients, so these managers matter only to calls back into Python.
 void Evaluator::execute_with(const Node& statement) {
-  const Override without_grad(is_without_grad_, is_without_grad_);
+  const Override without_grad(host_.is_without_grad, host_.is_without_grad);
   for (size_t i = 1; i < statement.children.size(); ++i) {
     const Node& manager = statement[i][0];
     const bool is_plain_call = manager.kind == Syntax::Call && manager.children.size() == 1;
@@ -339,7 +338,7 @@ void Evaluator::execute_with(const Node& statement) {
     const std::string name = path_of(context_, callee);
     if (name == "torch.autograd.grad_mode.no_grad" ||
         name == "torch.autograd.grad_mode.inference_mode") {
-      is_without_grad_ = true;
+      host_.is_without_grad = true;
     } else if (name != "contextlib.nullcontext") {
       throw context_
           .error(Code::Unsupported,

@@ -35,7 +35,9 @@ bool alike(const Message& a, const Message& b) { return a.pieces == b.pieces; }
 bool alike(DType a, DType b) { return a == b; }
 bool alike(const DeviceName& a, const DeviceName& b) { return a.text == b.text; }
 bool alike(const Limits& a, const Limits& b) { return a.dtype == b.dtype; }
-bool alike(const HostTensor& a, const HostTensor& b) { return same_view(a, b); }
+bool alike(const HostTensor& a, const HostTensor& b) {
+  return same_view(a, b) && a.tracking == b.tracking;
+}
 bool alike(const Tensor& a, const Tensor& b) {
   return a.value == b.value && a.shape == b.shape && a.dims == b.dims && a.weak == b.weak;
 }

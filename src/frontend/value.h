@@ -44,12 +44,16 @@ struct Limits {
 
 /// A strided view of an input or an allocation.
 struct HostTensor {
+  /// Whether gradients pass through it. `Mixed` if that depends on the path taken.
+  enum class Tracking { Tracked, Detached, Mixed };
+
   plan::TensorSlot base = -1;
   DType dtype = DType::F32;
   std::vector<Expr> sizes;
   std::vector<Expr> strides;
   Expr offset;
   std::string name;
+  Tracking tracking = Tracking::Tracked;
 
   int rank() const { return static_cast<int>(sizes.size()); }
 };

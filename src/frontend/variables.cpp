@@ -40,7 +40,8 @@ Value map_parts(const Value& value, const std::function<Value(const Value&)>& re
 std::optional<Form> form_of(const Value& value, bool is_on_host) {
   if (const auto* x = value.as<HostTensor>(); x != nullptr && is_on_host) {
     const std::vector<Expr> layout = layout_of(*x);
-    return Form{.dtype = x->dtype, .layout = {layout.begin(), layout.end()}};
+    return Form{
+        .dtype = x->dtype, .layout = {layout.begin(), layout.end()}, .tracking = x->tracking};
   }
   if (const auto* expr = value.as<Expr>()) return Form{expr->type, {}, true};
   if (const auto* x = value.as<Tensor>()) return Form{x->dtype(), x->shape, x->weak};
@@ -55,6 +56,7 @@ std::optional<Form> join(const std::optional<Form>& a, const std::optional<Form>
   if (a->weak) return category(a->dtype) <= category(b->dtype) ? b : std::nullopt;
   if (a->dtype != b->dtype || a->shape.size() != b->shape.size()) return std::nullopt;
   Form form = *a;
+  if (a->tracking != b->tracking) form.tracking = HostTensor::Tracking::Mixed;
   for (size_t i = 0; i < form.layout.size(); ++i) {
     if (form.layout[i] != b->layout[i]) form.layout[i].reset();
   }

@@ -19,6 +19,7 @@ struct Form {
   Shape shape;
   bool weak = false;
   std::vector<std::optional<Expr>> layout;  // Of a host tensor alone; see `Host::tensor_variable`.
+  HostTensor::Tracking tracking = HostTensor::Tracking::Tracked;
 
   /// The variable that `value`, which has this form's real axes, stands for.
   Tensor wrap(ir::Value* value) const;

@@ -118,6 +118,7 @@ struct View {
   std::vector<Expr> strides;
   Expr offset;
   std::optional<ir::DType> dtype;  // If it is not that of `base`.
+  bool is_detached = false;        // Python gets it without the gradient of `base`.
 };
 
 /// Makes `slot` another name for `base`, which is no view: for a variable whose tensor depends on

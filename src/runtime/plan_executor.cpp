@@ -61,6 +61,7 @@ class Executor {
   const plan::Result* run(const plan::View& view, const Loc& loc) {
     HostTensor tensor = frame_.tensors[view.base];
     tensor.is_view = true;
+    tensor.is_detached = view.is_detached;
     tensor.dtype = view.dtype.value_or(tensor.dtype);
     tensor.sizes = integers(view.sizes, loc);
     tensor.strides = integers(view.strides, loc);

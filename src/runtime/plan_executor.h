@@ -24,6 +24,7 @@ struct HostTensor {
   ir::Ints sizes;  // These three are set only for a view, as in `plan::View`.
   ir::Ints strides;
   int64_t offset = 0;
+  bool is_detached = false;
 };
 
 /// What a forward leaves for its backward; see `plan::Push`.
