@@ -1,5 +1,6 @@
 // The derivatives of ops that move lanes.
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <optional>
 #include <utility>
@@ -16,6 +17,47 @@ using Axes = std::vector<ir::Axis*>;
 
 Term conjunction(const std::optional<Term>& all, const Term& test) {
   return all ? *all & test : test;
+}
+
+/// Up to this many lanes on one side, comparing all pairs is less work than sorting.
+constexpr int64_t kMostComparedLanes = 32;
+
+/// The lanes of `tile` that `lanes` names along one dimension.
+Term gather(const Term& tile, const Term& lanes, int dim) {
+  ir::Builder& builder = *tile.builder;
+  const ir::Type& type = lanes.value->type;
+  std::vector<Index> indices;
+  for (int i = 0; i < type.rank(); ++i) indices.push_back({builder.kernel().index(0), i});
+  indices[dim] = {lanes.value};
+  return tile.with(builder.extract(tile.value, indices, type.axes));
+}
+
+/// For each lane of `bins`, which takes the place of `dim`, the sum of the lanes of `g` that have
+/// its number as their key. It sorts, sums each run of equal keys, and searches for the runs' ends.
+Term sums_by_key(const Term& g, const Term& unsorted, int dim, ir::Axis* bins, Sweep& sweep) {
+  ir::Builder& builder = sweep.builder;
+  const ir::Op* sort = builder.sort(unsorted.value, dim, false);
+  const Term keys = g.with(sort->results[0]);
+  const ir::Combination scan =
+      builder.scan({keys.value, gather(g, g.with(sort->results[1]), dim).value}, dim, false);
+  ir::Builder inside = builder.inside(scan.body());
+  const Term key{&inside, scan.later(0)};
+  const Term addend{&inside, scan.later(1)};
+  const Term continues = key.equals(key.with(scan.earlier(0)));
+  scan.body().yields = {key.value,
+                        continues.select(key.with(scan.earlier(1)) + addend, addend).value};
+
+  Axes axes = g.value->type.axes;
+  ir::Axis* searched = std::exchange(axes[dim], bins);
+  const Term wanted = lanes_along(builder, axes, dim);
+  const Term last = lane_count(searched, sweep) - 1;
+  Term end = g.with(builder.splat(builder.kernel().index(0), axes));
+  for (uint64_t step = std::bit_floor<uint64_t>(searched->block - 1); step > 0; step /= 2) {
+    const Term further = (end + static_cast<double>(step)).apply(OpKind::Min, last);
+    end = (wanted < gather(keys, further, dim)).select(end, further);
+  }
+  const Term sums = gather(g.with(scan.op->results[1]), end, dim);
+  return gather(keys, end, dim).equals(wanted).select(sums, g.number(0));
 }
 
 /// The transpose of an extract: adds each lane of a gradient to the lane that it was read from.
@@ -45,29 +87,22 @@ class Scatter {
     return dims;
   }
 
-  Term operator()(Term g) const {
-    // First the dimensions of the source that no lane of the result stands for become new ones.
-    Axes axes = result_;
-    Ints compared;
+  Term operator()(const Term& g) const {
+    Ints gathered;
     for (size_t i = 0; i < indices_.size(); ++i) {
-      if (is_inverted(i) || is_fixed(i)) continue;
-      compared.push_back(static_cast<int64_t>(i));
-      axes.push_back(source_[i]);
+      if (!is_inverted(i) && !is_fixed(i)) gathered.push_back(static_cast<int64_t>(i));
     }
-    const Ints own = ir::dims_without(rank(), -1);
-    g = g.with(builder_.broadcast(g.value, axes, own));
-    for (size_t k = 0; k < compared.size(); ++k) {
-      const Term wanted = g.with(builder_.broadcast(positions(compared[k]).value, axes, own));
-      const Term lanes = lanes_along(builder_, axes, rank() + static_cast<int>(k));
-      g = wanted.equals(lanes).select(g, g.number(0));
+    if (gathered.size() == 1 && std::ranges::count(along_, -1) == 1) {
+      const auto dim = static_cast<int>(std::ranges::find(along_, -1) - along_.begin());
+      ir::Axis* bins = source_[gathered[0]];
+      const bool is_long = std::min(result_[dim]->block, bins->block) > kMostComparedLanes;
+      if (is_long && result_[dim]->block != ir::Axis::kUnbounded) {
+        Ints places = along_;
+        places[dim] = gathered[0];
+        return place(sums_by_key(g, positions(gathered[0]), dim, bins, sweep_), places);
+      }
     }
-    Ints places = along_;
-    places.insert(places.end(), compared.begin(), compared.end());
-    for (int dim = rank() - 1; dim >= 0; --dim) {
-      if (places[dim] < 0) g = g.reduce(OpKind::Add, dim);
-    }
-    std::erase(places, -1);
-    return place(g, places);
+    return by_comparison(g, gathered);
   }
 
  private:
@@ -89,6 +124,26 @@ class Scatter {
     const Term base{&builder_, index.base};
     if (index.dim < 0) return base;
     return base + lanes_along(builder_, result_, index.dim) * static_cast<double>(index.step);
+  }
+
+  /// Compares each index with each lane of the source's dimensions `gathered`.
+  Term by_comparison(Term g, const Ints& gathered) const {
+    Axes axes = result_;
+    for (const int64_t i : gathered) axes.push_back(source_[i]);
+    const Ints own = ir::dims_without(rank(), -1);
+    g = g.with(builder_.broadcast(g.value, axes, own));
+    for (size_t k = 0; k < gathered.size(); ++k) {
+      const Term wanted = g.with(builder_.broadcast(positions(gathered[k]).value, axes, own));
+      const Term lanes = lanes_along(builder_, axes, rank() + static_cast<int>(k));
+      g = wanted.equals(lanes).select(g, g.number(0));
+    }
+    Ints places = along_;
+    places.insert(places.end(), gathered.begin(), gathered.end());
+    for (int dim = rank() - 1; dim >= 0; --dim) {
+      if (places[dim] < 0) g = g.reduce(OpKind::Add, dim);
+    }
+    std::erase(places, -1);
+    return place(g, places);
   }
 
   /// Gives `g`, whose dimension `k` stands for the source's `places[k]`, the source's axes.
@@ -177,15 +232,11 @@ void pull_back_sort(const ir::Op* op, Sweep& sweep) {
   ir::Builder& builder = sweep.builder;
   const ir::Type& type = op->result()->type;
   const auto dim = static_cast<int>(op->get("dim"));
-  std::vector<Index> indices;
-  for (int i = 0; i < type.rank(); ++i) indices.push_back({builder.kernel().index(0), i});
   // Sorting a permutation inverts it.
-  indices[dim] = {builder.sort(sweep.primal(op->results[1]), dim, false)->results[1]};
+  const Term ranks{&builder, builder.sort(sweep.primal(op->results[1]), dim, false)->results[1]};
   Ints dims = ir::dims_without(type.rank(), -1);
   dims[dim] = -1;
-  const auto unsort = [&](const Term& g) {
-    return g.with(builder.extract(g.value, indices, type.axes));
-  };
+  const auto unsort = [&](const Term& g) { return gather(g, ranks, dim); };
   sweep.add(op->operands[0], gradient_of(op->result(), sweep).moved(dims, unsort).whole().value);
 }
 
