@@ -186,7 +186,7 @@ void Emitter::emit_ring_take(const Op* op) {
 void Emitter::emit_ring_release(const Op* op) {
   const Text& cursor = oldest_slots_[op->get("ring")];
   const Ring& ring = lowering_.rings[op->get("ring")];
-  if (ring.is_read_by_threads || !lowering_.schedule.wgmma) {
+  if ((ring.is_read_by_threads && !op->has("fenced")) || !lowering_.schedule.wgmma) {
     // Without the fence, the arrival can overtake loads, and TMA then overwrites what they want.
     fence_async_proxy();
     out_.line("sync_warp();");
@@ -233,12 +233,16 @@ void Emitter::pin(const Value* tile, const Text& array) {
        [&](const Text& i) { out_.line("pin({}[{}]);", array, i); });
 }
 
-Emitter::Text Emitter::descriptor_of(const Value* shared, int k, const Text& first_row) {
+Emitter::Text Emitter::descriptor_of(const Op* dot, const Value* shared, int k,
+                                     const Text& first_row) {
   const Panels panels(shared->type);
   Text name = out_.fresh_name(names_.at(shared) + "_matrix");
+  // The compiler would work out all the descriptors before the loop, and keep them in registers.
+  const bool is_pinned = dot->has("chained") && uses_.parent(shared->def) != uses_.parent(dot);
+  const Text start = is_pinned ? fmt("pinned({})", names_.at(shared)) : names_.at(shared);
   // With k contiguous, an instruction stays within one panel.
   out_.line("const u64 {} = matrix_descriptor({}, {});", name,
-            sum_text({names_.at(shared), panels.offset(1 - k, first_row)}),
+            sum_text({start, panels.offset(1 - k, first_row)}),
             k == panels.fast_dim ? 16 : panels.bytes);
   return name;
 }
@@ -267,10 +271,10 @@ void Emitter::emit_wgmma(const Op* op) {
   const Text sum = names_.at(result);
   const bool in_registers = !is_shared(a);
   const Text left =
-      in_registers
-          ? array_of(a)
-          : descriptor_of(a, a_k, parts > 1 ? "0" : times_text("group", row_blocks * kWgmmaRows));
-  const Text right = descriptor_of(b, b_k, parts > 1 ? times_text("group", columns) : "0");
+      in_registers ? array_of(a)
+                   : descriptor_of(op, a, a_k,
+                                   parts > 1 ? "0" : times_text("group", row_blocks * kWgmmaRows));
+  const Text right = descriptor_of(op, b, b_k, parts > 1 ? times_text("group", columns) : "0");
   if (in_registers) pin(a, left);
   if (!acc->is_scalar()) pin(result, sum);
 
@@ -326,6 +330,11 @@ void Emitter::stage_panel(const Value* tile, const Text& array, const Text& row,
                           const Text& column) {
   const int64_t columns =
       tile->type.layout->extent(1) / lowering_.mapping.column_parts(tile->type.axes);
+  if (!is_half(tile->dtype()) && columns % 32 == 0 &&
+      (lowering_.schedule.l2_group & 8) != 0) {  // TEMP
+    return out_.line("stage_floats(panel, &{}[({} * {} + {}) / 2], thread % 32);", array, row,
+                     columns, column);
+  }
   const auto stage = [&](const Text& j) {
     const Text slot = fmt("({} * {} + {} + {}) / 2", row, columns, column, j);
     if (is_half(tile->dtype())) {

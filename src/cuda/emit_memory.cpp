@@ -148,8 +148,13 @@ Emitter::Text Emitter::shared_address(const Value* shared, const Value* tile,
     column = sum_text({column, scalar(read->operands[1])});
   }
   if (!is_apart) return shared_address(shared, own);
-  return fmt("{} + swizzle({}, {})", names_.at(shared), shared_offset(shared, own),
-             shared_offset(shared, fixed));
+  // The columns of an accumulator need two registers for addresses this way, and eight the other.
+  const bool is_near = tile->type.rank() == 1 && tile->dtype() == DType::F32 &&
+                       layout.extent(0) == 4 * layout.slot_count() &&
+                       layout.threads[0] == Digit{4, 0, 2} &&
+                       own[0] == thread_coordinate(layout, 0);
+  return fmt("{} + swizzle{}({}, {})", names_.at(shared), is_near ? "_near" : "",
+             shared_offset(shared, own), shared_offset(shared, fixed));
 }
 
 /// Loads vectors whose elements go to slots that lie apart, if they are longer than those of

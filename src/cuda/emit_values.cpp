@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kMostUnrolled = 256;
 // Longer formulas get an array, so that sharing cannot make the text grow without bound.
 constexpr size_t kLongestFormula = 240;
-constexpr int64_t kManySlots = 32;
+constexpr int64_t kManySlots = 16;
 
 /// Whether an op compares a thread's many lane numbers with a bound that comes at run time.
 bool bounds_many_lanes(const Op* op) {

@@ -147,7 +147,7 @@ class Emitter {
   void emit_ring_release(const ir::Op* op);
   void emit_clear_tail(const ir::Op* op);
   void pin(const ir::Value* tile, const Text& array);
-  Text descriptor_of(const ir::Value* shared, int k, const Text& first_row);
+  Text descriptor_of(const ir::Op* dot, const ir::Value* shared, int k, const Text& first_row);
   void emit_wgmma(const ir::Op* op);
   void emit_wgmma_wait(const ir::Op* op);
   void emit_turn(const ir::Op* op);

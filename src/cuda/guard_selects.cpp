@@ -135,6 +135,7 @@ void guard_selects(Kernel& kernel, Lowering& lowering) {
     if (needless == nullptr || !bounder.varies()) return false;
 
     Op* branch = builder.begin_if(needless);
+    branch->attrs["guard"] = int64_t{1};
     Builder partial = builder.inside(branch->regions[1]);
     ValueMap copies;
     recompute(partial, op->operands[0], copies);

@@ -91,7 +91,7 @@ Value* Masks::dot_operand(Builder& builder, const Op* dot, int operand) {
     return user->kind == OpKind::Broadcast && is_turned(user->result());
   };
   Value* source = is_turned(given) ? given->def->operands[0] : given;
-  if (std::ranges::none_of(uses_.of(source), turns_it))
+  if (std::ranges::none_of(uses_.of(source), turns_it) || uses_.parent(dot)->kind == OpKind::If)
     return clear(builder, given, given->type.rank() - 1 - operand, dot);
   Value*& cleared = cleared_[{uses_.parent(dot), source}];
   if (cleared == nullptr) cleared = clear(builder, source, -1, dot);

@@ -33,9 +33,10 @@
 //   Zeroes the lanes of `dim` from `valid` on.
 // pack (x) {regroup} -> the words of a left operand of 8 or 32 bits
 //   With `regroup`, x has an accumulator's layout, and the lanes of a quad trade bytes.
-// wgmma (a, b, acc) {a_k, b_k} -> the dot, still in flight
+// wgmma (a, b, acc) {a_k, b_k, chained} -> the dot, still in flight
 //   `b` is shared and `a` may be; `a_k` and `b_k` say which of their dimensions is k. If the
 //   schedule transposes dots, `a` is the program's right operand. A scalar `acc` means zero.
+//   `chained` marks those that `order_chain` has placed.
 // wgmma_wait (dots...) {pending} -> the same dots, done
 //   The last `pending` dots that were started may still run.
 // turn () {step}

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "cuda/merge_branches.h"
 #include "cuda/ops.h"
 #include "ir/rewrite.h"
 #include "passes/effects.h"
@@ -180,20 +181,43 @@ class Planner {
     });
   }
 
-  /// What needs no dot is placed only with its first user, since it would hold registers.
-  void reach(const std::vector<size_t>& goals) {
-    while (true) {
-      for (const size_t node : missing(goals)) {
+  /// Whether placing a node ends the life of a tile that follows from a dot.
+  bool frees_a_tile(size_t node) const {
+    return std::ranges::any_of(nodes_[node].inputs, [&](size_t input) {
+      const std::vector<size_t> users =
+          where([&](const Node& user) { return user.inputs.contains(input); });
+      return placed_[input] && !nodes_[input].dots.empty() &&
+             std::ranges::all_of(users, [&](size_t i) { return i == node || placed_[i]; });
+    });
+  }
+
+  /// What needs no dot is placed only with its first user, since it would hold registers. Before a
+  /// wait comes what leads up to it, and then whatever holds no more of them than it frees.
+  void place_ready(const std::vector<size_t>& goals) {
+    const auto place_all = [&](const std::set<size_t>& nodes, bool only_frees) {
+      for (const size_t node : nodes) {
         const bool is_due =
             nodes_[node].depth > 0 || nodes_[node].is_dot() || std::ranges::count(goals, node) > 0;
-        if (!is_due || is_blocked(node)) continue;
+        if (!is_due || is_blocked(node) || (only_frees && !frees_a_tile(node))) continue;
         for (const size_t input : missing({node})) place(input);
       }
+    };
+    std::vector<size_t> blocked;
+    for (const size_t node : missing(goals)) {
+      if (is_blocked(node)) blocked.push_back(node);
+    }
+    place_all(missing(blocked), false);
+    place_all(missing(goals), !blocked.empty());
+  }
+
+  void reach(const std::vector<size_t>& goals) {
+    while (true) {
+      place_ready(goals);
       std::set<size_t> awaited;
       for (const size_t node : missing(goals)) {
         for (const size_t dot : nodes_[node].dots) awaited.insert(age_of(dot));
       }
-      if (awaited.empty()) return;
+      if (missing(goals).empty()) return;
       awaited.erase(running_.size());
       if (!awaited.empty())
         wait(1 + (pace_ == Pace::InTurns ? *awaited.rbegin() : *awaited.begin()));
@@ -280,6 +304,7 @@ void build(Kernel& kernel, Region& region, const Nodes& nodes, const std::vector
       Op* op = builder.append(node->op);
       replace_uses(op, finished);
       running += node->is_dot() ? 1 : 0;
+      if (node->is_dot()) op->attrs["chained"] = int64_t{1};
       if (op->kind == OpKind::RingTake) held.push_back(node);
       if (op->kind == OpKind::Sync && op->has("async")) attrs["fenced"] = int64_t{1};
       if (!ops_of_kind(op, OpKind::FromShared).empty()) attrs.clear();
@@ -322,12 +347,18 @@ bool order_chain(Kernel& kernel, Region& region, const CudaSchedule& schedule) {
   std::vector<Step> best;
   int64_t least = INT64_MAX;
   for (const Pace pace : {Pace::Eager, Pace::InRounds, Pace::InTurns}) {
-    if (schedule.l2_group < 4 && int(pace) != schedule.l2_group - 1) continue;  // TEMP
+    if (schedule.l2_group % 8 > 0 && schedule.l2_group % 8 < 4 &&
+        int(pace) != schedule.l2_group % 8 - 1)
+      continue;  // TEMP
     std::vector<Step> steps = Planner(graph.nodes(), pace).run();
     const int64_t registers = std::max(peak_registers(region, graph.nodes(), steps), budget);
     if (registers < least) std::tie(least, best) = std::pair(registers, std::move(steps));
   }
+  const bool merges =
+      (least > budget && schedule.l2_group % 8 == 0) || schedule.l2_group % 8 == 4;  // TEMP
+  if (merges) best = Planner(graph.nodes(), Pace::InTurns).run();
   build(kernel, region, graph.nodes(), best);
+  if (merges) merge_branches(kernel, region);
   return true;
 }
 

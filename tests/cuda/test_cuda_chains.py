@@ -117,6 +117,53 @@ def test_groups_that_add_give_work_items(scheduled, inputs):
     check(got, [torch.cat(parts) for parts in zip(*(gradients(*x) for x in groups), strict=True)])
 
 
+def test_runs_of_blocks_with_a_mask_under_a_flag(scheduled, inputs):
+    def sparse(q, k, v, g, top, shift, runs, is_full, dq):
+        dk, dv = torch.empty_like(k), torch.empty_like(v)
+        for j in dl.tile(k.size(0), block_size=128):
+            key, value = k[j, :], v[j, :]
+            key_sum, value_sum = dl.zeros([j, k.size(1)]), dl.zeros([j, v.size(1)])
+            for run in range(runs.size(0)):
+                for i in dl.tile(64 * runs[run, 0], 64 * runs[run, 1], block_size=64):
+                    s = dl.dot(q[i, :], key.T) - top[i][:, None]
+                    p = s.clamp(-1, 1)
+                    if not is_full[i.begin // 64]:
+                        p = torch.where(i.index[:, None] >= j.index[None, :], p, 0.0)
+                    # With `s` live as well, the registers do not allow for the branch.
+                    ds = p * (dl.dot(g[i, :], value.T) - shift[i][:, None]) + (s - s.floor())
+                    value_sum = dl.dot(p.to(q.dtype).T, g[i, :], acc=value_sum)
+                    key_sum = dl.dot(ds.to(q.dtype).T, q[i, :], acc=key_sum)
+                    dl.atomic_add(dq, [i, slice(None)], dl.dot(ds.to(q.dtype), key))
+            dk[j, :], dv[j, :] = key_sum, value_sum
+        return dq, dk, dv
+
+    args = [x[0] for x in inputs(1, 256, 128, 128)]
+    runs = torch.tensor([[2, 4], [0, 2]], dtype=torch.int32, device=args[0].device)
+    is_full = torch.arange(4, device=runs.device) >= 2
+    dq = torch.zeros_like(args[0], dtype=torch.float32)
+    config = {"has": ["tma_add", "top_tile"], "threads": 256, **HOPPER}
+    check(scheduled(sparse, *args, runs, is_full, dq, **config), gradients(*args, True))
+
+
+def test_three_dots_with_converted_operands(scheduled, inputs):
+    def by_queries(q, k, v, g, top, shift):
+        dq = torch.empty_like(q, dtype=torch.float32)
+        for i in dl.tile(q.size(0), block_size=128):
+            total = dl.zeros([i, q.size(1)])
+            for j in dl.tile(k.size(0), block_size=64):
+                key, value = k[j, :].to(q.dtype), v[j, :].to(q.dtype)
+                p = (dl.dot(q[i, :], key.T) - top[i][:, None]).clamp(-1, 1)
+                ds = p * (dl.dot(g[i, :], value.T) - shift[i][:, None])
+                total = dl.dot(ds.to(q.dtype), key, acc=total)
+            dq[i, :] = total
+        return dq
+
+    q, k, v, *rest = (x[0] for x in inputs(1, 150, 200, 64))
+    narrow = [x.to(torch.float8_e4m3fn) for x in (k, v)]
+    got = scheduled(by_queries, q, *narrow, *rest, has=["wgmma_registers"], **HOPPER)
+    assert torch.equal(got, gradients(q, k, v, *rest)[0])
+
+
 @pytest.mark.parametrize(("d", "queries"), [(64, 128), (128, 64)])
 def test_the_model_fills_the_registers(d, queries):
     q = torch.empty(192, 4096, d, dtype=torch.bfloat16, device="meta")
