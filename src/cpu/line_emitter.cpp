@@ -76,7 +76,7 @@ std::string define_combiner(Scope& scope, Combination view, const std::string& l
 }
 
 /// A C string literal.
-std::string quoted(std::string_view text) {
+std::string c_literal(std::string_view text) {
   std::string literal = "\"";
   for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);
@@ -149,14 +149,14 @@ void emit_print(Scope& scope, const Op* print) {
   loop_over(scope, extents, [&](const Texts& counters) {
     const std::string lane = fmt("[{}]", offset_of(counters, row_major_strides(axes)));
     std::string pattern = "%s";
-    Texts arguments{quoted(prefix)};
+    Texts arguments{c_literal(prefix)};
     for (const Value* value : print->operands) {
       const auto [conversion, argument] =
           printed(value->dtype(), scope.text(value) + (value->is_scalar() ? "" : lane));
       pattern += (prefix.empty() && arguments.size() == 1 ? "" : " ") + conversion;
       arguments.push_back(argument);
     }
-    scope.out.line("__builtin_printf({}, {});", quoted(pattern + '\n'), join(arguments));
+    scope.out.line("__builtin_printf({}, {});", c_literal(pattern + '\n'), join(arguments));
   });
   scope.out.line("dl_flush(nullptr);");
 }

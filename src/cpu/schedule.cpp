@@ -260,6 +260,7 @@ Choice choice_for(const Kernel& kernel, Axis* axis) {
   for (const Range& range : loops) extent = std::max(extent, extent_of(range));
   // The program may size things by an observable block, and expect it within the hint.
   if (axis->observable && axis->size_hint > 0) extent = std::min(extent, axis->size_hint);
+  if (axis->max_block > 0) extent = std::min(extent, axis->max_block);
   return {axis, least, std::max(least, next_power_of_two(std::min(extent, kLargestBlock)))};
 }
 

@@ -10,8 +10,6 @@ using namespace ir;
 
 namespace {
 
-constexpr int64_t kBarrierBytes = 8;
-
 class Allocator {
  public:
   Allocator(Kernel& kernel, Lowering& lowering)
@@ -21,6 +19,10 @@ class Allocator {
     number(kernel_.root);
     place_tiles();
     place_scratch();
+    if (lowering_.fetch_rows > 0) {
+      lowering_.fetch_offset =
+          claim(lowering_.fetch_rows * lowering_.schedule.threads * kVectorBytes, kPanelRowBytes);
+    }
     const int64_t tiles_end = end_;
     const int sharers = lowering_.rings.empty() ? 1 : lowering_.schedule.resident;
     const int64_t room =
@@ -38,7 +40,7 @@ class Allocator {
     const int most = lowering_.schedule.max_stages;
     for (int stages = most; stages > 0; --stages) {
       if (fits(stages, 2, 2)) return;
-      if (stages > 2 && adds_in_panels && lowering_.schedule.ping_pong) {  // TEMP ping_pong
+      if (stages > 2 && adds_in_panels) {
         if (stages <= 4 && fits(stages, 1, 2)) return;
         continue;
       }
@@ -143,13 +145,11 @@ class Allocator {
     int64_t cells = spread.warp_count() * std::ssize(op->operands);
     for (const Axis* axis : op->results[0]->type.axes) cells *= lowering_.mapping.lanes(axis);
     const int64_t bytes = cells * exchange_bytes(op->results[0]->dtype());
-    op->attrs["offset"] = claim(bytes, kVectorBytes);
+    const int sets = spread.cluster > 1 && uses_.parent(op) != kernel_.root ? 2 : 1;
+    op->attrs["offset"] = claim(sets * bytes, kVectorBytes);
     op->attrs["bytes"] = bytes;
-    if (spread.cluster == 1) return;
-    if (uses_.parent(op) != kernel_.root) {
-      throw Unfit{"the blocks of a cluster exchange only outside loops and branches", op->loc};
-    }
-    op->attrs["barrier"] = claim(kBarrierBytes, kBarrierBytes);
+    if (sets > 1) op->attrs["repeats"] = int64_t{1};
+    if (spread.cluster > 1) op->attrs["barrier"] = claim(sets * kBarrierBytes, kBarrierBytes);
   }
 
   Kernel& kernel_;

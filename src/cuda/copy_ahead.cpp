@@ -8,14 +8,13 @@
 #include "passes/effects.h"
 #include "passes/simplify.h"
 #include "schedule/dot_chains.h"
+#include "schedule/loop_loads.h"
 
 namespace deuteron::cuda {
 
 using namespace ir;
 
 namespace {
-
-constexpr int64_t kLeastCopyBytes = 4;
 
 /// An operand that threads load and then write to shared memory as it is.
 struct Copy {
@@ -83,7 +82,7 @@ class CopyPass {
     }
     if (!tile->is(OpKind::Load) || uses_.parent(tile->def) != loop || !fits({tile->def}, target))
       return std::nullopt;
-    std::vector<Op*> steps = steps_to(tile->def, {loop});
+    std::vector<Op*> steps = steps_to(tile->def, {loop}, written_);
     if (steps.empty()) return std::nullopt;
     return Copy{to_shared, tile->def, target, std::move(steps)};
   }
@@ -95,27 +94,6 @@ class CopyPass {
     }
     return contiguous_dim(load) == target.layout->slots[0].dim &&
            access_width(load) * size_bytes(target.dtype) >= kLeastCopyBytes;
-  }
-
-  /// Nothing if the load depends on an earlier iteration, or on memory that the kernel writes.
-  std::vector<Op*> steps_to(Op* load, Loop loop) const {
-    std::set<const Value*> needed{load->result()};
-    const auto is_needed = [&](const Value* value) { return needed.contains(value); };
-    std::vector<Op*> steps;
-    const std::vector<Op*>& ops = loop.body().ops;
-    for (size_t i = ops.size(); i-- > 0;) {
-      Op* op = ops[i];
-      if (std::ranges::none_of(op->results, is_needed)) continue;
-      const bool is_pure =
-          op->kind == OpKind::Load
-              ? !written_.contains(Access{op}.tensor()->storage)
-              : is_pointwise(op->kind) || op->kind == OpKind::Iota || op->kind == OpKind::Broadcast;
-      if (!is_pure) return {};
-      needed.insert(op->operands.begin(), op->operands.end());
-      steps.insert(steps.begin(), op);
-    }
-    const std::vector<Value*>& args = loop.body().args;
-    return std::any_of(args.begin() + 2, args.end(), is_needed) ? std::vector<Op*>{} : steps;
   }
 
   /// As many as fit beside the other shared tiles, if the producers' rings get as many.

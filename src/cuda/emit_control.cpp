@@ -15,8 +15,10 @@ void Emitter::emit_kernel() {
   program.cluster = lowering_.multicast_maps.empty() ? lowering_.schedule.cluster : kPairedBlocks;
   const bool has_roles = lowering_.produced_rings() > 0;
   program.threads = lowering_.schedule.threads + (has_roles ? kWarpgroupThreads : 0);
+  program.starts_early = lowering_.target.capability >= 90 && lowering_.schedule.early_start;
   out_.block(signature(), [&] {
     start_block();
+    if (program.starts_early) out_.line("if (!follow_earlier_kernels()) return;");
     if (!has_roles) declare_thread(0);
     emit(kernel_.body());
     if (!has_roles) finish_thread();
@@ -64,12 +66,19 @@ void Emitter::start_block() {
   if (exchanges.empty()) return;
   out_.block("if (thread_index() == 0)", [&] {
     for (const Op* op : exchanges) {
-      out_.line("barrier_init(smem + {}, 1);", op->get("barrier"));
-      out_.line("barrier_expect(smem + {}, {});", op->get("barrier"), op->get("bytes"));
+      for (int set = 0; set < (op->has("repeats") ? 2 : 1); ++set) {
+        const int64_t barrier = op->get("barrier") + set * kBarrierBytes;
+        out_.line("barrier_init(smem + {}, 1);", barrier);
+        out_.line("barrier_expect(smem + {}, {});", barrier, op->get("bytes"));
+      }
     }
     out_.line("fence_barrier_init();");
   });
   out_.line("cluster_arrive();");
+  for (const Op* op : exchanges) {
+    if (op->has("repeats")) out_.line("u32 {} = 0;", rounds_[op] = out_.fresh_name("round"));
+  }
+  if (!rounds_.empty()) await_cluster();
 }
 
 void Emitter::declare_thread(int first_thread) {
@@ -150,6 +159,12 @@ void Emitter::emit(Op* op) {
       return define(op->result(), [](const Text&) { return "rank"; });
     case OpKind::Handover:
       return emit_handover(op);
+    case OpKind::Fetch:
+      return emit_fetch(op);
+    case OpKind::AwaitFetches:
+      return out_.line("await_fetches<{}>();", op->get("pending"));
+    case OpKind::Fetched:
+      return emit_fetched(op);
     case OpKind::Pack:
       return emit_pack(op);
     case OpKind::Roles:

@@ -148,8 +148,10 @@ void Emitter::emit_ring_fill(const Op* op) {
     const Panels panels(tile);
     if (has_tma) {
       const bool is_multicast = lowering_.multicast_maps.contains(*map);
-      const Text load = use((is_multicast ? tma_multicast_instruction
-                                          : tma_load_instruction)(static_cast<int>(at.size())));
+      const auto alone =
+          lowering_.streamed_maps.contains(*map) ? tma_load_once_instruction : tma_load_instruction;
+      const Text load =
+          use((is_multicast ? tma_multicast_instruction : alone)(static_cast<int>(at.size())));
       const Text row = is_multicast ? times_text("rank", lowering_.maps[*map].box[1]) : "0";
       at[1] = sum_text({at[1], row});
       each(panels.count, 1, [&](const Text& i) {
@@ -330,11 +332,6 @@ void Emitter::stage_panel(const Value* tile, const Text& array, const Text& row,
                           const Text& column) {
   const int64_t columns =
       tile->type.layout->extent(1) / lowering_.mapping.column_parts(tile->type.axes);
-  if (!is_half(tile->dtype()) && columns % 32 == 0 &&
-      (lowering_.schedule.l2_group & 8) != 0) {  // TEMP
-    return out_.line("stage_floats(panel, &{}[({} * {} + {}) / 2], thread % 32);", array, row,
-                     columns, column);
-  }
   const auto stage = [&](const Text& j) {
     const Text slot = fmt("({} * {} + {} + {}) / 2", row, columns, column, j);
     if (is_half(tile->dtype())) {

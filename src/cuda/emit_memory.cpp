@@ -104,6 +104,47 @@ void Emitter::emit_access(Access access) {
   }
 }
 
+Emitter::Formula Emitter::fetched_address(const Value* row, const Value* tile) {
+  const Text first = out_.fresh_name("fetched_at");
+  const int row_bytes = lowering_.schedule.threads * kVectorBytes;
+  out_.line("const u32 {} = smem + {} + u32({}) * {} + thread * {};", first, lowering_.fetch_offset,
+            scalar(row), row_bytes, kVectorBytes);
+  const int bytes = size_bytes(tile->dtype());
+  return [=](const Text& slot) {
+    return fmt("{} + {} / {} * {} + {} % {} * {}", first, slot, kVectorBytes / bytes, row_bytes,
+               slot, kVectorBytes / bytes, bytes);
+  };
+}
+
+void Emitter::emit_fetch(const Op* op) {
+  const Access access{op->operands[0]->def};
+  const Value* tile = access.value();
+  const Formula from = address_of(access);
+  const Formula to = fetched_address(op->operands[1], tile);
+  const int64_t width = access_width(access);
+  const int64_t bytes = width * size_bytes(tile->dtype());
+  each(slot_count(tile), width, [&](const Text& i) {
+    out_.line("copy_async<{}>({}, {}, {} ? {} : 0);", bytes, to(i), from(i), read(access.mask(), i),
+              bytes);
+  });
+}
+
+void Emitter::emit_fetched(const Op* op) {
+  const Value* tile = op->result();
+  const Formula from = fetched_address(op->operands[0], tile);
+  const int64_t width = std::gcd(slot_count(tile), kVectorBytes / size_bytes(tile->dtype()));
+  if (width == 1) {
+    return define(tile, [&](const Text& i) {
+      return fmt("shared_get<{}>({})", c_type(tile->dtype()), from(i));
+    });
+  }
+  const Text array = declare(tile);
+  each(slot_count(tile), width, [&](const Text& i) {
+    out_.line("shared_load<{}>({}, {});", vector_length(tile, width), vector_at(tile, array, i),
+              from(i));
+  });
+}
+
 Emitter::Text Emitter::shared_offset(const Value* shared, const std::vector<Text>& coordinates) {
   const Layout& layout = *shared->type.layout;
   std::vector<Text> terms;

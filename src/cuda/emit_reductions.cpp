@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numbers>
 #include <numeric>
+#include <utility>
 
 #include "cuda/emitter.h"
 
@@ -115,6 +116,13 @@ void Emitter::emit_handover(const Op* op) {
   });
 }
 
+/// A block can be only one round ahead of another, so two sets of cells and barriers are enough.
+void Emitter::await_parts(const Op* op, const Text& barrier) {
+  if (!op->has("repeats")) return out_.line("barrier_wait({}, 0);", barrier);
+  out_.line("barrier_wait({}, {} / 2 % 2);", barrier, rounds_.at(op));
+  out_.line("if (thread == 0) barrier_expect({}, {});", barrier, op->get("bytes"));
+}
+
 /// Each warp posts its parts to every block; then the lanes of each warp share out the reading.
 void Emitter::exchange(const Op* op) {
   const Spread spread = Spread::of(op);
@@ -124,18 +132,27 @@ void Emitter::exchange(const Op* op) {
   const Text lane = number_in(spread.lanes, false);
   const Text type = c_type(first->dtype());
   const int64_t bytes = exchange_bytes(first->dtype());
+  const auto in_turn = [&](int64_t offset, int64_t set_bytes) {
+    return op->has("repeats") ? fmt("smem + {} + {} % 2 * {}", offset, rounds_.at(op), set_bytes)
+                              : fmt("smem + {}", offset);
+  };
+  // Threads with other elements use neighbouring cells, and so different banks.
+  int64_t holders = 1;
+  const auto place_of = [&](const Digit& digit) -> int64_t {
+    return digit.dim == Digit::kCopies ? 0 : std::exchange(holders, holders * digit.size);
+  };
+  const Text holder =
+      first->is_scalar() ? "0" : digits_text(first->type.layout->threads, "thread", place_of);
   const auto cell = [&](const Text& slot, const Text& part, size_t operand) {
-    Text element = "0";
-    for (int dim = 0; dim < first->type.rank(); ++dim) {
-      element = sum_text(
-          {times_text(element, first->type.layout->extent(dim)), coordinate(first, dim, slot)});
-    }
-    const Text number = sum_text({times_text(element, parts), part});
-    return fmt("smem + {} + {}", op->get("offset") + bytes * static_cast<int64_t>(operand),
+    const Text number =
+        sum_text({times_text(sum_text({times_text(slot, parts), part}), holders), holder});
+    return fmt("{} + {}",
+               in_turn(op->get("offset") + bytes * static_cast<int64_t>(operand), op->get("bytes")),
                times_text(number, bytes * std::ssize(op->results)));
   };
 
   const bool is_remote = spread.cluster > 1;
+  const Text barrier = is_remote ? in_turn(op->get("barrier"), kBarrierBytes) : "";
   if (is_remote) await_cluster();
   if (uses_.parent(op) != kernel_.root) sync_tile_threads();
   const Text own_part = sum_text({number_in(spread.warps, false),
@@ -151,7 +168,7 @@ void Emitter::exchange(const Op* op) {
       for (size_t n = 0; n < op->results.size(); ++n) {
         const Text post = fmt("<{}>({}, {}", type, cell(i, own_part, n), read(op->results[n], i));
         if (is_remote) {
-          out_.line("send{}, smem + {}, to);", post, op->get("barrier"));
+          out_.line("send{}, {}, to);", post, barrier);
         } else {
           out_.line("shared_put{});", post);
         }
@@ -159,7 +176,7 @@ void Emitter::exchange(const Op* op) {
     });
   });
   if (is_remote) {
-    out_.line("barrier_wait(smem + {}, 0);", op->get("barrier"));
+    await_parts(op, barrier);
   } else {
     sync_tile_threads();
   }
@@ -182,6 +199,7 @@ void Emitter::exchange(const Op* op) {
         "j");
   });
   combine_lanes(op, readers);
+  if (op->has("repeats")) out_.line("++{};", rounds_.at(op));
 }
 
 void Emitter::emit_reduce_threads(const Op* op) {

@@ -84,6 +84,9 @@ class Emitter {
   /// What holds in just one of the threads, of all blocks, that have the same lanes of a value.
   std::vector<Text> owner_tests(const ir::Value* value) const;
   void emit_access(ir::Access access);
+  Formula fetched_address(const ir::Value* row, const ir::Value* tile);
+  void emit_fetch(const ir::Op* op);
+  void emit_fetched(const ir::Op* op);
   static Text shared_offset(const ir::Value* shared, const std::vector<Text>& coordinates);
   Text shared_address(const ir::Value* shared, const std::vector<Text>& coordinates) const;
   Text shared_address(const ir::Value* shared, const ir::Value* tile, const Text& slot) const;
@@ -126,6 +129,7 @@ class Emitter {
   void await_cluster();
   void combine(const ir::Op* op, const Text& slot, const std::vector<Text>& others);
   void combine_lanes(const ir::Op* op, int64_t lanes);
+  void await_parts(const ir::Op* op, const Text& barrier);
   void exchange(const ir::Op* op);
 
   // emit_mma.cpp
@@ -169,6 +173,7 @@ class Emitter {
   std::vector<Text> next_slots_;           // that of takes,
   std::vector<Text> oldest_slots_;         // and that of releases.
   std::map<const ir::Op*, Text> buffers_;  // Where each `to_shared` that alternates wrote last.
+  std::map<const ir::Op*, Text> rounds_;   // How often each exchange that repeats has run.
   std::set<Text> instructions_;
   bool cluster_is_ready_ = false;
 };

@@ -43,9 +43,9 @@ std::variant<Program, Unfit> lower(ir::Kernel kernel, const Target& target,
   run("split_reductions", split_reductions);
   run("sink_reductions", sink_reductions);
   run("copy_ahead", copy_ahead, lowering);
-  run("hold_operands", hold_operands, lowering);
   run("insert_barriers", insert_barriers, lowering);
   run("load_early", load_early, lowering);
+  run("prefetch_loads", prefetch_loads, lowering);
   run("share_slots", share_slots, lowering);
   run("pair_blocks", pair_blocks, lowering);
   run("iterate_work", iterate_work, lowering);

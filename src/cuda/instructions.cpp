@@ -23,13 +23,13 @@ Instruction define(const std::string& name, const std::string& parameters, const
 }
 
 Instruction tma_fetch(std::string_view name, int rank, std::string_view option,
-                      std::string_view mask) {
+                      std::string_view operand) {
   return define(
       fmt("{}<{}>", name, rank),
       fmt("u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[{}]", rank),
       fmt("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} "
           "[%0], [%1, {{}}], [%2]{};",
-          rank, option, listed("%{}", 3, rank), mask),
+          rank, option, listed("%{}", 3, rank), operand),
       fmt(R"(:: "r"(to), "l"(&map), "r"(barrier), {} : "memory")",
           listed(R"("r"(at[{}]))", 0, rank)));
 }
@@ -37,6 +37,11 @@ Instruction tma_fetch(std::string_view name, int rank, std::string_view option,
 }  // namespace
 
 Instruction tma_load_instruction(int rank) { return tma_fetch("tma_load", rank, "", ""); }
+
+Instruction tma_load_once_instruction(int rank) {
+  // What `createpolicy.fractional.L2::evict_first` gives.
+  return tma_fetch("tma_load_once", rank, ".L2::cache_hint", ", 0x12F0000000000000");
+}
 
 Instruction tma_multicast_instruction(int rank) {
   return tma_fetch("tma_multicast", rank, ".multicast::cluster",

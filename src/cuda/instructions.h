@@ -14,6 +14,7 @@ struct Instruction {
 };
 
 Instruction tma_load_instruction(int rank);
+Instruction tma_load_once_instruction(int rank);
 Instruction tma_multicast_instruction(int rank);
 Instruction tma_store_instruction(int rank, bool adds);
 

@@ -51,10 +51,14 @@ struct Lowering {
   std::vector<Ring> rings;
   std::vector<TensorMapSpec> maps;   // Without TMA, they say what the producers copy.
   std::set<int64_t> multicast_maps;  // Each block of a pair loads half of these tiles for both.
+  std::set<int64_t>
+      streamed_maps;  // No other item wants their tiles, so the L2 need not keep them.
   const ir::Value* paired_position = nullptr;  // Of the range along which a pair's items differ.
   int staging_buffers = 0;                     // For each warp's TMA stores.
   int64_t staging_offset = 0;
   int64_t scratch_offset = 0;  // For ops that use it between two barriers of their own.
+  int64_t fetch_rows = 0;      // Each has 16 bytes for each thread.
+  int64_t fetch_offset = 0;
 
   /// The rings that have a producer. They come first.
   int64_t produced_rings() const { return std::ranges::count(rings, true, &Ring::has_producer); }
@@ -105,9 +109,6 @@ void sink_reductions(ir::Kernel& kernel);
 ///                                       for k: fill(load(k + d)); dot(take())
 void copy_ahead(ir::Kernel& kernel, Lowering& lowering);
 
-/// Reads a left operand that a loop of dots does not change into registers, before the loop.
-void hold_operands(ir::Kernel& kernel, Lowering& lowering);
-
 /// Orders accesses to memory that the kernel writes, since different threads may make them, and has
 /// all threads agree on what they read from memory that other blocks update.
 void insert_barriers(ir::Kernel& kernel, Lowering& lowering);
@@ -115,6 +116,13 @@ void insert_barriers(ir::Kernel& kernel, Lowering& lowering);
 /// Starts the loads of scalars and vectors that follow a loop of dots before that loop, as far as
 /// its sums leave registers for them, so that the loop hides their latency.
 void load_early(ir::Kernel& kernel, Lowering& lowering);
+
+/// Starts the `predictable_loads` of a loop some iterations early, so that they are in flight while
+/// the threads reduce and store. A thread copies just its own slots to shared memory, so it waits
+/// for no other:
+///
+///   for k: use(load(k))  =>  fetch(0); fetch(1); for k: x = fetched(k); fetch(k + 2); use(x)
+void prefetch_loads(ir::Kernel& kernel, Lowering& lowering);
 
 /// TMA fetches whole rows of a panel. Where threads read only a part of each in one iteration, as
 /// of packed weights, the next iterations read the rest from the same slot:
@@ -125,6 +133,7 @@ void share_slots(ir::Kernel& kernel, Lowering& lowering);
 
 /// Makes clusters of two blocks whose items are neighbours, along the range of the root that leaves
 /// them most tiles in common. Each then fetches half of those, for both, which spares the L2 cache.
+/// Also finds the tiles that no two items have in common.
 void pair_blocks(ir::Kernel& kernel, Lowering& lowering);
 
 /// Replaces the root's ranges with the code that finds a block's work, and sets `Program::grid`.

@@ -30,6 +30,24 @@ bool hands_on(const Op* op) {
   return op->has("alternates") || (op->kind == OpKind::Broadcast && is_half(op->result()->dtype()));
 }
 
+/// Runs both arms of a branch that touches no memory, and selects its results.
+bool make_selects(Builder& builder, const Op* op, ValueMap& map) {
+  const auto is_arithmetic = [](const Region& arm) {
+    return std::ranges::all_of(arm.ops,
+                               [](const Op* inner) { return inner->kind < OpKind::Reshape; });
+  };
+  if (op->kind != OpKind::If || !std::ranges::all_of(op->regions, is_arithmetic)) return false;
+  for (const Region& arm : op->regions) {
+    for (const Op* inner : arm.ops) clone(builder, inner, map);
+  }
+  for (size_t i = 0; i < op->results.size(); ++i) {
+    const std::vector<Value*> operands{op->operands[0], op->regions[0].yields[i],
+                                       op->regions[1].yields[i]};
+    map.set(op->results[i], builder.pointwise(OpKind::Select, map(operands)));
+  }
+  return true;
+}
+
 class Stretch {
  public:
   /// Takes the next op, unless it ends the stretch.
@@ -91,12 +109,25 @@ class Stretch {
     return op->regions[0].ops.empty() ? 0 : op->regions[1].ops.empty() ? 1 : -1;
   }
 
+  /// Adds 0 to their results. Otherwise the compiler would compute what the two versions have in
+  /// common before the branch, and hold all of that.
+  void disguise_dots(Builder& builder, ValueMap& map) const {
+    for (Op* op : in(Inside)) {
+      for_each_use(op, [&](Value*& use) {
+        if (!use->is(OpKind::WgmmaWait) || use->dtype() != DType::F32 || map.contains(use)) return;
+        Value* zero = builder.kernel().constant(DType::F32, 0.0);
+        map.set(use, builder.pointwise(OpKind::Add, {use, zero}));
+      });
+    }
+  }
+
   ValueMap copy(Builder builder, bool is_idle) const {
     ValueMap map;
+    if (!is_idle) disguise_dots(builder, map);
     for (const Op* op : in(Inside)) {
       const int side = is_idle ? idle_side(op) : op->has("guard") ? 1 : -1;
       if (side < 0) {
-        clone(builder, op, map);
+        if (!make_selects(builder, op, map)) clone(builder, op, map);
         continue;
       }
       for (const Op* inner : op->regions[side].ops) clone(builder, inner, map);

@@ -12,7 +12,7 @@ namespace deuteron::cuda {
 ///
 ///   c = if (x) {a = f(s); h(a, a)} else {a = f(s); b = if (x) a else g(a); h(a, b)}
 ///
-/// In the second version, the branches of `guard_selects` give way to their selects.
+/// In the second version, the branches give way to selects, unless they load.
 void merge_branches(ir::Kernel& kernel, ir::Region& region);
 
 }  // namespace deuteron::cuda

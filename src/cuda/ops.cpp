@@ -4,6 +4,7 @@
 #include <bit>
 #include <numeric>
 
+#include "passes/access_facts.h"
 #include "support/math.h"
 
 namespace deuteron::cuda {

@@ -8,6 +8,7 @@
 // reduce_slots (x) {dim, combiner} -> each thread's own part of a reduction
 //   With no combiner, all lanes along `dim` are equal, and it gives one of them.
 // reduce_threads (x) {spread, cluster, combiner, offset} -> the parts combined, in every thread
+//   With {repeats}, a cluster may run it many times, and uses two sets of cells in turn.
 //   With {gain} and no combiner, it takes and gives a log-sum-exp's (top, total).
 // exchange (x) {dim, distance, equal} -> x, with lane i of `dim` taken from lane i ^ distance
 //   Each aligned group of `equal` lanes holds one value.
@@ -18,6 +19,12 @@
 // cluster_rank () -> the block's place in its cluster
 // handover (x) {distance, offset, barrier} -> x of the block `distance` ranks on
 //   It means something only where the rank is a multiple of twice the distance.
+// fetch (load, row)
+//   Starts a load that is marked {copied}, and is not made by itself, into the thread's own 16
+//   bytes of each row of shared memory from `row` on.
+// await_fetches () {pending}
+//   Ends a group of fetches, and waits for all but the last `pending` groups.
+// fetched (row) -> what a fetch has left there
 // roles ()
 //   Region 0 runs on the threads that hold tiles, and each other on one producer thread.
 // ring_fill (coordinates...) {ring, maps}
@@ -68,6 +75,9 @@ inline constexpr int kPanelAlignment = 1024;
 /// A warp sends its 16 rows of an accumulator to TMA one panel at a time.
 inline constexpr int kWarpRows = 16;
 inline constexpr int kStagingBytes = kWarpRows * kPanelRowBytes;
+
+inline constexpr int64_t kBarrierBytes = 8;
+inline constexpr int64_t kLeastCopyBytes = 4;  // Of `cp.async`.
 
 enum class TurnStep : int64_t { Start, Wait, Pass, Finish };
 

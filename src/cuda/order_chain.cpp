@@ -347,15 +347,11 @@ bool order_chain(Kernel& kernel, Region& region, const CudaSchedule& schedule) {
   std::vector<Step> best;
   int64_t least = INT64_MAX;
   for (const Pace pace : {Pace::Eager, Pace::InRounds, Pace::InTurns}) {
-    if (schedule.l2_group % 8 > 0 && schedule.l2_group % 8 < 4 &&
-        int(pace) != schedule.l2_group % 8 - 1)
-      continue;  // TEMP
     std::vector<Step> steps = Planner(graph.nodes(), pace).run();
     const int64_t registers = std::max(peak_registers(region, graph.nodes(), steps), budget);
     if (registers < least) std::tie(least, best) = std::pair(registers, std::move(steps));
   }
-  const bool merges =
-      (least > budget && schedule.l2_group % 8 == 0) || schedule.l2_group % 8 == 4;  // TEMP
+  const bool merges = least > budget;
   if (merges) best = Planner(graph.nodes(), Pace::InTurns).run();
   build(kernel, region, graph.nodes(), best);
   if (merges) merge_branches(kernel, region);

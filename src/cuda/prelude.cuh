@@ -25,6 +25,15 @@ DEVICE i32 thread_index() { return threadIdx.x; }
 DEVICE i32 block_index() { return blockIdx.x; }
 DEVICE i32 block_count() { return gridDim.x; }
 
+// Waits until the kernels before this one in the stream are done.
+// Needs sm_90. It gives true, but the compiler cannot tell, and so moves no load of read-only
+// memory before it.
+DEVICE bool follow_earlier_kernels() {
+  u64 time;
+  asm volatile("griddepcontrol.wait; mov.u64 %0, %clock64;" : "=l"(time)::"memory");
+  return time != ~0ull;
+}
+
 // Numbers. A narrow float travels as its bits, and two neighbours as one word, the first one low.
 
 DEVICE f32 f32_from_bits(u32 bits) { return __uint_as_float(bits); }
@@ -332,6 +341,9 @@ DEVICE void send_words(u32 address, const u32* words, u32 barrier, u32 rank) {
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 template <int Rank>
 DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]);
+// The same, for data that the L2 cache should give up first.
+template <int Rank>
+DEVICE void tma_load_once(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]);
 // The same, to that address and that barrier of both blocks of a pair.
 template <int Rank>
 DEVICE void tma_multicast(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]);
@@ -360,6 +372,11 @@ DEVICE void copy_async(u32 to, const void* from, u32 bytes) {
                  "n"(Size)
                  : "memory");
   }
+}
+// Ends a group of fetches, and returns once all but the last `Pending` groups have landed.
+template <int Pending>
+DEVICE void await_fetches() {
+  asm volatile("cp.async.commit_group; cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 DEVICE void arrive_after_copies(u32 barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");

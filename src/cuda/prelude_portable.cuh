@@ -227,18 +227,6 @@ DEVICE u32 swizzle_near(u32 varying, u32 fixed) {
   return (varying ^ (swizzle(fixed) & 0x10)) + (swizzle(fixed) & ~0x10u);
 }
 
-// Writes a warp's 16 x 32 lanes of an accumulator to a panel. Odd rows start in the right half, or
-// else they would meet the even ones in the same banks.
-DEVICE void stage_floats(u32 panel, const f32* slots, u32 lane) {
-  const bool is_odd = lane / 4 % 2;
-  const u32 first = lane / 4 * 128 + lane % 4 * 8 + is_odd * 64;
-#pragma unroll
-  for (int i = 0; i < 16; i += 2) {
-    const f32 pair[2] = {is_odd ? slots[i ^ 8] : slots[i], is_odd ? slots[i ^ 9] : slots[i + 1]};
-    shared_store<2>(panel + (swizzle(first) ^ i / 4 * 32) + i / 2 % 2 * 1024, pair);
-  }
-}
-
 DEVICE u32 pinned(u32 x) {
   pin(x);
   return x;

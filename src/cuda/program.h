@@ -50,6 +50,7 @@ struct Program {
   std::vector<ir::DType> scalar_dtypes;
   std::vector<TensorMapSpec> tensor_maps;
   bool may_spin = false;        // It has an endless loop.
+  bool starts_early = false;    // It waits by itself for the kernels before it in the stream.
   std::optional<Loc> assembly;  // Where the user's own PTX stands, if there is any.
 
   std::vector<GridRange> grid;

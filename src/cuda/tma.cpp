@@ -19,40 +19,6 @@ bool is_same_number(const Value* a, const Value* b) {
   return a == b || (a->constant && a->as_int() == b->as_int());
 }
 
-bool is_at_least(const Value* a, const Value* b) {
-  return a == b || (b->constant && a->as_int() >= b->as_int());
-}
-
-/// Whether `position` is the index of each lane of a vector that runs along `index`.
-bool counts_lanes(const Value* position, const Index& index) {
-  if (index.step != 1) return false;
-  if (position->is(OpKind::Iota)) return index.base->as_int() == 0;
-  if (!position->is(OpKind::Add)) return false;
-  const std::vector<Value*>& terms = position->def->operands;
-  return std::ranges::count(terms, index.base) == 1 &&
-         std::ranges::any_of(terms, [](const Value* term) { return term->is(OpKind::Iota); });
-}
-
-/// `dims` are the access's dimensions for those of `mask`.
-bool holds_inside(Access access, const Value* mask, const Ints& dims) {
-  if (mask->def == nullptr) return mask->as_int() == 1;
-  const std::vector<Value*>& operands = mask->def->operands;
-  if (mask->is(OpKind::And)) {
-    return std::ranges::all_of(operands,
-                               [&](const Value* part) { return holds_inside(access, part, dims); });
-  }
-  if (mask->is(OpKind::Broadcast)) {
-    Ints inner = mask->def->get<Ints>("dims");
-    for (int64_t& dim : inner) dim = dims[dim];
-    return holds_inside(access, operands[0], inner);
-  }
-  if (!mask->is(OpKind::Lt) || mask->type.rank() != 1) return false;
-  const std::vector<Index> indices = access.indices();
-  const auto index = std::ranges::find(indices, dims[0], &Index::dim);
-  return index != indices.end() && counts_lanes(operands[0], *index) &&
-         is_at_least(operands[1], access.tensor()->sizes[index - indices.begin()]);
-}
-
 /// Whether a range that ends at `end` stops after a whole tile, or else at `size` or past it.
 bool stops_cleanly(const Range& range, Value* end, const Value* size, int depth = 0) {
   if (is_at_least(end, size) || is_always_full({range.begin, end, range.axis})) return true;
@@ -114,10 +80,6 @@ std::optional<TmaAccess> match_tma(const Kernel& kernel, Access access) {
   }
   if (tma.coordinates.size() > kMostDims) return std::nullopt;
   return tma;
-}
-
-bool masks_only_the_outside(Access access) {
-  return holds_inside(access, access.mask(), dims_without(access.value()->type.rank(), -1));
 }
 
 bool ends_with_tensor(Access access, int dim, const std::optional<Range>& range, int64_t lanes) {

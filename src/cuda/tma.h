@@ -20,10 +20,6 @@ struct TmaAccess {
 /// caller.
 std::optional<TmaAccess> match_tma(const ir::Kernel& kernel, ir::Access access);
 
-/// Whether the access's own mask switches off no lane but some past the tensor's ends, which TMA
-/// leaves out by itself.
-bool masks_only_the_outside(ir::Access access);
-
 /// Whether the masked lanes of `dim` are just those past the tensor's end, which TMA leaves out
 /// by itself. `range` is the loop over the axis, if there is one.
 bool ends_with_tensor(ir::Access access, int dim, const std::optional<ir::Range>& range,

@@ -364,11 +364,8 @@ class TensorCorePass {
     for (const Op* atomic : ops_of_kind(kernel_.root, OpKind::Atomic)) {
       if (atomic->get<std::string>("order") != "relaxed") return;
     }
-    const auto shares_memory = [&](Access other) {
-      return other.op != store.op && other.tensor()->storage == store.tensor()->storage &&
-             !(adds && only_adds(other, uses()));
-    };
-    if (std::ranges::any_of(accesses_under(kernel_.root), shares_memory)) return;
+    const auto commutes = [&](Access other) { return adds && only_adds(other, uses()); };
+    if (!std::ranges::all_of(others_to_its_memory(kernel_, uses(), store), commutes)) return;
     for (const Op* outer = uses().parent(store.op); outer != kernel_.root;
          outer = uses().parent(outer)) {
       if (outer->kind == OpKind::For && !adds && !moves_with(store, outer)) return;

@@ -104,8 +104,10 @@ Tensor float_power(Device& device, const Tensor& base, const Tensor& exponent) {
   if (literal == 0.5) return map(device, OpKind::Sqrt, {base});
   if (literal == -0.5) return map(device, OpKind::Rsqrt, {base});
   if (literal == -1.0) return map(device, OpKind::Div, {one, base});
-  if (literal == -2.0) return map(device, OpKind::Div, {one, square()});
-  return map(device, OpKind::Pow, {base, exponent});
+  const Tensor power = map(device, OpKind::Pow, {base, exponent});
+  if (literal != -2.0) return power;
+  // The quotient's own gradient would be NaN at 0.
+  return map(device, OpKind::StraightThrough, {map(device, OpKind::Div, {one, square()}), power});
 }
 
 /// `kind` on operands that are promoted to `dtype`.

@@ -11,10 +11,6 @@ namespace {
 bool surely(Host& host, const Expr& condition) { return host.decide(condition).value_or(false); }
 bool is_one(Host& host, const Expr& size) { return surely(host, equal(size, integer(1))); }
 
-/// Strides treat a size of 0 as 1. Run-time sizes are left alone, to keep their form: the strides
-/// of an empty tensor address nothing.
-Expr span_of(const Expr& size) { return as_int(size) == 0 ? integer(1) : size; }
-
 std::string describe_sizes(const Host& host, const Sizes& sizes) {
   return fmt("[{}]", join(sizes, ", ", [&](const Expr& x) { return to_text(host.example(x)); }));
 }
@@ -51,12 +47,6 @@ std::vector<int> memory_order(const Host& host, const HostTensor& x) {
 }
 
 }  // namespace
-
-Sizes contiguous_strides(const Sizes& sizes) {
-  Sizes strides(sizes.size(), integer(1));
-  for (size_t i = sizes.size(); i-- > 1;) strides[i - 1] = strides[i] * span_of(sizes[i]);
-  return strides;
-}
 
 Sizes strides_like(Host& host, const HostTensor& x) {
   if (as_int(product(x.sizes)) == 0) return contiguous_strides(x.sizes);

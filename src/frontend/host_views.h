@@ -10,7 +10,7 @@ namespace deuteron::frontend {
 
 using Sizes = std::vector<Expr>;
 
-Sizes contiguous_strides(const Sizes& sizes);
+using plan::contiguous_strides;
 
 /// The strides that `torch.empty_like(x)` has.
 Sizes strides_like(Host& host, const HostTensor& x);

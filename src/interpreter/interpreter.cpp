@@ -631,8 +631,8 @@ std::vector<int64_t> bind_for_interpreter(Kernel& kernel, const Config& config) 
   const std::vector<Axis*> open = apply_block_sizes(kernel, config);
   for (int64_t most = 32; most >= 1; most /= 2) {
     for (Axis* axis : open) {
-      const int64_t block =
-          std::min(std::max<int64_t>(next_power_of_two(axis->size_hint) / 4, 2), most);
+      int64_t block = std::min(std::max<int64_t>(next_power_of_two(axis->size_hint) / 4, 2), most);
+      if (axis->max_block > 0) block = std::min(block, axis->max_block);
       axis->block = std::max(block, next_power_of_two(axis->min_block));
     }
     if (find_oversized(kernel, likely_lanes) == nullptr) break;

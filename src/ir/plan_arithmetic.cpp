@@ -104,6 +104,14 @@ Expr product(const std::vector<Expr>& factors) {
   return result;
 }
 
+std::vector<Expr> contiguous_strides(const std::vector<Expr>& sizes) {
+  std::vector<Expr> strides(sizes.size(), integer(1));
+  for (size_t i = sizes.size(); i-- > 1;) {
+    strides[i - 1] = strides[i] * (as_int(sizes[i]) == 0 ? integer(1) : sizes[i]);
+  }
+  return strides;
+}
+
 Expr trip_count(const Expr& begin, const Expr& end, const Expr& step) {
   if (as_int(step) == 1) return larger(end - begin, integer(0));
   return larger(integer(0) - apply(OpKind::FloorDiv, {begin - end, step}), integer(0));

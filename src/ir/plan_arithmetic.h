@@ -47,6 +47,8 @@ Expr both(const Expr& a, const Expr& b);
 
 Expr product(const std::vector<Expr>& factors);
 
+std::vector<Expr> contiguous_strides(const std::vector<Expr>& sizes);
+
 /// The length of `range(begin, end, step)`.
 Expr trip_count(const Expr& begin, const Expr& end, const Expr& step);
 

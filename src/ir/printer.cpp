@@ -130,7 +130,7 @@ class Printer {
   }
 
   void declare(const Axis& axis) {
-    text_ += fmt("axis {}{}{}{}{}{}{}{}\n", name(&axis), option("block", axis.block, 0),
+    text_ += fmt("axis {}{}{}{}{}{}{}{}{}\n", name(&axis), option("block", axis.block, 0),
                  option("tunable", axis.tunable, -1), option("min_block", axis.min_block, 1),
                  option("max_block", axis.max_block, 0), option("size_hint", axis.size_hint, 0),
                  axis.observable ? " observable" : "",

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "ir/rewrite.h"
+#include "passes/effects.h"
+#include "passes/integer_facts.h"
 
 namespace deuteron {
 
@@ -78,7 +80,63 @@ bool follows(const Value* value, const Value* position, const Op* loop) {
   return !is_inside;
 }
 
+/// Whether `position` is the index of each lane of a vector that runs along `index`.
+bool counts_lanes(const Value* position, const Index& index) {
+  if (index.step != 1) return false;
+  if (position->is(OpKind::Iota)) return index.base->as_int() == 0;
+  if (!position->is(OpKind::Add)) return false;
+  const std::vector<Value*>& terms = position->def->operands;
+  return std::ranges::count(terms, index.base) == 1 &&
+         std::ranges::any_of(terms, [](const Value* term) { return term->is(OpKind::Iota); });
+}
+
+/// `dims` are the access's dimensions for those of `mask`.
+bool holds_inside(Access access, const Value* mask, const Ints& dims) {
+  if (mask->def == nullptr) return mask->as_int() == 1;
+  const std::vector<Value*>& operands = mask->def->operands;
+  if (mask->is(OpKind::And)) {
+    return std::ranges::all_of(operands,
+                               [&](const Value* part) { return holds_inside(access, part, dims); });
+  }
+  if (mask->is(OpKind::Broadcast)) {
+    Ints inner = mask->def->get<Ints>("dims");
+    for (int64_t& dim : inner) dim = dims[dim];
+    return holds_inside(access, operands[0], inner);
+  }
+  if (!mask->is(OpKind::Lt) || mask->type.rank() != 1) return false;
+  const std::vector<Index> indices = access.indices();
+  const auto index = std::ranges::find(indices, dims[0], &Index::dim);
+  return index != indices.end() && counts_lanes(operands[0], *index) &&
+         is_at_least(operands[1], access.tensor()->sizes[index - indices.begin()]);
+}
+
+/// Whether a branch on a flag that the whole launch shares has one of them in each arm.
+bool are_alternatives(const Kernel& kernel, const Uses& uses, const Op* a, const Op* b) {
+  const Op* branch = uses.parent(a);
+  if (branch != uses.parent(b) || branch->kind != OpKind::If) return false;
+  const std::vector<Op*>& arm = branch->regions[0].ops;
+  const Value* flag = branch->operands[0];
+  if (std::ranges::count(arm, a) == std::ranges::count(arm, b) || !flag->is(OpKind::Load))
+    return false;
+  const Access load{flag->def};
+  return load.tensor()->rank() == 0 && !load.has_mask() &&
+         !storages_written(kernel.root).contains(load.tensor()->storage);
+}
+
 }  // namespace
+
+bool masks_only_the_outside(Access access) {
+  return holds_inside(access, access.mask(), dims_without(access.value()->type.rank(), -1));
+}
+
+std::vector<Access> others_to_its_memory(const Kernel& kernel, const Uses& uses, Access access) {
+  std::vector<Access> others = accesses_under(kernel.root);
+  std::erase_if(others, [&](Access other) {
+    return other.op == access.op || other.tensor()->storage != access.tensor()->storage ||
+           are_alternatives(kernel, uses, access.op, other.op);
+  });
+  return others;
+}
 
 bool only_adds(Access access, const Uses& uses) {
   return access.is_atomic() && access.op->get<std::string>("update") == "add" &&

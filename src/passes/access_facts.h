@@ -24,6 +24,13 @@ int contiguous_dim(ir::Access access);
 /// Accesses of the highest rank outweigh all others.
 std::map<const ir::Axis*, int64_t> contiguity_votes(const ir::Kernel& kernel);
 
+/// Whether the access's own mask switches off no lane but some past the tensor's ends.
+bool masks_only_the_outside(ir::Access access);
+
+/// The other accesses to its storage that can run in the same launch.
+std::vector<ir::Access> others_to_its_memory(const ir::Kernel& kernel, const ir::Uses& uses,
+                                             ir::Access access);
+
 /// Whether it is a relaxed atomic addition whose result nobody uses. Those may land in any order.
 bool only_adds(ir::Access access, const ir::Uses& uses);
 

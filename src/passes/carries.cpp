@@ -44,6 +44,14 @@ class Analysis {
     return carry;
   }
 
+  bool has_free_effects() const {
+    bool holds = true;
+    for (Op* op : loop_.body().ops) {
+      if (contains_effect(op)) for_each_use(op, [&](Value*& use) { holds &= is_free(use); });
+    }
+    return holds;
+  }
+
  private:
   bool is_free(const Value* value) const { return !dependents_.contains(value); }
 
@@ -141,8 +149,12 @@ class Analysis {
 }  // namespace
 
 std::optional<std::vector<Carry>> combinable_carries(Loop loop) {
-  if (contains_effect(loop.op)) return std::nullopt;
+  return contains_effect(loop.op) ? std::nullopt : carries_beside_effects(loop);
+}
+
+std::optional<std::vector<Carry>> carries_beside_effects(Loop loop) {
   const Analysis analysis(loop);
+  if (!analysis.has_free_effects()) return std::nullopt;
   std::vector<Carry> carries;
   for (size_t i = 0; i < loop.carry_count(); ++i) {
     const std::optional<Carry> carry = analysis.carry(i);

@@ -24,6 +24,9 @@ struct Carry {
 /// One for each carry. Nothing if the loop has effects, or a carry of any other form.
 std::optional<std::vector<Carry>> combinable_carries(ir::Loop loop);
 
+/// The same, whatever its effects, as long as none depends on a carry.
+std::optional<std::vector<Carry>> carries_beside_effects(ir::Loop loop);
+
 /// The results of a loop, from those of two parts of its range. One of the parts must have started
 /// from the identities of the combiners.
 std::vector<ir::Value*> merge_carries(ir::Builder& builder, const std::vector<Carry>& carries,

@@ -29,6 +29,11 @@ struct Bounds {
 
 Bounds known_bounds(const ir::Value* value);
 
+/// Whether they are one value, or constants in this order.
+inline bool is_at_least(const ir::Value* a, const ir::Value* b) {
+  return a == b || (b->constant && a->as_int() >= b->as_int());
+}
+
 /// Bounds on `end - begin`, which may be known when neither is: 1 to B for an outer tile's range.
 Bounds known_length(const ir::Range& range);
 

@@ -5,7 +5,10 @@
 #include <optional>
 
 #include "ir/rewrite.h"
+#include "passes/access_facts.h"
 #include "passes/carries.h"
+#include "passes/effects.h"
+#include "passes/fold.h"
 #include "passes/integer_facts.h"
 
 namespace deuteron {
@@ -27,38 +30,66 @@ struct Mask {
   bool operator==(const Mask&) const = default;
 };
 
-/// The mask that makes a value `filler`, which is 0 or -inf.
-std::optional<Mask> mask_of(const Value* value, double filler, int depth = 0) {
-  const Op* op = value->def;
-  if (op == nullptr || depth > kMostDepth) return std::nullopt;
-  const auto inner = [&](int i) { return mask_of(op->operands[i], filler, depth + 1); };
-  if (op->kind == OpKind::Select) {
-    if (op->operands[2]->as_float() == filler) return Mask{op->operands[0], true};
-    if (op->operands[1]->as_float() == filler) return Mask{op->operands[0], false};
-  }
-  if (op->kind == OpKind::Broadcast || (op->kind == OpKind::Cast && !is_fp8(value->dtype())))
-    return inner(0);
-  if (op->kind == OpKind::Mul && op->operands[1]->as_float() > 0.0) return inner(0);
-  if (filler != 0) return std::nullopt;
-  if (op->kind == OpKind::Reduce && combiner_of(op) == OpKind::Add) return inner(0);
-  if (op->kind == OpKind::Dot && depth == 0) return inner(0) ? inner(0) : inner(1);
-  return std::nullopt;
+using Masks = std::vector<Mask>;
+
+Masks common(Masks a, const Masks& b) {
+  std::erase_if(a, [&](const Mask& mask) { return std::ranges::count(b, mask) == 0; });
+  return a;
 }
 
-/// The one mask without which an iteration changes nothing.
-std::optional<Mask> mask_of(Loop loop) {
-  const auto carries = combinable_carries(loop);
-  std::vector<std::optional<Mask>> masks;
-  for (const Carry& carry : carries.value_or(std::vector<Carry>{})) {
-    if (carry.log_sum_exp != nullptr) {
-      masks.push_back(mask_of(LogSumExp{carry.log_sum_exp}.scores(), -HUGE_VAL));
+/// Finds the masks that each make a value 0, or -inf.
+class MaskFinder {
+ public:
+  Masks of(Value* value, double filler) {
+    using enum OpKind;
+    const Op* op = value->def;
+    if (op == nullptr || --steps_left_ < 0) return {};
+    const auto inner = [&](int i) { return of(op->operands[i], filler); };
+    if (op->kind == Select) {
+      if (op->operands[2]->as_float() == filler) return {{op->operands[0], true}};
+      if (op->operands[1]->as_float() == filler) return {{op->operands[0], false}};
     }
-    for (const Value* term : carry.terms) {
-      masks.push_back(carry.combiner == OpKind::Add ? mask_of(term, 0) : std::nullopt);
+    if (op->kind == Broadcast || (op->kind == Cast && !is_fp8(value->dtype()))) return inner(0);
+    if (op->kind == Mul && op->operands[1]->as_float() > 0.0) return inner(0);
+    if (filler != 0) return op->kind == Sub ? inner(0) : Masks{};
+    if (op->kind == Exp || op->kind == Exp2) return of(op->operands[0], -HUGE_VAL);
+    if (op->kind == Neg || (op->kind == Reduce && combiner_of(op) == Add)) return inner(0);
+    if (op->kind == Mul || (op->kind == Dot && is_constant(op->operands[2], 0)))
+      return of_product(op);
+    return op->kind == Add || op->kind == Sub ? common(inner(0), inner(1)) : Masks{};
+  }
+
+  Masks of_product(const Op* op) {
+    Masks masks = of(op->operands[0], 0);
+    for (const Mask& mask : of(op->operands[1], 0)) masks.push_back(mask);
+    return masks;
+  }
+
+ private:
+  int steps_left_ = 256;  // Shared subexpressions could otherwise take exponential time.
+};
+
+/// The masks without each of which an iteration changes nothing.
+Masks masks_of(Loop loop, const Uses& uses) {
+  const auto carries = carries_beside_effects(loop);
+  if (!carries) return {};
+  std::optional<Masks> masks;
+  const auto require = [&](const Masks& some) { masks = masks ? common(*masks, some) : some; };
+  for (const Carry& carry : *carries) {
+    if (carry.log_sum_exp != nullptr)
+      require(MaskFinder().of(LogSumExp{carry.log_sum_exp}.scores(), -HUGE_VAL));
+    for (Value* term : carry.terms) {
+      if (carry.combiner != OpKind::Add) return {};
+      require(term->is(OpKind::Dot) ? MaskFinder().of_product(term->def)
+                                    : MaskFinder().of(term, 0));
     }
   }
-  return !masks.empty() && std::ranges::count(masks, masks[0]) == std::ssize(masks) ? masks[0]
-                                                                                    : std::nullopt;
+  for (Op* op : loop.body().ops) {
+    if (!contains_effect(op)) continue;
+    if (op->kind != OpKind::Atomic || !only_adds({op}, uses)) return {};
+    require(MaskFinder().of(Access{op}.value(), 0));
+  }
+  return masks.value_or(Masks{});
 }
 
 class Narrower {
@@ -72,7 +103,7 @@ class Narrower {
     const auto is_given = [](const Value* bound) {
       return bound->def == nullptr && bound->owner == nullptr;
     };
-    if (!is_given(range_.begin)) window.first = nullptr;
+    if (!is_given(range_.begin) || window.is_fixed) window.first = nullptr;
     if (!is_given(range_.end)) window.last = nullptr;
     if (window.first == nullptr && window.last == nullptr) return;
 
@@ -101,6 +132,7 @@ class Narrower {
   struct Window {
     Value* first = nullptr;
     Value* last = nullptr;
+    bool is_fixed = false;  // It holds all positions or none, which one end is enough to say.
   };
 
   /// No lane of a sum exceeds `most + slope * position`.
@@ -171,14 +203,17 @@ class Narrower {
     if (op->kind == Broadcast || op->kind == Not)
       return live(op->operands[0], wanted == (op->kind == Broadcast), depth + 1);
     if (op->kind == And || op->kind == Or) {
-      const Window a = live(op->operands[0], wanted, depth + 1);
-      const Window b = live(op->operands[1], wanted, depth + 1);
+      Window a = live(op->operands[0], wanted, depth + 1);
+      Window b = live(op->operands[1], wanted, depth + 1);
       const bool both = wanted == (op->kind == And);
+      const bool is_fixed = a.is_fixed && b.is_fixed;
+      if (both && !is_fixed && (a.is_fixed || b.is_fixed)) (a.is_fixed ? a : b).first = nullptr;
       const auto join = [&](OpKind kind, Value* x, Value* y) -> Value* {
         if (x != nullptr && y != nullptr) return make(kind, x, y);
         return !both ? nullptr : x != nullptr ? x : y;
       };
-      return {join(both ? Max : Min, a.first, b.first), join(both ? Min : Max, a.last, b.last)};
+      return {join(both ? Max : Min, a.first, b.first), join(both ? Min : Max, a.last, b.last),
+              is_fixed};
     }
     if (op->kind != Lt && op->kind != Le) return {};
     // A lane is live where this sum is not negative.
@@ -189,7 +224,8 @@ class Narrower {
     if (sum.slope == -1) return {nullptr, sum.most};
     if (sum.slope != 0) return {};
     Value* holds = make(Le, number(0), sum.most);
-    return {nullptr, builder_.pointwise(Select, {holds, number(kSmall), number(-kSmall)})};
+    Value* last = builder_.pointwise(Select, {holds, number(kSmall), number(-kSmall)});
+    return {make(Sub, number(0), last), last, true};
   }
 
   Builder& builder_;
@@ -205,7 +241,7 @@ void narrow_loops(Kernel& kernel) {
   const Uses uses(kernel);
   rewrite(kernel, [&](Op* op, Builder& builder, ValueMap&) {
     if (op->kind != OpKind::For) return false;
-    if (const auto mask = mask_of(Loop{op})) Narrower(builder, {op}, uses).narrow(*mask);
+    for (const Mask& mask : masks_of({op}, uses)) Narrower(builder, {op}, uses).narrow(mask);
     return false;
   });
 }

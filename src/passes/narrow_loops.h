@@ -11,7 +11,8 @@ namespace deuteron {
 ///
 /// A mask is made of `<`, `<=`, `and`, `or` and `not` on sums of lane indices and scalars; any
 /// other part of it is taken to hold anywhere. All that the loop carries must be sums that the mask
-/// zeroes, or belong to a log-sum-exp whose scores it sets to -inf.
+/// zeroes, or belong to a log-sum-exp whose scores it sets to -inf. Its only effects may be
+/// atomic adds of what the mask zeroes.
 ///
 /// Leaves: at least one iteration, and any bound that the program computes itself. A NaN or an
 /// infinity in a skipped tile no longer spreads by way of a weight of 0.

@@ -54,13 +54,17 @@ class Orientation {
     std::erase_if(dots, [](const Op* dot) {
       return !is_matrix(dot->result()) || !is_half(dot->operands[0]->dtype());
     });
-    if (dots.size() < 2) return;
+    if (dots.empty()) return;
     link(kernel, dots);
     for (const Op* dot : dots) {
       if (!places_.contains(dot->result())) add_group(dot->result());
     }
     for (const Op* dot : dots) add_feeds(dot, dots);
     for (Group& group : groups_) decide(group);
+    for (Group& group : groups_) {
+      const int rows = group.rows < 0 && group.feeds.empty() ? rows_in_memory(group) : -1;
+      if (rows >= 0 && !is_short(group.tiles[0]->type.axes[rows])) group.rows = rows;
+    }
   }
 
   std::set<const Value*> turned() const {
@@ -173,7 +177,8 @@ class Orientation {
   int rows_in_memory(const Group& group) const {
     for (const Value* tile : group.tiles) {
       for (Op* user : uses_.of(tile)) {
-        const int dim = is_access(user->kind) ? contiguous_dim({user}) : -1;
+        const bool is_written = is_access(user->kind) && Access{user}.value() == tile;
+        const int dim = is_written ? contiguous_dim({user}) : -1;
         if (dim >= 0) return (1 - dim) ^ places_.at(tile).parity;
       }
     }
@@ -190,7 +195,7 @@ class Orientation {
 class Turner {
  public:
   Turner(Kernel& kernel, std::set<const Value*> turned)
-      : kernel_(kernel), turned_(std::move(turned)) {}
+      : kernel_(kernel), uses_(kernel), turned_(std::move(turned)) {}
 
   void visit(Region& region) {
     for (Value* arg : region.args) turn(arg);
@@ -204,6 +209,8 @@ class Turner {
         std::swap(op->operands[0], op->operands[1]);
         wanted.insert({op->operands.data(), &op->operands[1]});
       }
+      if (is_access(op->kind) && Access{op}.writes() && turned_.contains(Access{op}.value()))
+        turn_write(op, wanted);
       adapt(op->operands, wanted, {kernel_, region.ops, op->loc});
       for (Region& inner : op->regions) adapt(inner.yields, wanted, {kernel_, inner.ops, op->loc});
       for (Value* result : op->results) turn(result);
@@ -216,6 +223,16 @@ class Turner {
     if (turned_.contains(tile)) std::ranges::reverse(tile->type.axes);
   }
 
+  /// It takes its value as that lies, unless its result is needed.
+  void turn_write(Op* op, std::set<Value* const*>& wanted) const {
+    if (op->kind == OpKind::Atomic && !uses_.of(op->result()).empty()) return;
+    for (Value*& operand : op->operands) {
+      if (is_matrix(operand)) wanted.insert(&operand);
+    }
+    for (int64_t& dim : std::get<Ints>(op->attrs.at("dims"))) dim = dim < 0 ? dim : 1 - dim;
+    for (Value* result : op->results) std::ranges::reverse(result->type.axes);
+  }
+
   void adapt(std::vector<Value*>& uses, const std::set<Value* const*>& wanted,
              Builder builder) const {
     for (Value*& use : uses) {
@@ -225,6 +242,7 @@ class Turner {
   }
 
   Kernel& kernel_;
+  const Uses uses_;
   std::set<const Value*> turned_;
 };
 

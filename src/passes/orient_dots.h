@@ -11,7 +11,8 @@ namespace deuteron {
 ///
 ///   s = dot(q, k.T); acc = dot(f(s).T, g, acc)  =>  s = dot(k, q.T); acc = dot(f(s), g, acc)
 ///
-/// A dot that is fed the other way round gets its columns along the memory that it is written to.
+/// A dot that is fed the other way round, or by none, gets its columns along the memory that it is
+/// written to.
 ///
 /// Needs: no layouts. Leaves: the kernel simplified, or untouched if no tile had to turn.
 void orient_dots(ir::Kernel& kernel);

@@ -69,6 +69,28 @@ class Folder {
     return true;
   }
 
+  /// Python's `a and b` and `a or b` need no branch where `b` is a little scalar arithmetic.
+  static bool fold_short_circuit(Op* op, Builder& builder, ValueMap& map) {
+    constexpr size_t kMostOps = 4;
+    const auto is_cheap = [](const Op* inner) {
+      return ir::is_pointwise(inner->kind) && inner->result()->is_scalar();
+    };
+    Value* condition = op->operands[0];
+    for (const int side : {0, 1}) {
+      const ir::Region& arm = op->regions[side];
+      const ir::Region& other = op->regions[1 - side];
+      if (other.yields != std::vector{condition} || !other.ops.empty() ||
+          arm.ops.size() > kMostOps || !std::ranges::all_of(arm.ops, is_cheap)) {
+        continue;
+      }
+      for (Op* inner : arm.ops) builder.append(inner);
+      map.set(op->result(),
+              builder.pointwise(side == 0 ? OpKind::And : OpKind::Or, {condition, arm.yields[0]}));
+      return true;
+    }
+    return false;
+  }
+
   bool fold_if(Op* op, Builder& builder, ValueMap& map) {
     if (const auto condition = op->operands[0]->as_int()) {
       const ir::Region& taken = op->regions[*condition != 0 ? 0 : 1];
@@ -76,6 +98,7 @@ class Folder {
       map.set(op->results, taken.yields);
       return true;
     }
+    if (fold_short_circuit(op, builder, map)) return true;
     for (size_t i = 0; i < op->results.size(); ++i) {
       if (op->regions[0].yields[i] != op->regions[1].yields[i]) continue;
       map.set(op->results[i], op->regions[0].yields[i]);

@@ -12,6 +12,7 @@ namespace deuteron {
 namespace {
 
 constexpr int kMostPortableCluster = 8;
+constexpr int kCapturesEarlyStarts = 12030;  // The first driver that can put them in a graph.
 
 /// Lets this thread load code, for a scope, without spoiling a graph capture that is under way.
 class RelaxedCapture {
@@ -62,6 +63,7 @@ class CudaKernel::Loaded {
   Loaded(cuda::Program program, int device)
       : driver_(Driver::get()),
         program_(std::move(program)),
+        starts_early_(program_.starts_early && cuda_driver_version() >= kCapturesEarlyStarts),
         encoded_(program_.tensor_maps.size()) {
     const DeviceCode code =
         compile_cuda(program_.device_source(), cuda_device(device).target.arch());
@@ -80,9 +82,15 @@ class CudaKernel::Loaded {
     parameters.assign(program_, arguments);
     for (size_t i = 0; i < encoded_.size(); ++i)
       parameters.tensor_map(i) = tensor_map(i, arguments);
-    const int status = driver_.launch_kernel(function_, blocks, 1, 1, program_.threads, 1, 1,
-                                             static_cast<unsigned>(program_.smem_bytes), stream,
-                                             parameters.addresses(), nullptr);
+    Driver::LaunchAttribute early{Driver::kProgrammaticStreamSerialization, 1};
+    const Driver::LaunchConfig config{.grid = {blocks, 1, 1},
+                                      .block = {static_cast<unsigned>(program_.threads), 1, 1},
+                                      .smem_bytes = static_cast<unsigned>(program_.smem_bytes),
+                                      .stream = stream,
+                                      .attributes = &early,
+                                      .attribute_count = starts_early_ ? 1u : 0u};
+    const int status =
+        driver_.launch_kernel_ex(&config, function_, parameters.addresses(), nullptr);
     if (status == 0) return;
     throw Error(Code::Launch,
                 fmt("cannot launch kernel '{}' with {} blocks of {} threads: {}", program_.entry,
@@ -136,6 +144,7 @@ class CudaKernel::Loaded {
 
   const Driver& driver_;
   const cuda::Program program_;
+  const bool starts_early_;
   void* context_ = nullptr;
   void* function_ = nullptr;
   std::mutex encoded_mutex_;

@@ -49,7 +49,7 @@ Driver load(const std::string& file) {
   resolve(library, "cuModuleGetFunction", driver.module_get_function);
   resolve(library, "cuFuncSetAttribute", driver.func_set_attribute);
   resolve(library, "cuTensorMapEncodeTiled", driver.tensor_map_encode_tiled);
-  resolve(library, "cuLaunchKernel", driver.launch_kernel);
+  resolve(library, "cuLaunchKernelEx", driver.launch_kernel_ex);
   resolve(library, "cuMemcpyDtoHAsync_v2", driver.memcpy_to_host_async);
   resolve(library, "cuMemcpyHtoDAsync_v2", driver.memcpy_to_device_async);
   resolve(library, "cuStreamSynchronize", driver.stream_synchronize);

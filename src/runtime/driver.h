@@ -23,6 +23,24 @@ struct Driver {
   static constexpr int kPromote128Bytes = 2;
   static constexpr int kFillZeros = 0;
 
+  /// A `CUlaunchAttribute` whose value is an int.
+  struct LaunchAttribute {
+    int id;
+    alignas(8) int value;
+    char rest[60] = {};
+  };
+  static constexpr int kProgrammaticStreamSerialization = 6;
+
+  /// A `CUlaunchConfig`.
+  struct LaunchConfig {
+    unsigned grid[3];
+    unsigned block[3];
+    unsigned smem_bytes;
+    void* stream;
+    LaunchAttribute* attributes;
+    unsigned attribute_count;
+  };
+
   /// Loads and starts the driver on first use. Throws `Device` without a driver or a GPU.
   static const Driver& get();
 
@@ -53,9 +71,8 @@ struct Driver {
                                  const uint64_t* sizes, const uint64_t* outer_stride_bytes,
                                  const uint32_t* box, const uint32_t* steps, int interleave,
                                  int swizzle, int promotion, int fill);
-  int (*launch_kernel)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                       unsigned block_x, unsigned block_y, unsigned block_z, unsigned smem_bytes,
-                       void* stream, void** parameters, void** extra);
+  int (*launch_kernel_ex)(const LaunchConfig* config, void* function, void** parameters,
+                          void** extra);
   int (*memcpy_to_host_async)(void* to, const void* from, size_t bytes, void* stream);
   int (*memcpy_to_device_async)(void* to, const void* from, size_t bytes, void* stream);
   int (*stream_synchronize)(void* stream);

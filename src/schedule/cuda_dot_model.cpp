@@ -36,6 +36,10 @@ constexpr int kL2Group = 16;
 constexpr int kMostSearchedAxes = 4;
 constexpr int kMostSplits = 8;
 constexpr double kMostSplitBlocks = 600;
+constexpr double kLeastPairedWaves = 3;  // Over fewer, multicast gains nothing.
+// A product that runs longer than this slows the clock, the more so the more it fetches.
+constexpr double kThrottledUs = 200;
+constexpr double kThrottling = 1.1;
 constexpr int64_t kBytesInFlight = 128 << 10;
 
 enum Role { kBatch = 1, kRows = 2, kColumns = 4, kDepth = 8 };
@@ -160,8 +164,9 @@ class Estimate {
     const auto registers_of = !is_hopper_ || (converts_ && schedule_.resident > 1)
                                   ? cuda::starting_registers
                                   : cuda::consumer_registers;
-    const int budget =
-        schedule_.tensor_cores ? registers_of(own, schedule_.resident) : kPlainRegisters;
+    const int budget = !schedule_.tensor_cores ? kPlainRegisters
+                       : schedule_.tma         ? registers_of(own, schedule_.resident)
+                                       : cuda::starting_registers(own - 1, schedule_.resident);
     const double spills = static_cast<double>(std::max(registers_, largest_) + kSpareRegisters) /
                           std::min(budget, cuda::kMostThreadRegisters);
     return (sharers * (std::max(busy + stalls, l2_) + 0.1 * std::min(busy, l2_)) + exposed_ +
@@ -178,6 +183,11 @@ class Estimate {
 
   int64_t sums() const { return sums_; }
   int64_t fixed_bytes() const { return fixed_bytes_; }
+
+  bool is_bound_by_l2() const { return l2_ > 0.9 * matrix_ && !has_chain_ && !converts_; }
+
+  /// Whether the threads leave a loop's sums to the tensor cores until it ends.
+  bool is_plain_sum() const { return !has_chain_ && !adds_apart_; }
 
   /// Whether one dot feeds another, so that each has a ring of its own.
   bool has_chain() const { return has_chain_; }
@@ -326,6 +336,7 @@ class Estimate {
     const int64_t copies =
         is_scaled || (cuda::is_promoted(kernel_, dot) && !acc->is(OpKind::Broadcast)) ? 2 : 1;
 
+    adds_apart_ |= copies > 1;
     sums_ += sums;
     registers_ += copies * sums + (in_registers ? m * depth_bytes / 4 / schedule_.threads : 0);
   }
@@ -346,6 +357,7 @@ class Estimate {
   bool has_chain_ = false;
   const Op* last_loop_ = nullptr;
   bool has_dot_ = false;
+  bool adds_apart_ = false;
   bool converts_ = false;  // A left operand, in registers.
   bool stages_ = false;    // A right one, between barriers.
 };
@@ -361,10 +373,14 @@ class Search {
     const std::vector<const Op*> dots = dots_of(workload_);
     const bool flattened = workload_.is_flattened();
     const auto has_loaded_left = [](const Op* dot) { return cuda::DotSource(dot, 0).is_direct(); };
+    // Without TMA, producers take a third of the registers, which a dot that feeds another needs.
+    const bool has_producers = target_.is_hopper() || dots.size() != 2 ||
+                               !is_half(dots[0]->operands[0]->dtype()) ||
+                               cuda::dot_origin(dots[1]->operands[0]) == cuda::DotOrigin::None;
     for (const bool wgmma : {true, false}) {
       if ((wgmma && !target_.is_hopper()) || std::ranges::none_of(dots, cuda::has_wgmma_types))
         continue;
-      search({.tensor_cores = true, .wgmma = wgmma, .flattened = flattened});
+      search({.tensor_cores = true, .wgmma = wgmma, .tma = has_producers, .flattened = flattened});
       if (std::ranges::all_of(dots, has_loaded_left))
         search({.tensor_cores = true, .wgmma = wgmma, .transposed = true, .flattened = flattened});
     }
@@ -434,6 +450,9 @@ class Search {
     const double habit = starved * crowded * (schedule.transposed ? 1.06 : 1) * (is_old ? 2 : 1) *
                          (schedule.resident > 1 ? 1.01 : 1);
     schedule.estimate_us = habit * waves * estimate.cycles(sharers) / kCyclesPerUs;
+    if (schedule.wgmma && schedule.estimate_us > kThrottledUs && estimate.is_bound_by_l2())
+      schedule.estimate_us *= kThrottling;
+    schedule.multicast = waves >= kLeastPairedWaves && estimate.is_plain_sum();
     schedules_.push_back(schedule);
   }
 

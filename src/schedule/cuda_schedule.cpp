@@ -51,6 +51,8 @@ int follow_hints(CudaSchedule& schedule, const Config& config) {
     if (name == "cluster") misses += value != schedule.cluster ? 1 : 0;
     if (name == "tiled_slices") misses += value != std::ssize(schedule.tiled_slices) ? 1 : 0;
     if (name == "slice_block") misses += value != schedule.blocks.back() ? 1 : 0;
+    if (name == "prefetch") misses += value != schedule.prefetch ? 1 : 0;
+    if (name == "early_start") schedule.early_start = value != 0;
     if (name == "tensor_cores") misses += (value != 0) != schedule.tensor_cores ? 1 : 0;
     if (name == "wgmma") misses += (value != 0) != schedule.wgmma ? 1 : 0;
     if (name == "transposed") misses += (value != 0) != schedule.transposed ? 1 : 0;
@@ -61,7 +63,6 @@ int follow_hints(CudaSchedule& schedule, const Config& config) {
     if (name == "max_stages") schedule.max_stages = bounded;
     if (name == "l2_group") schedule.l2_group = bounded;
     if (name == "tma") misses += std::exchange(schedule.tma, value != 0) != (value != 0) ? 1 : 0;
-    if (name == "holds_left") schedule.holds_left = value != 0;
     if (name == "multicast") schedule.multicast = value != 0;
     if (name == "overlap") schedule.overlap = value != 0;
     if (name == "ping_pong") schedule.ping_pong = value != 0;

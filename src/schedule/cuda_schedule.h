@@ -19,9 +19,11 @@ struct CudaSchedule {
   /// The block size of each axis, the appended ones included.
   std::vector<int64_t> blocks;
 
-  int threads = 128;  // That hold tiles. Producers come on top.
-  int cluster = 1;    // Blocks that share the longest axis, or with tensor cores a loop.
-  int resident = 1;   // Blocks that should fit on an SM, which caps registers.
+  int threads = 128;         // That hold tiles. Producers come on top.
+  int cluster = 1;           // Blocks that share the longest axis, or with tensor cores a loop.
+  int resident = 1;          // Blocks that should fit on an SM, which caps registers.
+  int prefetch = 0;          // Iterations by which the loads of a loop without dots run ahead.
+  bool early_start = false;  // The launch overlaps the end of the kernel before it.
 
   bool tensor_cores = false;
   bool wgmma = false;       // Else they are driven by `mma.sync`.
@@ -30,7 +32,6 @@ struct CudaSchedule {
   int max_stages = 6;       // Of a ring; shared memory may allow fewer.
   bool overlap = true;      // Let a loop's last dot run on into the next iteration.
   bool ping_pong = true;    // Warpgroups take turns to start overlapped dots.
-  bool holds_left = false;  // A left operand that a loop does not change stays in registers.
   bool multicast = false;   // Pairs of blocks fetch the tiles that they have in common once.
   bool persistent = false;
   bool flattened = false;  // The `independent_loops` give items too. It implies `persistent`.

@@ -6,6 +6,7 @@
 #include "ir/rewrite.h"
 #include "passes/access_facts.h"
 #include "schedule/cuda_models.h"
+#include "schedule/loop_loads.h"
 #include "support/math.h"
 
 namespace deuteron {
@@ -28,8 +29,14 @@ constexpr double kLaneOpsPerUs = 80 * 1700;  // Of an SM.
 constexpr double kThreadOps = 30;            // For a thread to find its work,
 constexpr double kExchangeOps = 60;          // and to take part in a reduction.
 constexpr int64_t kSpareRegisters = 16;      // For addresses and temporaries.
-constexpr double kBurstBytes = 64;  // Memory moves this much, whatever part of it is wanted.
+constexpr double kBurstBytes = 64;     // Memory moves this much, whatever part of it is wanted.
+constexpr int64_t kWriteBytes = 1024;  // With nothing to read, each halving of a run costs this:
+constexpr double kShortWriteCost = 0.06;
 constexpr int64_t kLineElements = 32;
+constexpr double kRepeatedClusterCost = 0.05;  // For each doubling, where a loop exchanges.
+constexpr int kMostPrefetch = 4;
+constexpr double kShallowPrefetchCost = 0.04;
+constexpr int64_t kSpareSharedBytes = 4096;  // For exchanges.
 
 using HeldSets = std::vector<std::vector<const Value*>>;
 
@@ -38,13 +45,42 @@ bool is_reduction(const Op* op) {
          cuda::is_butterfly(op->kind);
 }
 
+/// The tiles that a loop's body uses and does not make. A broadcast stands for its source.
+std::set<const Value*> taken_from_outside(Op* loop) {
+  std::set<const Value*> taken;
+  for (Op* op : Loop{loop}.body().ops) {
+    for_each_use(op, [&](const Value* use) {
+      while (use->is(OpKind::Broadcast)) use = use->def->operands[0];
+      if (!use->is_scalar()) taken.insert(use);
+    });
+  }
+  walk(loop, [&](const Op* op) {
+    for (const Value* result : op->results) taken.erase(result);
+  });
+  return taken;
+}
+
+/// Whether a step reduces along its loop, so that it can mostly be finished after that.
+bool is_deferred(const Workload::Step& step) {
+  if (step.op->kind != OpKind::Reduce) return false;
+  const Axis* axis = step.op->operands[0]->type.axes[step.op->get("dim")];
+  return std::ranges::any_of(step.loops,
+                             [&](const Op* loop) { return ranges(loop)[0].axis == axis; });
+}
+
 /// The sets of tiles that must be held across a reduction or a loop. Pointwise ops stream and
 /// need no more, but the loads that follow are in flight together, and join the set.
 HeldSets held_sets(const Workload& workload) {
   std::map<const Value*, size_t> last_use;
+  std::map<const Op*, std::set<const Value*>> taken;
   const auto& steps = workload.steps();
   for (size_t i = 0; i < steps.size(); ++i) {
     for_each_use(steps[i].op, [&](Value*& use) { last_use[use] = i; });
+    // What a loop takes from outside lasts as long as the loop.
+    for (Op* loop : steps[i].loops) {
+      for (const Value* value : taken[loop]) last_use[value] = i + 1;
+    }
+    if (steps[i].op->kind == OpKind::For) taken[steps[i].op] = taken_from_outside(steps[i].op);
   }
   HeldSets sets;
   std::vector<const Value*> live;
@@ -66,14 +102,23 @@ HeldSets held_sets(const Workload& workload) {
 
 /// What one item costs, whatever its threads.
 struct Item {
-  explicit Item(const Workload& workload) : count(workload.items()), tile(workload.largest_tile()) {
+  Item(const Workload& workload, const std::set<const Op*>& predictable)
+      : count(workload.items()), tile(workload.largest_tile()) {
     for (const Access access : accesses_under(workload.kernel().root)) {
       rank = std::max(rank, access.value()->type.rank());
     }
     for (const Workload::Step& step : workload.steps()) {
       if (is_access(step.op->kind)) add_access(step, workload.runs(step));
-      add_arithmetic(step.op, workload.runs(step));
+      add_arithmetic(step, workload.runs(step));
+      if (predictable.contains(step.op)) fetches[step.loops.back()].push_back(step.op->result());
     }
+    if (repeated_rows > 0) rows = repeated_rows;
+    if (only_writes) bytes *= 1 + kShortWriteCost * shortness;
+  }
+
+  /// Other loops have blocks enough to hide each other's loads.
+  bool gains_by_prefetch() const {
+    return !fetches.empty() && (repeated_rows > 0 || fetches.size() > 1);
   }
 
   void add_access(const Workload::Step& step, double runs) {
@@ -86,10 +131,19 @@ struct Item {
     if (type.rank() == rank) bytes += runs * size * std::max(rank > 1 ? waste : 1, 1.0);
     if (type.rank() == rank && dim >= 0)
       vector = std::max(vector, 1.0 * cuda::kVectorBytes / size_bytes(type.dtype));
+    if (type.rank() == rank) {
+      only_writes &= access.writes();
+      const int64_t wanted = dim < 0 ? 1
+                                     : std::min(Workload::most_block(type.axes[dim]),
+                                                kWriteBytes / size_bytes(type.dtype));
+      shortness =
+          std::max(shortness, std::log2(static_cast<double>(wanted) / static_cast<double>(run)));
+    }
     if (!access.writes()) load_rounds[step.loops.empty() ? nullptr : step.loops.back()] = runs;
   }
 
-  void add_arithmetic(const Op* op, double runs) {
+  void add_arithmetic(const Workload::Step& step, double runs) {
+    const Op* op = step.op;
     if (op->kind == OpKind::Broadcast || op->operands.empty()) return;
     const bool reduces = is_reduction(op);
     const Value* worked = reduces               ? op->operands[0]
@@ -97,35 +151,59 @@ struct Item {
                                                 : op->results[0];
     lane_ops += runs * static_cast<double>(Workload::elements(worked->type)) * Workload::cost(op);
     if (!reduces) return;
-    // A plain reduction in a loop is mostly finished after it.
-    exchanges += op->kind == OpKind::Reduce ? 1 : runs;
+    const int64_t lanes = Workload::block(worked->type.axes[op->get("dim")]);
+    const bool repeats = op->kind == OpKind::Reduce && !step.loops.empty() && !is_deferred(step);
+    exchanges += is_deferred(step) ? 1 : runs;
+    if (step.loops.empty()) ++lone_exchanges;
     needs_one_block |= (op->kind == OpKind::LogSumExp && runs > 1) || cuda::is_butterfly(op->kind);
-    rows = std::max(rows, Workload::elements(worked->type) /
-                              Workload::block(worked->type.axes[op->get("dim")]));
+    int64_t& most = repeats ? repeated_rows : rows;
+    most = std::max(most, Workload::elements(worked->type) / lanes);
   }
 
   double count;
   int64_t tile;
   int64_t rows = 1;
-  int rank = 0;       // Of the largest accesses; the others are taken to hit the caches.
-  double vector = 1;  // A thread holds a multiple of this many elements.
+  int64_t repeated_rows = 0;  // Of the reductions that each iteration of a loop must finish.
+  int rank = 0;               // Of the largest accesses; the others are taken to hit the caches.
+  double vector = 1;          // A thread holds a multiple of this many elements.
   double bytes = 0;
   double lane_ops = 0;
   double exchanges = 0;
+  double lone_exchanges = 0;  // Outside loops.
   bool needs_one_block = false;
+  bool only_writes = true;
+  double shortness = 0;  // How often the shortest run could double on its way to `kWriteBytes`.
   std::map<const Op*, double> load_rounds;
+  std::map<const Op*, std::vector<const Value*>> fetches;  // The `predictable_loads` of each loop.
 };
 
 /// Warps that work on different rows each hold their own copy of a tile that lacks the rows.
+int64_t slots_of(const Value* value, const Item& item, const CudaSchedule& schedule) {
+  const int64_t elements = Workload::elements(value->type);
+  return elements /
+         (std::max<int64_t>(schedule.threads / (item.tile / elements), 32) * schedule.cluster);
+}
+
+/// The shared memory of a block that one iteration's fetches fill.
+int64_t stage_bytes(const Item& item, const CudaSchedule& schedule) {
+  int64_t most = 0;
+  for (const auto& [loop, tiles] : item.fetches) {
+    int64_t bytes = 0;
+    for (const Value* tile : tiles) {
+      const int64_t slots = std::max<int64_t>(slots_of(tile, item, schedule), 1);
+      bytes += round_up(slots * size_bytes(tile->dtype()), cuda::kVectorBytes);
+    }
+    most = std::max(most, bytes);
+  }
+  return most * schedule.threads;
+}
+
 int64_t registers_for(const HeldSets& held, const Item& item, const CudaSchedule& schedule) {
   int64_t most = ceil_div(item.tile, int64_t{schedule.threads} * schedule.cluster);
   for (const auto& set : held) {
     int64_t total = 0;
     for (const Value* value : set) {
-      const int64_t elements = Workload::elements(value->type);
-      const int64_t holders =
-          std::max<int64_t>(schedule.threads / (item.tile / elements), 32) * schedule.cluster;
-      total += elements / holders * (size_bytes(value->dtype()) > 4 ? 2 : 1);
+      total += slots_of(value, item, schedule) * (size_bytes(value->dtype()) > 4 ? 2 : 1);
     }
     most = std::max(most, total);
   }
@@ -139,10 +217,21 @@ double block_us(const Item& item, const CudaSchedule& schedule) {
                              : stays_in_warp      ? kWarpExchangeUs
                                                   : kBlockExchangeUs;
   const double compute_us = item.lane_ops / kLaneOpsPerUs * std::max(1.0, 256.0 / schedule.threads);
-  double total = kBlockStartUs + item.exchanges * exchange_us +
-                 (item.bytes / kSmBytesPerUs + compute_us) / schedule.cluster;
-  for (const auto& [loop, rounds] : item.load_rounds) total += rounds * kLoadLatencyUs;
-  return total;
+  const double work_us = item.exchanges * exchange_us + compute_us / schedule.cluster;
+  double load_us = item.bytes / kSmBytesPerUs / schedule.cluster;
+  for (const auto& [loop, rounds] : item.load_rounds) {
+    const int depth = item.fetches.contains(loop) ? std::max(schedule.prefetch, 1) : 1;
+    load_us += std::ceil(rounds / depth) * kLoadLatencyUs;
+  }
+  return kBlockStartUs +
+         (schedule.prefetch > 0 ? std::max(load_us, kLoadLatencyUs + work_us) : load_us + work_us);
+}
+
+/// Two iterations ahead do best. With them, fewer blocks keep memory busy, so that a second loop
+/// still finds the tiles of the first in the L2 cache.
+double prefetch_cost(const Item& item, const CudaSchedule& schedule) {
+  if (schedule.prefetch == 0) return item.fetches.size() > 1 ? kShallowPrefetchCost : 0;
+  return schedule.prefetch == 1 ? kShallowPrefetchCost : 0.002 * schedule.prefetch;
 }
 
 void estimate(CudaSchedule& schedule, const Item& item, int64_t registers,
@@ -154,10 +243,16 @@ void estimate(CudaSchedule& schedule, const Item& item, int64_t registers,
       static_cast<int>(std::max<int64_t>(cuda::kRegistersPerSm / (threads * cap), 1));
 
   // The compiler uses up a cap above 64, and stays well under that one.
-  const auto resident = static_cast<int>(
+  auto resident = static_cast<int>(
       cap > 64
           ? schedule.resident
           : std::min<int64_t>({cuda::kRegistersPerSm / (threads * registers), 2048 / threads, 32}));
+  if (schedule.prefetch > 0) {
+    const int64_t bytes = schedule.prefetch * stage_bytes(item, schedule);
+    resident =
+        std::clamp(static_cast<int>((target.smem_bytes - kSpareSharedBytes) / bytes), 1, resident);
+    schedule.resident = std::min(schedule.resident, resident);
+  }
 
   const double blocks = item.count * schedule.cluster;
   const double busiest_sm = std::ceil(blocks / target.sm_count);
@@ -183,8 +278,10 @@ void estimate(CudaSchedule& schedule, const Item& item, int64_t registers,
   // Other things being equal, these do best: 256 threads, small clusters, and 32 elements a thread
   // where threads must combine their results, else 8.
   const double excess = std::log2(slots / (item.exchanges > 0 ? 32 : 8));
+  const double clusters = 0.006 * std::pow(std::max(item.lone_exchanges, 1.0), 2) +
+                          (item.exchanges > item.lone_exchanges ? kRepeatedClusterCost : 0);
   const double habit = 1 + 0.003 * std::abs(std::log2(threads / 256.0)) +
-                       0.006 * std::pow(item.exchanges, 2) * std::log2(schedule.cluster) +
+                       clusters * std::log2(schedule.cluster) + prefetch_cost(item, schedule) +
                        0.025 * excess * excess + 0.1 * (padding - 1);
   schedule.estimate_us = (busy_us + drain_us) * habit * (spills > 1 ? 3 * spills : 1);
 }
@@ -232,10 +329,14 @@ std::set<std::vector<int64_t>> block_choices(const Workload& workload) {
 std::vector<CudaSchedule> streaming_schedules(const Workload& workload,
                                               const cuda::Target& target) {
   const auto held = held_sets(workload);
+  std::set<const Op*> predictable;
+  for (Op* loop : ops_of_kind(workload.kernel().root, OpKind::For)) {
+    for (const Op* load : predictable_loads(workload.kernel(), loop)) predictable.insert(load);
+  }
   std::vector<CudaSchedule> schedules;
   for (const std::vector<int64_t>& blocks : block_choices(workload)) {
     for (size_t i = 0; i < blocks.size(); ++i) workload.kernel().axes[i]->block = blocks[i];
-    const Item item(workload);
+    const Item item(workload, predictable);
     // Where there are many rows, smaller tiles do more simply what a cluster would.
     const bool may_cluster = target.capability == 90 && item.exchanges > 0 &&
                              !item.needs_one_block &&
@@ -244,8 +345,14 @@ std::vector<CudaSchedule> streaming_schedules(const Workload& workload,
       for (int threads = 32; threads <= 1024; threads *= 2) {
         if (cluster > 1 && item.tile < int64_t{8} * threads * cluster) continue;
         CudaSchedule schedule{.blocks = blocks, .threads = threads, .cluster = cluster};
-        estimate(schedule, item, registers_for(held, item, schedule), target);
-        schedules.push_back(schedule);
+        const int64_t registers = registers_for(held, item, schedule);
+        const int64_t stages = !item.gains_by_prefetch() ? 0
+                                                         : (target.smem_bytes - kSpareSharedBytes) /
+                                                               stage_bytes(item, schedule);
+        for (; schedule.prefetch <= std::min<int64_t>(stages, kMostPrefetch); ++schedule.prefetch) {
+          estimate(schedule, item, registers, target);
+          schedules.push_back(schedule);
+        }
       }
     }
   }

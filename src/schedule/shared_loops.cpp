@@ -33,19 +33,16 @@ Op* only_loop(const Region& region) {
 /// Whether each memory that the kernel writes has one store, which moves with the loop, or is only
 /// added to.
 bool is_independent(const Kernel& kernel, Op* loop) {
-  const std::vector<Access> accesses = accesses_under(kernel.root);
-  const auto storage = [](Access access) { return access.tensor()->storage; };
   const Uses uses(kernel);
-  const auto is_sum = [&](Access own) {
-    return std::ranges::all_of(accesses, [&](Access other) {
-      return storage(other) != storage(own) || only_adds(other, uses);
-    });
-  };
+  const auto is_sum = [&](Access access) { return only_adds(access, uses); };
   bool holds = true;
   walk(loop, [&](Op* op) {
-    if (!has_effect(op) || (op->kind == OpKind::Atomic && is_sum({op}))) return;
-    holds &= op->kind == OpKind::Store && moves_with({op}, loop) &&
-             std::ranges::count(accesses, storage({op}), storage) == 1;
+    if (!has_effect(op) || !holds) return;
+    holds = is_access(op->kind);
+    if (!holds) return;
+    const std::vector<Access> others = others_to_its_memory(kernel, uses, {op});
+    holds = op->kind == OpKind::Store ? moves_with({op}, loop) && others.empty()
+                                      : is_sum({op}) && std::ranges::all_of(others, is_sum);
   });
   return holds;
 }

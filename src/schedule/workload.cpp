@@ -165,8 +165,9 @@ double Workload::cost(const Op* op) {
 }
 
 int64_t Workload::most_block(const Axis* axis) {
-  return next_power_of_two(
-      std::max(axis->size_hint > 0 ? axis->size_hint : kUnknownExtent, axis->min_block));
+  int64_t extent = axis->size_hint > 0 ? axis->size_hint : kUnknownExtent;
+  if (axis->max_block > 0) extent = std::min(extent, axis->max_block);
+  return next_power_of_two(std::max(extent, axis->min_block));
 }
 
 }  // namespace deuteron

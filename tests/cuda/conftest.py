@@ -12,10 +12,11 @@ SM_COUNT = 132
 def scheduled(backend):
     """Runs a function as a kernel under a config, and checks its CUDA for `has` and `lacks`.
 
-    It leaves two multiprocessors, so that a persistent block takes several items.
+    The text is that for `target`, whatever the architecture that runs it. Two multiprocessors
+    are left, so that a persistent block takes several items.
     """
 
-    def run(fn, *args, has=(), lacks=(), launch=0, **config):
+    def run(fn, *args, has=(), lacks=(), launch=0, target="sm_90a", **config):
         on_gpu = backend.device == "cuda"
         count = torch.cuda.get_device_properties().multi_processor_count if on_gpu else SM_COUNT
         kernel = deuteron.kernel(
@@ -23,7 +24,7 @@ def scheduled(backend):
             config=deuteron.Config(**config),
             persistent_reserved_sms=count - 2,
         )
-        launches = kernel.bind(args).to_code("cuda").split("__global__")
+        launches = kernel.bind(args).to_code("cuda", target).split("__global__")
         code = launches[1 + launch].split("#pragma nv_diag_suppress")[0]
         assert [text for text in has if text not in code] == []
         assert [text for text in lacks if text in code] == []

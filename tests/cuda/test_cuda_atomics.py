@@ -19,12 +19,16 @@ def split_product(a, b, out):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "call"),
-    [(torch.float32, "atomic_add_floats<2>"), (torch.bfloat16, "atomic_add_halves")],
+    ("dtype", "stride", "call"),
+    [
+        (torch.float32, 72, "tma_add"),
+        (torch.float32, 74, "atomic_add_floats<2>"),
+        (torch.bfloat16, 72, "atomic_add_halves"),
+    ],
 )
-def test_split_product_adds_vectors(dtype, call, scheduled, randn):
+def test_split_product_adds_vectors(dtype, stride, call, scheduled, randn):
     a, b = randn(100, 328).sign().bfloat16(), randn(328, 72).sign().bfloat16()
-    out = a.new_zeros([100, 72], dtype=dtype)
+    out = a.new_zeros([100, stride], dtype=dtype)[:, :72]
     scheduled(split_product, a, b, out, has=["tma_load", call], tensor_cores=1, transposed=0)
     assert_close(out.float(), a.float() @ b.float(), rtol=0, atol=0)
 

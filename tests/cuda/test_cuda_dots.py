@@ -53,7 +53,8 @@ def test_unaligned_operands_still_use_wgmma(scheduled, randn):
 def test_older_gpus_get_no_hopper_instructions(scheduled, randn, monkeypatch):
     monkeypatch.setenv("DEUTERON_ARCH", "sm_80")
     a, b = randn(72, 64, dtype=BF16), randn(64, 80, dtype=BF16)
-    assert_near(scheduled(ops.gemm, a, b, lacks=["tma_", "wgmma"]), a.float() @ b.float())
+    got = scheduled(ops.gemm, a, b, lacks=["tma_", "wgmma"], target="sm_80")
+    assert_near(got, a.float() @ b.float())
 
 
 @pytest.mark.parametrize("causal", [False, True])

@@ -21,7 +21,7 @@ SCHEDULES = {
     ),
     "cluster": ({"block_sizes": [1], "threads": 64, "cluster": 4, "tiled_slices": 0}, ["send<"]),
     "loop": (
-        {"block_sizes": [1], "threads": 64, "tiled_slices": 1, "slice_block": 512},
+        {"block_sizes": [1], "threads": 64, "tiled_slices": 1, "slice_block": 512, "prefetch": 0},
         ["+= 512"],
     ),
 }
@@ -146,4 +146,4 @@ def test_rows_of_run_time_length_stay_on_chip(randn):
         x = randn(3, length)
         assert_close(kernel(x), x.softmax(1))
     assert kernel.variant_count == 2
-    assert "<= 16384" in kernel.bind((x,)).to_code("cuda")
+    assert "<= 16384" in kernel.bind((x,)).to_code("cuda", "sm_90a")

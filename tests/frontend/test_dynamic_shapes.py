@@ -34,7 +34,7 @@ def meta(*shape):
 
 def cuda_code(kernel, *arguments):
     """Without the prelude."""
-    return kernel.bind(arguments).to_code("cuda").rpartition('extern "C"')[2]
+    return kernel.bind(arguments).to_code("cuda", "sm_90a").rpartition('extern "C"')[2]
 
 
 @pytest.mark.parametrize(

@@ -74,8 +74,10 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType dtype, cuu
   map->opaque[15] = long(address);
   return NOTE("encode %lux%lu by %lu in %ux%u; ", sizes[0], sizes[1], strides[0], box[0], box[1]);
 }
-CUresult cuLaunchKernel(CUfunction, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned ty, unsigned tz,
-    unsigned shared, CUstream stream, void** p, void** extra) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void** p, void** extra) {
+  const auto [x, y, z, threads, ty, tz, shared, stream, attributes, count] = *config;
+  if (count != 1 || attributes->id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION ||
+      attributes->value.programmaticStreamSerializationAllowed != 1) return CUDA_ERROR_INVALID_VALUE;
   if (y * z * ty * tz != 1 || extra || long(stream) == 13) return CUDA_ERROR_INVALID_VALUE;
   return NOTE("launch %u %u %u on %ld (%ld %lld %g %ld); ", x, threads, shared, long(stream), *(long*)p[0],
               *(long long*)p[1], *(float*)p[2], long(((CUtensorMap*)p[3])->opaque[15]));
@@ -101,6 +103,7 @@ cuda::Program small_program() {
             })",
       .scalar_dtypes = {DType::I64, DType::F32},
       .tensor_maps = {{0, DType::BF16, {{72}, {0, 0}}, {{1}, {80}}, {64, 8}}},
+      .starts_early = true,
       .grid = {{{0}, {0, 0}, 8}},
       .cluster = 16,
       .threads = 64,

@@ -150,7 +150,7 @@ def test_blocks_that_fit_no_gpu_are_refused_or_skipped(backend):
     args = [torch.empty(4096, 4096, dtype=torch.float16, device="meta")] * 2
     huge, usual = Config(block_sizes=[1024] * 3), Config(block_sizes=[64] * 3)
     with pytest.raises(exc.InvalidConfig, match="does not fit sm_90a"):
-        deuteron.kernel(matmul, config=huge).bind(args).to_code()
+        deuteron.kernel(matmul, config=huge).bind(args).to_code(target="sm_90a")
     assert deuteron.kernel(matmul, configs=[huge, usual]).autotune(args) == usual
 
 

@@ -171,6 +171,7 @@ def test_to_code_needs_neither_a_gpu_nor_data(device, emit, target, mark):
 
 def test_the_default_architecture_follows_the_environment(monkeypatch):
     bound = deuteron.kernel(tile_starts).bind((X,))
+    monkeypatch.delenv("DEUTERON_ARCH", raising=False)
     assert ".target sm_90a" in bound.to_code("ptx")
     monkeypatch.setenv("DEUTERON_ARCH", "sm_80")
     assert ".target sm_80" in bound.to_code("ptx")

@@ -145,6 +145,7 @@ DEVICE i64 __double_as_longlong(f64 x) { return deuteron::same_bits<i64>(x); }
 DEVICE i32 thread_index() { return deuteron_calls.thread_index(); }
 DEVICE i32 block_index() { return deuteron_calls.block_index(); }
 DEVICE i32 block_count() { return deuteron_calls.block_count(); }
+DEVICE bool follow_earlier_kernels() { return true; }
 
 // Numbers.
 
@@ -327,6 +328,10 @@ DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[
   deuteron_calls.tma_load(to, &map, barrier, at, Rank);
 }
 template <int Rank>
+DEVICE void tma_load_once(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]) {
+  tma_load(to, map, barrier, at);
+}
+template <int Rank>
 DEVICE void tma_multicast(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]) {
   for (u32 rank = 0; rank < 2; ++rank)
     tma_load(remote_address(to, rank), map, remote_address(barrier, rank), at);
@@ -356,6 +361,8 @@ DEVICE void copy_async(u32 to, const void* from, u32 bytes) {
     global_load<1>(chunk + i, static_cast<const u8*>(from) + i);
   shared_store<Size>(to, chunk);
 }
+template <int Pending>
+DEVICE void await_fetches() {}
 DEVICE void arrive_after_copies(u32 barrier) { barrier_arrive(barrier); }
 template <bool Transposed>
 DEVICE void load_matrices(u32* words, u32 address) {

@@ -1,0 +1,70 @@
+"""Loops without dots, whose loads run ahead and whose rows a cluster may share."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import deuteron.language as dl
+
+pytestmark = pytest.mark.cuda_only
+
+
+def center_and_sum(x, scale, weight):
+    m, n = x.size()
+    out = torch.empty_like(x)
+    parts = torch.empty([(m + 15) // 16, n], dtype=torch.float32, device=x.device)
+    for chunk in dl.tile(m, block_size=16):
+        total = dl.zeros([n], dtype=torch.float32)
+        for rows in dl.tile(chunk.begin, chunk.end):
+            values = x[rows, :].float() * scale[rows][:, None] * weight[None, :]
+            centered = values - values.mean(1, keepdim=True)
+            out[rows, :] = centered
+            total = total + centered.sum(0)
+        parts[chunk.id, :] = total
+    return out, parts
+
+
+@pytest.mark.parametrize(
+    ("columns", "dtype", "config", "has"),
+    [
+        (1100, torch.float32, {"block_sizes": [1], "cluster": 2, "prefetch": 2}, ["++round"]),
+        (333, torch.float32, {"block_sizes": [2], "cluster": 1, "prefetch": 4}, ["copy_async<4"]),
+        (520, torch.bfloat16, {"block_sizes": [4], "cluster": 1, "prefetch": 1}, ["copy_async<16"]),
+    ],
+    ids=["cluster", "odd", "bf16"],
+)
+def test_rows_with_a_carried_slice(columns, dtype, config, has, scheduled, randn):
+    x, scale, weight = randn(35, columns, dtype=dtype), randn(35), randn(columns)
+    out, parts = scheduled(center_and_sum, x, scale, weight, has=has, threads=64, **config)
+    values = x.float() * scale[:, None] * weight
+    centered = values - values.mean(1, keepdim=True)
+    assert_close(out, centered.to(dtype))
+    assert_close(parts, torch.stack([part.sum(0) for part in centered.split(16)]))
+
+
+def test_loops_in_turn_with_loaded_bounds(scheduled, randn):
+    def shares(x, offsets):
+        out = torch.empty_like(x)
+        for b in dl.grid(offsets.size(0) - 1):
+            total = dl.zeros([x.size(1)], dtype=torch.float32)
+            for rows in dl.tile(offsets[b], offsets[b + 1], block_size=4):
+                total = total + x[rows, :].sum(0)
+            for rows in dl.tile(offsets[b], offsets[b + 1], block_size=8):
+                out[rows, :] = x[rows, :] - total[None, :]
+        return out
+
+    x, lengths = randn(50, 32), [3, 0, 41, 6]
+    offsets = torch.tensor([0, 3, 3, 44, 50], device=x.device)
+    got = scheduled(shares, x, offsets, has=["await_fetches<2>"], threads=64, prefetch=3)
+    assert_close(got, torch.cat([part - part.sum(0) for part in x.split(lengths)]))
+
+
+def test_memory_that_the_loop_writes_is_not_fetched_early(scheduled, randn):
+    def running(x):
+        for columns in dl.tile(x.size(1), block_size=64):
+            for row in dl.grid(1, x.size(0)):
+                x[row, columns] = x[row, columns] + x[row - 1, columns]
+        return x
+
+    x = randn(9, 64)
+    assert_close(scheduled(running, x.clone(), lacks=["copy_async"], prefetch=2), x.cumsum(0))
