@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "known_objects.h"
 #include "numpy_arrays.h"
@@ -66,11 +67,15 @@ std::shared_ptr<const Source> to_source(nb::handle record) {
                                                nb::cast<int>(record.attr("first_line"))});
 }
 
-Call::Call(nb::handle function, bool static_shapes) : signature_(static_shapes) {
+Call::Call(nb::handle function, bool static_shapes, std::vector<Substitute> substitutes)
+    : signature_(static_shapes), substitutes_(std::move(substitutes)) {
   handles_.reserve(12);
   tensors_.reserve(8);
   handles_.push_back({nb::borrow(function), true});
 }
+
+Call::Call(std::vector<Handle> handles, Device device)
+    : handles_(std::move(handles)), named_device_(device) {}
 
 void Call::rewind(Mark mark) {
   signature_.rewind(mark.signature);
@@ -233,6 +238,9 @@ void Call::read_text(Kind kind, std::string_view text, Object* description) {
 
 void Call::read_tensor(nb::handle object, const PyTorch* torch, Origin origin,
                        Object* description) {
+  for (const Substitute& substitute : substitutes_) {
+    if (object.is(substitute.original)) object = substitute.tensor;
+  }
   const TensorReader reader(object, torch, origin.name);
   TensorRef tensor = reader.tensor();
   if (torch != nullptr && !signature_.has_static_shapes()) {

@@ -40,8 +40,16 @@ class Call {
     size_t handles = 0;
   };
 
+  /// A tensor that is read in place of another, wherever that is found.
+  struct Substitute {
+    nb::object original;
+    nb::object tensor;
+  };
+
   /// The kernel's own function has the handle 0.
-  Call(nb::handle function, bool static_shapes);
+  Call(nb::handle function, bool static_shapes, std::vector<Substitute> substitutes = {});
+  /// For a backward, which goes on with the handles of its forward.
+  Call(std::vector<Handle> handles, Device device);
 
   /// `object` is null for one that does not exist. `description` may be null too.
   void read(nb::handle object, Origin origin, frontend::Object* description);
@@ -52,6 +60,7 @@ class Call {
   Signature& signature() { return signature_; }
   const Signature& signature() const { return signature_; }
   const Handle& handle(int64_t number) const { return handles_[number]; }
+  const std::vector<Handle>& handles() const { return handles_; }
 
   /// That of the tensors, else of the first device among the arguments.
   Device device() const;
@@ -85,6 +94,7 @@ class Call {
   const PyTorch* torch_ = PyTorch::if_imported();
   Signature signature_;
   std::vector<Handle> handles_;
+  std::vector<Substitute> substitutes_;
   std::vector<nb::object> tensors_;  // Held, since other threads run while a kernel does.
   std::vector<nb::object> described_code_;
   std::optional<Device> named_device_;
@@ -92,5 +102,9 @@ class Call {
   bool names_numpy_allocator_ = false;
   bool names_torch_allocator_ = false;
 };
+
+inline bool is_torch_tensor(const Input& input) {
+  return input.object != nullptr && PyTorch::owner_of(object_of(input.object)) != nullptr;
+}
 
 }  // namespace deuteron::python

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "autograd.h"
 #include "python_host.h"
 #include "runtime/stopwatch.h"
 #include "toolchain.h"
@@ -73,15 +74,65 @@ void Kernel::configure(Options options) {
 
 nb::object Kernel::call(nb::handle self, nb::handle args, nb::handle kwargs) {
   Call call = start_call();
+  Request request = read_request(self, args, kwargs, {}, call);
+  check_runnable(call.device());
+  std::shared_ptr<Variant> variant = find_or_compile(self, request, call);
+  std::vector<int> wanted = inputs_requiring_grad(call);
+  if (wanted.empty())
+    return run_plan(*variant->specialization, call, {self, variant->prefers_numpy});
+  return call_for_autograd(self, request, call, std::move(variant), std::move(wanted));
+}
+
+nb::object Kernel::call_for_autograd(nb::handle self, Request& request, Call& call,
+                                     std::shared_ptr<Variant> variant, std::vector<int> wanted) {
+  const plan::Plan& plan = variant->specialization->plan();
+  if (has_custom_backward_) {
+    return self.attr("_call_for_custom_backward")(to_tuple(request.values),
+                                                  to_tuple(objects_of(call, wanted)),
+                                                  to_tuple(written_tensors(plan, call)));
+  }
+  request.substitutes = densify(plan, call, wanted);
+  if (!request.substitutes.empty()) {
+    call = Call(function_, request.options->static_shapes, request.substitutes);
+    read_arguments(request, call, nullptr);
+    variant = find_or_compile(self, request, call);
+    wanted = inputs_requiring_grad(call);
+  }
+  return run_for_autograd(*variant->specialization, call, {self, variant->prefers_numpy}, wanted,
+                          definition_);
+}
+
+nb::tuple Kernel::record(nb::handle self, nb::handle args, nb::handle kwargs,
+                         const nb::list& wanted) {
+  Call call = start_call();
   const Request request = read_request(self, args, kwargs, {}, call);
   check_runnable(call.device());
   const std::shared_ptr<Variant> variant = find_or_compile(self, request, call);
-  Specialization& specialization = *variant->specialization;
-  if (!specialization.is_loaded()) {
-    const nb::gil_scoped_release release;
-    specialization.load();
+  return python::record(*variant->specialization, call, {self, variant->prefers_numpy},
+                        inputs_among(call, wanted));
+}
+
+nb::tuple Kernel::footprint(nb::handle self, nb::handle args, nb::handle kwargs) {
+  Call call = start_call();
+  const Request request = read_request(self, args, kwargs, {}, call);
+  const std::shared_ptr<Variant> variant = find_or_compile(self, request, call);
+  nb::list tensors;
+  for (const Input& input : call.signature().inputs()) {
+    if (is_torch_tensor(input)) tensors.append(object_of(input.object));
   }
-  return run_plan(specialization, call, {self, definition_, variant->prefers_numpy});
+  return nb::make_tuple(tensors, to_tuple(written_tensors(variant->specialization->plan(), call)));
+}
+
+std::shared_ptr<Specialization> Kernel::differentiate(nb::handle self, nb::handle args,
+                                                      const Purpose& purpose,
+                                                      const nb::list& wanted, bool backward) {
+  Call call = start_call();
+  const Request request = read_request(self, args, {}, purpose, call);
+  const std::shared_ptr<Variant> variant = find_or_compile(self, request, call);
+  const std::shared_ptr<CompiledDerivative> derivative =
+      derivative_of(*variant->specialization, call, inputs_among(call, wanted));
+  const nb::gil_scoped_release release;
+  return {derivative, backward ? &derivative->backward() : &derivative->forward()};
 }
 
 std::shared_ptr<Kernel::Variant> Kernel::specialize(nb::handle self, nb::handle args,
@@ -203,7 +254,7 @@ Kernel::Compiled Kernel::compile(const Request& request, Attempt attempt) const 
   options.tunables = attempt.config.tunables;
 
   const Stopwatch watch;
-  Call call(function_, request.options->static_shapes);
+  Call call(function_, request.options->static_shapes, request.substitutes);
   std::vector<frontend::Object> arguments(parameters_.size());
   read_arguments(request, call, arguments.data());
   call.signature().add_backend(request.backend);

@@ -16,8 +16,9 @@
 
 namespace deuteron::python {
 
-/// Its methods take `self`, the `deuteron.Kernel` that wraps it, and call two of that object's:
-/// `_key_number(*args)` if `has_key`, and `_warn(name, text)`. All need the GIL.
+/// Its methods take `self`, the `deuteron.Kernel` that wraps it, and call three of that object's:
+/// `_key_number(*args)` if `has_key`, `_warn(name, text)`, and after `replace_backward`,
+/// `_call_for_custom_backward(values, sources, written)`. All need the GIL.
 class Kernel {
  public:
   struct Options {
@@ -55,6 +56,20 @@ class Kernel {
   nb::object call(nb::handle self, nb::handle args, nb::handle kwargs);
   std::shared_ptr<Variant> specialize(nb::handle self, nb::handle args, const Purpose& purpose);
 
+  /// The forward or the backward of the derivative with respect to the tensors `wanted`.
+  std::shared_ptr<Specialization> differentiate(nb::handle self, nb::handle args,
+                                                const Purpose& purpose, const nb::list& wanted,
+                                                bool backward);
+
+  /// As `python::record`, with respect to the tensors `wanted`.
+  nb::tuple record(nb::handle self, nb::handle args, nb::handle kwargs, const nb::list& wanted);
+
+  /// The tensors that a call would be given, captured ones too, and those that it would write.
+  nb::tuple footprint(nb::handle self, nb::handle args, nb::handle kwargs);
+
+  /// From now on, calls that need a gradient go to Python.
+  void replace_backward() { has_custom_backward_ = true; }
+
   /// Makes `config` the only one for arguments that have the key of `args`, unless it is not legal
   /// for them.
   void pin(nb::handle self, nb::handle args, const UserConfig& config);
@@ -71,6 +86,7 @@ class Kernel {
     int64_t key_number = 0;
     ir::DType default_dtype = ir::DType::F32;
     Backend backend;
+    std::vector<Call::Substitute> substitutes;
   };
 
   /// What one run of the front end is given besides the request.
@@ -88,6 +104,8 @@ class Kernel {
   };
 
   Call start_call() const;
+  nb::object call_for_autograd(nb::handle self, Request& request, Call& call,
+                               std::shared_ptr<Variant> variant, std::vector<int> wanted);
   Request read_request(nb::handle self, nb::handle args, nb::handle kwargs, const Purpose& purpose,
                        Call& call) const;
   void read_arguments(const Request& request, Call& call, frontend::Object* descriptions) const;
@@ -103,6 +121,7 @@ class Kernel {
   std::vector<Parameter> parameters_;
   std::vector<bool> constexprs_;
   bool has_key_;
+  bool has_custom_backward_ = false;
   frontend::Object description_;
   Loc definition_;
   std::shared_ptr<const Options> options_;

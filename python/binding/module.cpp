@@ -7,6 +7,7 @@
 
 #include "errors.h"
 #include "kernel.h"
+#include "pullback.h"
 #include "python_host.h"
 #include "syntax.h"
 #include "toolchain.h"
@@ -88,8 +89,17 @@ nb::tuple choices(nb::handle self, const nb::tuple& args) {
   });
 }
 
+/// The plain plan if `wanted` is None, and else one of the derivative's.
+std::shared_ptr<Specialization> code_for(nb::handle self, const nb::tuple& args,
+                                         const Kernel::Purpose& purpose, nb::handle wanted,
+                                         bool backward) {
+  auto& kernel = nb::cast<Kernel&>(self);
+  if (wanted.is_none()) return kernel.specialize(self, args, purpose)->specialization;
+  return kernel.differentiate(self, args, purpose, nb::cast<nb::list>(wanted), backward);
+}
+
 nb::object to_code(nb::handle self, const nb::tuple& args, const std::optional<std::string>& emit,
-                   const std::optional<std::string>& target) {
+                   const std::optional<std::string>& target, nb::handle wanted, bool backward) {
   auto& kernel = nb::cast<Kernel&>(self);
   return to_python(locating_errors(kernel, [&] {
     if (emit && emit != "ir" && emit != "cuda" && emit != "ptx" && emit != "cpp") {
@@ -97,24 +107,60 @@ nb::object to_code(nb::handle self, const nb::tuple& args, const std::optional<s
           .help("choose ir, cuda, ptx or cpp");
     }
     const std::shared_ptr<Specialization> code =
-        kernel.specialize(self, args, {target, emit.value_or("")})->specialization;
+        code_for(self, args, {target, emit.value_or("")}, wanted, backward);
     const nb::gil_scoped_release release;
     if (emit == "ir") return code->ir();
     return emit == "ptx" ? code->ptx() : code->source();
   }));
 }
 
-nb::tuple compile(nb::handle self, const nb::tuple& args,
-                  const std::optional<std::string>& target) {
+nb::tuple compile(nb::handle self, const nb::tuple& args, const std::optional<std::string>& target,
+                  nb::handle wanted, bool backward) {
   auto& kernel = nb::cast<Kernel&>(self);
   const CompileTimes times = locating_errors(kernel, [&] {
-    const std::shared_ptr<Specialization> code =
-        kernel.specialize(self, args, {target})->specialization;
+    const std::shared_ptr<Specialization> code = code_for(self, args, {target}, wanted, backward);
     const nb::gil_scoped_release release;
     code->load();
     return code->times();
   });
   return nb::make_tuple(times.passes_seconds, times.native_seconds);
+}
+
+nb::tuple record(nb::handle self, const nb::tuple& args, const nb::dict& kwargs,
+                 const nb::list& wanted) {
+  auto& kernel = nb::cast<Kernel&>(self);
+  return locating_errors(kernel, [&] { return kernel.record(self, args, kwargs, wanted); });
+}
+
+nb::tuple footprint(nb::handle self, const nb::tuple& args, const nb::dict& kwargs) {
+  auto& kernel = nb::cast<Kernel&>(self);
+  return locating_errors(kernel, [&] { return kernel.footprint(self, args, kwargs); });
+}
+
+nb::object pull_back(const Pullback& pullback, const nb::tuple& saved, const nb::tuple& gradients) {
+  return locating_errors(*nb::inst_ptr<Kernel>(pullback.kernel()),
+                         [&] { return pullback.run(saved, gradients); });
+}
+
+void define_autodiff(nb::module_& module) {
+  nb::class_<Pullback>(module, "Pullback")
+      .def("run", &pull_back)
+      .def("has_same_tape", &Pullback::has_same_tape)
+      .def_prop_ro("kernel", &Pullback::kernel);
+  module.def("set_rehearsing", &set_rehearsing);
+  module.def("may_overlap_itself", [](ir::Ints sizes, ir::Ints strides) {
+    return Layout{std::move(sizes), std::move(strides)}.may_overlap_itself();
+  });
+}
+
+/// Calls of the instances of `type` skip the `__call__` that it defines in Python.
+void call_directly(nb::handle type) {
+  auto* raw = reinterpret_cast<PyTypeObject*>(type.ptr());
+  const auto base = nb::type<Kernel>();
+  if (!PyType_Check(raw) || PyObject_IsSubclass(type.ptr(), base.ptr()) != 1) {
+    throw nb::type_error("that is no class of kernels");
+  }
+  raw->tp_call = &call_kernel;
 }
 
 void define_kernel(nb::module_& module) {
@@ -128,10 +174,15 @@ void define_kernel(nb::module_& module) {
            "reserved_sms"_a, "static_shapes"_a, "index_dtype"_a, "dot_precision"_a, "fast_math"_a)
       .def("_pin", &pin, "args"_a, "config"_a)
       .def("_choices", &choices, "args"_a)
-      .def("_to_code", &to_code, "args"_a, "emit"_a.none(), "target"_a.none())
-      .def("_compile", &compile, "args"_a, "target"_a.none())
+      .def("_to_code", &to_code, "args"_a, "emit"_a.none(), "target"_a.none(), "wanted"_a.none(),
+           "backward"_a)
+      .def("_compile", &compile, "args"_a, "target"_a.none(), "wanted"_a.none(), "backward"_a)
+      .def("_record", &record)
+      .def("_footprint", &footprint)
+      .def("_replace_backward", &Kernel::replace_backward)
       .def_prop_ro("variant_count", &Kernel::variant_count,
                    "How many compilations the kernel holds.");
+  module.def("call_directly", &call_directly);
 }
 
 void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
@@ -151,6 +202,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(&deuteron::python::translate_error);
   module.attr("__version__") = DEUTERON_VERSION;
   deuteron::python::define_kernel(module);
+  deuteron::python::define_autodiff(module);
   deuteron::python::define_toolchain(module);
   deuteron::python::define_syntax(module);
 }

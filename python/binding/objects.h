@@ -5,6 +5,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "ir/ir.h"
 
@@ -40,6 +41,19 @@ inline nb::object to_python(const ir::Ints& values) {
     PyTuple_SET_ITEM(tuple.ptr(), i, checked(PyLong_FromLongLong(values[i])).release().ptr());
   }
   return tuple;
+}
+
+inline nb::object to_tuple(const std::vector<nb::object>& items) {
+  nb::object tuple = checked(PyTuple_New(static_cast<Py_ssize_t>(items.size())));
+  for (size_t i = 0; i < items.size(); ++i) {
+    PyTuple_SET_ITEM(tuple.ptr(), i, items[i].inc_ref().ptr());
+  }
+  return tuple;
+}
+
+/// What the runtime knows only as a pointer.
+inline nb::handle object_of(const void* object) {
+  return static_cast<PyObject*>(const_cast<void*>(object));
 }
 
 inline nb::object interned(const char* name) { return checked(PyUnicode_InternFromString(name)); }

@@ -1,207 +1,184 @@
 #include "python_host.h"
 
-#include "errors.h"
+#include <algorithm>
+#include <utility>
+
 #include "host_code.h"
 #include "numpy_arrays.h"
 #include "runtime/cuda_memory.h"
-#include "runtime/plan_executor.h"
-#include "tensor_reader.h"
 
 namespace deuteron::python {
 namespace {
 
-nb::handle object_of(const void* object) {
-  return static_cast<PyObject*>(const_cast<void*>(object));
+thread_local bool is_rehearsing = false;
+
+bool is_foreseeable(const plan::Yield& yield) {
+  using Kind = plan::Yield::Kind;
+  return yield.kind != Kind::Scalar && yield.kind != Kind::Object && yield.learned.empty() &&
+         std::all_of(yield.items.begin(), yield.items.end(), is_foreseeable);
 }
 
-bool is_torch_tensor(const Input& input) {
-  return input.object != nullptr && PyTorch::owner_of(object_of(input.object)) != nullptr;
+[[noreturn]] void refuse_rehearsal(const Loc& loc) {
+  throw Error(Code::Unsupported, loc, "the host code needs the values in a tensor, or Python's own")
+      .help("compute them outside the kernel, and pass them as arguments");
 }
-
-/// Kernels have no backward yet. Whatever one computes from tensors that require gradients gets a
-/// `grad_fn` that raises, so that no gradient is lost in silence.
-class GradientGuard {
- public:
-  explicit GradientGuard(const Loc& definition) : definition_(definition) {}
-
-  void note_source(nb::handle tensor) {
-    const PyTorch& torch = PyTorch::get();
-    if (torch.is_in_dual_level() && nb::cast<bool>(helper("has_tangent")(tensor))) {
-      throw Error(Code::Unsupported, "a tensor carries a tangent, but kernels have no derivative")
-          .help("wrap the call in a torch.autograd.Function that has a jvp, or detach the tensor");
-    }
-    if (torch.requires_grad(tensor) && torch.is_grad_enabled()) {
-      sources_.push_back(nb::borrow(tensor));
-    }
-  }
-
-  void check_writable(const Input& input) const {
-    if (sources_.empty()) return;
-    if (!nb::cast<bool>(helper("is_leaf_or_its_view")(object_of(input.object)))) return;
-    throw Error(Code::Argument,
-                fmt("the kernel writes to {}, a leaf that requires gradients", input.name))
-        .help("call it under torch.no_grad(), or pass a clone");
-  }
-
-  void mark(nb::handle tensor) const {
-    if (sources_.empty()) return;
-    nb::list sources;
-    for (const nb::object& source : sources_) sources.append(source);
-    const Error error =
-        Error(Code::Unsupported, definition_,
-              "a gradient must pass through this kernel, but "
-              "kernels have no backward")
-            .help("wrap the call in a torch.autograd.Function, or detach its arguments");
-    helper("refuse_backward")(tensor, sources, to_exception(error));
-  }
-
-  /// The same allocation may be returned twice, or through several views.
-  void mark_once(nb::handle allocation) const {
-    if (sources_.empty()) return;
-    const PyTorch* torch = PyTorch::owner_of(allocation);
-    if (torch != nullptr && !torch->requires_grad(allocation)) mark(allocation);
-  }
-
- private:
-  static nb::object helper(const char* name) { return import_from("deuteron._autograd", name); }
-
-  const Loc& definition_;
-  std::vector<nb::object> sources_;
-};
-
-class PythonHost : public Host {
- public:
-  PythonHost(const Specialization& specialization, const Call& call, const Caller& caller)
-      : specialization_(specialization),
-        call_(call),
-        caller_(caller),
-        device_(call.device()),
-        guard_(caller.definition) {}
-
-  nb::object run() {
-    for (const Input& input : call_.signature().inputs()) {
-      if (is_torch_tensor(input)) guard_.note_source(object_of(input.object));
-    }
-    for_each_written([&](const Input& input) { guard_.check_writable(input); });
-    // Before the launches, since one that fails may have written something.
-    for_each_written([](const Input& it) { PyTorch::get().bump_version(object_of(it.object)); });
-    Frame frame;
-    const plan::Result& result = execute(specialization_, call_.signature(), *this, frame);
-    for_each_written([&](const Input& input) { guard_.mark(object_of(input.object)); });
-    return build(result, frame, true);
-  }
-
-  HostTensor allocate(ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides) override {
-    if (uses_numpy()) return own(numpy::empty(dtype, sizes, strides));
-    // `empty_like` has the fewest arguments to parse, so it is the cheapest way to a tensor.
-    PyTorch& torch = PyTorch::get();
-    const Signature& signature = call_.signature();
-    for (size_t i = 0; i < signature.inputs().size(); ++i) {
-      if (!signature.has_layout(static_cast<int>(i), dtype, sizes, strides)) continue;
-      const nb::handle model = object_of(signature.inputs()[i].object);
-      if (torch.is_plain_tensor(model)) return own(torch.empty_like(model));
-    }
-    return own(torch.empty(device_, dtype, sizes, strides));
-  }
-
-  void launch(Executable& executable, const ir::Arguments& arguments) override {
-    void* stream = current_stream();
-    const std::optional<plan::Warning> warning = [&] {
-      const nb::gil_scoped_release release;
-      return executable.launch(arguments, stream);
-    }();
-    if (warning) warn(caller_.kernel, *warning);
-  }
-
-  void check_interrupt() override {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  }
-
-  void read_element(const void* from, void* to, size_t bytes) override {
-    void* stream = current_stream();
-    const nb::gil_scoped_release release;
-    copy_from(device_, to, from, bytes, stream);
-  }
-
-  void call_back(const plan::Callback& callback, const Loc& loc, Frame& frame) override {
-    // A tensor that is hidden in an object may be returned with it.
-    const bool may_escape = callback.result.kind == plan::Yield::Kind::Object;
-    const nb::object library = library_of(call_);
-    nb::list operands;
-    for (const plan::Result& it : callback.operands) {
-      operands.append(as_operand(library, it, build(it, frame, may_escape)));
-    }
-    const nb::object value = run_host_code(call_, library, callback.expression, operands, loc);
-    for (const nb::object& tensor :
-         receive(library, callback.result, value, operands, device_, frame, loc)) {
-      guard_.note_source(tensor);
-    }
-  }
-
- private:
-  void* current_stream() const {
-    const PyTorch* torch = PyTorch::if_imported();
-    const bool has_stream = device_.kind == Device::Kind::Cuda && torch != nullptr;
-    return has_stream ? torch->current_stream(device_.index) : nullptr;
-  }
-
-  bool uses_numpy() const {
-    return device_.kind == Device::Kind::Cpu &&
-           (caller_.prefers_numpy || PyTorch::if_installed() == nullptr);
-  }
-
-  template <typename Action>
-  void for_each_written(Action action) const {
-    for (const plan::Input& entry : specialization_.plan().tensor_inputs) {
-      const Input& input = call_.signature().inputs()[entry.input];
-      if (entry.written && is_torch_tensor(input)) action(input);
-    }
-  }
-
-  nb::object build_tensor(const HostTensor& tensor, bool is_returned) const {
-    const nb::handle base = object_of(tensor.base.get());
-    if (is_returned && !tensor.is_input) guard_.mark_once(base);
-    if (!tensor.is_view) return nb::borrow(base);
-    if (PyTorch::owner_of(base) == nullptr && uses_numpy()) {
-      return numpy::view(base, tensor.dtype, tensor.sizes, tensor.strides, tensor.offset);
-    }
-    return PyTorch::get().view(base, tensor.dtype, tensor.sizes, tensor.strides, tensor.offset);
-  }
-
-  nb::object build(const plan::Result& result, const Frame& frame, bool is_returned) const {
-    using Kind = plan::Result::Kind;
-    if (result.kind == Kind::None) return nb::none();
-    if (result.kind == Kind::Tensor) return build_tensor(frame.tensors[result.tensor], is_returned);
-    if (result.kind == Kind::Scalar) return to_python(result.scalar, frame.scalars);
-    if (result.kind == Kind::Text) return to_python(result.text);
-    if (result.kind == Kind::DType && uses_numpy()) return numpy::from_dtype(result.dtype);
-    if (result.kind == Kind::DType) return nb::borrow(PyTorch::get().from_dtype(result.dtype));
-    if (result.kind == Kind::Handle) return call_.handle(result.handle).object;
-    if (result.kind == Kind::Object)
-      return nb::borrow(object_of(frame.tensors[result.tensor].base.get()));
-
-    nb::list items;
-    for (const plan::Result& item : result.items) items.append(build(item, frame, is_returned));
-    if (result.kind == Kind::Python)
-      return run_host_code(call_, library_of(call_), result.text, items, {});
-    if (result.kind == Kind::Tuple) return nb::tuple(items);
-    if (result.kind == Kind::List) return items;
-    nb::dict entries;
-    for (size_t i = 0; i < items.size(); i += 2) entries[items[i]] = items[i + 1];
-    return entries;
-  }
-
-  const Specialization& specialization_;
-  const Call& call_;
-  const Caller& caller_;
-  Device device_;
-  GradientGuard guard_;
-};
 
 }  // namespace
 
-nb::object run_plan(const Specialization& specialization, const Call& call, const Caller& caller) {
-  return PythonHost(specialization, call, caller).run();
+void set_rehearsing(bool is_on) { is_rehearsing = is_on; }
+
+PythonHost::PythonHost(const Call& call, const Caller& caller, GradientGuard& guard, Tape tape)
+    : call_(call),
+      caller_(caller),
+      guard_(guard),
+      device_(call.device()),
+      frame_{.tape = std::move(tape)},
+      is_rehearsing_(is_rehearsing) {}
+
+Frame& PythonHost::run(Specialization& specialization) {
+  if (!specialization.is_loaded()) {
+    const nb::gil_scoped_release release;
+    specialization.load();
+  }
+  for (const plan::Input& entry : specialization.plan().tensor_inputs) {
+    const Input& input = call_.signature().inputs()[entry.input];
+    if (entry.written && is_torch_tensor(input)) guard_.check_writable(input);
+  }
+  written_ = written_tensors(specialization.plan(), call_);
+  // Before the launches, since one that fails may have written something.
+  for (const nb::object& tensor : written_) PyTorch::get().bump_version(tensor);
+  result_ = &execute(specialization, call_.signature(), *this, frame_);
+  return frame_;
+}
+
+nb::object PythonHost::result(nb::list* bases) {
+  for (const nb::object& tensor : written_) guard_.mark(tensor);
+  bases_ = bases;
+  return build(*result_, true);
+}
+
+HostTensor PythonHost::allocate(ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides) {
+  if (uses_numpy()) return own(numpy::empty(dtype, sizes, strides));
+  PyTorch& torch = PyTorch::get();
+  if (is_rehearsing_) {  // A call back may use it as indices.
+    return own(torch.empty(device_, dtype, sizes, strides).attr("zero_")());
+  }
+  // `empty_like` has the fewest arguments to parse, so it is the cheapest way to a tensor.
+  const Signature& signature = call_.signature();
+  for (size_t i = 0; i < signature.inputs().size(); ++i) {
+    if (!signature.has_layout(static_cast<int>(i), dtype, sizes, strides)) continue;
+    const nb::handle model = object_of(signature.inputs()[i].object);
+    if (torch.is_plain_tensor(model)) return own(torch.empty_like(model));
+  }
+  return own(torch.empty(device_, dtype, sizes, strides));
+}
+
+void PythonHost::launch(Executable& executable, const ir::Arguments& arguments) {
+  if (is_rehearsing_) return;
+  void* stream = current_stream();
+  const std::optional<plan::Warning> warning = [&] {
+    const nb::gil_scoped_release release;
+    return executable.launch(arguments, stream);
+  }();
+  if (warning) warn(caller_.kernel, *warning);
+}
+
+void PythonHost::check_interrupt() {
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+void PythonHost::read_element(const void* from, void* to, size_t bytes) {
+  if (is_rehearsing_) refuse_rehearsal({});
+  void* stream = current_stream();
+  const nb::gil_scoped_release release;
+  copy_from(device_, to, from, bytes, stream);
+}
+
+void PythonHost::call_back(const plan::Callback& callback, const Loc& loc, Frame& frame) {
+  if (is_rehearsing_ &&
+      (callback.result.kind == plan::Yield::Kind::Ignored || !is_foreseeable(callback.result)))
+    refuse_rehearsal(loc);
+  has_called_back_ = true;
+  // A tensor that is hidden in an object may be returned with it.
+  const bool may_escape = callback.result.kind == plan::Yield::Kind::Object;
+  const nb::object library = library_of(call_);
+  nb::list operands;
+  for (const plan::Result& it : callback.operands) {
+    operands.append(as_operand(library, it, build(it, may_escape)));
+  }
+  const nb::object isolated = guard_.is_recording() ? guard_.isolate(operands) : nb::object();
+  const nb::object value = run_host_code(call_, library, callback.expression, operands, loc);
+  if (isolated) guard_.check_operands(isolated, loc);
+  for (const nb::object& tensor :
+       receive(library, callback.result, value, operands, device_, frame, loc)) {
+    guard_.check_result(tensor, loc);
+  }
+}
+
+void* PythonHost::current_stream() const {
+  const PyTorch* torch = PyTorch::if_imported();
+  const bool has_stream = device_.kind == Device::Kind::Cuda && torch != nullptr;
+  return has_stream ? torch->current_stream(device_.index) : nullptr;
+}
+
+bool PythonHost::uses_numpy() const {
+  return device_.kind == Device::Kind::Cpu &&
+         (caller_.prefers_numpy || PyTorch::if_installed() == nullptr);
+}
+
+nb::object PythonHost::build_tensor(const HostTensor& tensor, bool is_returned) const {
+  const nb::handle base = object_of(tensor.base.get());
+  if (is_returned && !tensor.is_input) guard_.mark_once(base);
+  nb::object built = nb::borrow(base);
+  if (tensor.is_view && PyTorch::owner_of(base) == nullptr && uses_numpy()) {
+    built = numpy::view(base, tensor.dtype, tensor.sizes, tensor.strides, tensor.offset);
+  } else if (tensor.is_view) {
+    built = PyTorch::get().view(base, tensor.dtype, {tensor.sizes, tensor.strides}, tensor.offset);
+  }
+  if (tensor.is_detached && PyTorch::owner_of(built) != nullptr) return built.attr("detach")();
+  if (bases_ != nullptr) bases_->append(nb::make_tuple(built, base));
+  return built;
+}
+
+nb::object PythonHost::build(const plan::Result& result, bool is_returned) const {
+  using Kind = plan::Result::Kind;
+  if (result.kind == Kind::None) return nb::none();
+  if (result.kind == Kind::Tensor) return build_tensor(frame_.tensors[result.tensor], is_returned);
+  if (result.kind == Kind::Scalar) return to_python(result.scalar, frame_.scalars);
+  if (result.kind == Kind::Text) return to_python(result.text);
+  if (result.kind == Kind::DType && uses_numpy()) return numpy::from_dtype(result.dtype);
+  if (result.kind == Kind::DType) return nb::borrow(PyTorch::get().from_dtype(result.dtype));
+  if (result.kind == Kind::Handle) return call_.handle(result.handle).object;
+  if (result.kind == Kind::Object)
+    return nb::borrow(object_of(frame_.tensors[result.tensor].base.get()));
+
+  nb::list items;
+  for (const plan::Result& item : result.items) items.append(build(item, is_returned));
+  if (result.kind == Kind::Python)
+    return run_host_code(call_, library_of(call_), result.text, items, {});
+  if (result.kind == Kind::Tuple) return nb::tuple(items);
+  if (result.kind == Kind::List) return items;
+  nb::dict entries;
+  for (size_t i = 0; i < items.size(); i += 2) entries[items[i]] = items[i + 1];
+  return entries;
+}
+
+nb::object run_plan(Specialization& specialization, const Call& call, const Caller& caller,
+                    GradientGuard guard) {
+  PythonHost host(call, caller, guard);
+  host.run(specialization);
+  return host.result();
+}
+
+std::vector<nb::object> written_tensors(const plan::Plan& plan, const Call& call) {
+  std::vector<nb::object> tensors;
+  for (const plan::Input& entry : plan.tensor_inputs) {
+    const Input& input = call.signature().inputs()[entry.input];
+    if (entry.written && is_torch_tensor(input)) {
+      tensors.push_back(nb::borrow(object_of(input.object)));
+    }
+  }
+  return tensors;
 }
 
 nb::object to_python(const plan::Expr& expr, const std::vector<ir::Number>& slots) {

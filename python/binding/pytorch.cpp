@@ -1,7 +1,12 @@
 #include "pytorch.h"
 
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
 #include "frontend/value.h"
 #include "runtime/signature.h"
+#include "tensor_reader.h"
 
 namespace deuteron::python {
 namespace {
@@ -17,6 +22,10 @@ const dlpack::ExchangeTable* find_exchange_table(nb::handle tensor_type) {
 }
 
 bool is_true(const nb::object& flag) { return flag.ptr() == Py_True; }
+
+int64_t element_count(const Layout& layout) {
+  return std::accumulate(layout.sizes.begin(), layout.sizes.end(), int64_t{1}, std::multiplies());
+}
 
 }  // namespace
 
@@ -61,6 +70,7 @@ PyTorch::PyTorch(nb::handle module)
       empty_strided_(module.attr("empty_strided")),
       empty_like_(module.attr("empty_like")),
       is_grad_enabled_(module.attr("is_grad_enabled")),
+      is_deterministic_(module.attr("are_deterministic_algorithms_enabled")),
       get_default_dtype_(module.attr("get_default_dtype")),
       forward_ad_(nb::module_::import_("torch.autograd.forward_ad")),
       is_neg_(tensor_type_.attr("is_neg")),
@@ -100,6 +110,14 @@ ir::DType PyTorch::default_dtype() const {
 }
 
 bool PyTorch::is_grad_enabled() const { return is_true(is_grad_enabled_()); }
+
+bool PyTorch::is_deterministic() const { return is_true(is_deterministic_()); }
+
+Layout PyTorch::layout_of(nb::handle tensor) const {
+  const TensorReader reader(tensor, this, "a tensor");
+  const TensorRef& found = reader.tensor();
+  return {{found.sizes.begin(), found.sizes.end()}, {found.strides.begin(), found.strides.end()}};
+}
 
 bool PyTorch::is_in_dual_level() const {
   const nb::object level = nb::getattr(forward_ad_, level_name_, nb::none());
@@ -145,11 +163,33 @@ nb::object PyTorch::empty(Device device, ir::DType dtype, const ir::Ints& sizes,
       PyObject_Vectorcall(empty_strided_.ptr(), values.data(), 2, allocation_keywords_.ptr()));
 }
 
-nb::object PyTorch::view(nb::handle base, ir::DType dtype, const ir::Ints& sizes,
-                         const ir::Ints& strides, int64_t offset) const {
+nb::object PyTorch::rearranged(nb::handle tensor, const Layout& layout) const {
+  const Layout whole = layout_of(tensor);
+  const std::optional<ir::Ints> from = whole.dense_order();
+  const std::optional<ir::Ints> to = layout.dense_order();
+  if (!from || !to || element_count(whole) != element_count(layout)) return {};
+  const auto permute = [](nb::object it, const ir::Ints& order) {
+    return std::is_sorted(order.begin(), order.end()) ? it : it.attr("permute")(to_python(order));
+  };
+  ir::Ints sizes;
+  ir::Ints places(to->size());
+  for (const int64_t dim : *to) {
+    places[dim] = static_cast<int64_t>(sizes.size());
+    sizes.push_back(layout.sizes[dim]);
+  }
+  return permute(permute(nb::borrow(tensor), *from).attr("view")(to_python(sizes)), places);
+}
+
+nb::object PyTorch::view(nb::handle base, ir::DType dtype, const Layout& layout,
+                         int64_t offset) const {
+  const auto& [sizes, strides] = layout;
   const nb::object tensor = is_tensor(base) ? nb::borrow(base) : module_.attr("from_dlpack")(base);
   const auto first = nb::cast<int64_t>(tensor.attr("storage_offset")());
   if (from_dtype(dtype).is(nb::getattr(tensor, "dtype"))) {
+    // The backward of `as_strided` fills and copies a whole tensor.
+    if (offset == 0 && requires_grad(tensor)) {
+      if (nb::object view = rearranged(tensor, layout)) return view;
+    }
     return tensor.attr("as_strided")(to_python(sizes), to_python(strides), first + offset);
   }
   offset += first * nb::cast<int64_t>(tensor.attr("element_size")()) / ir::size_bytes(dtype);

@@ -9,6 +9,7 @@
 #include "objects.h"
 #include "runtime/device.h"
 #include "runtime/dlpack.h"
+#include "runtime/layout.h"
 
 namespace deuteron::python {
 
@@ -40,6 +41,9 @@ class PyTorch {
   uint64_t static_dimensions(nb::handle tensor, size_t rank) const;
   ir::DType default_dtype() const;
   bool is_grad_enabled() const;
+  /// Whether `torch.use_deterministic_algorithms` is on.
+  bool is_deterministic() const;
+  Layout layout_of(nb::handle tensor) const;
   /// Whether forward-mode differentiation is under way, so that tensors may carry tangents.
   bool is_in_dual_level() const;
 
@@ -56,14 +60,16 @@ class PyTorch {
   nb::object empty(Device device, ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides);
   nb::object empty_like(nb::handle tensor) const { return empty_like_(tensor); }
   /// `base` may be any DLPack array. `offset` counts elements of `dtype` from its first one.
-  nb::object view(nb::handle base, ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides,
-                  int64_t offset) const;
+  nb::object view(nb::handle base, ir::DType dtype, const Layout& layout, int64_t offset) const;
 
   void bump_version(nb::handle tensor) const { increment_version_(tensor); }
   void* current_stream(int gpu) const;
 
  private:
   explicit PyTorch(nb::handle module);
+
+  /// `tensor` reshaped and permuted, or null if that cannot give `layout`.
+  nb::object rearranged(nb::handle tensor, const Layout& layout) const;
 
   nb::object module_;
   nb::object tensor_type_;
@@ -72,6 +78,7 @@ class PyTorch {
   nb::object empty_strided_;
   nb::object empty_like_;
   nb::object is_grad_enabled_;
+  nb::object is_deterministic_;
   nb::object get_default_dtype_;
   nb::object forward_ad_;
   nb::object is_neg_;

@@ -10,7 +10,7 @@ from ._errors import make_error
 from ._settings import Settings, autotuning_is_disallowed
 
 if TYPE_CHECKING:
-    from ._kernel import Kernel
+    from ._kernel import Kernel, Names
 
 
 class CompileTimes(NamedTuple):
@@ -61,30 +61,39 @@ class BoundKernel:
         target: str | None = None,
         *,
         config: Mapping[str, Any] | None = None,
+        backward: bool = False,
+        wrt: Names | None = None,
         emit_repro_caller: bool = False,
         output_origin_lines: bool | None = None,
     ) -> str:
         """The text of each launch in turn: "ir", "cuda", "ptx", "cpp", or else what a call runs.
 
-        A config may stand first, as in Helion, whose last two keywords have no effect.
+        `backward` asks for the derived backward, and `wrt` alone for the forward that goes with it;
+        see `Kernel.vjp`. A config may stand first, as in Helion, whose last two keywords have no
+        effect.
         """
         if isinstance(emit, Mapping):
             emit, config = None, emit
         if not isinstance(emit, str | None):
             advice = "choose ir, cuda, ptx or cpp, or pass a Config"
             raise make_error("argument", f"there is no kind of code called {emit!r}", advice)
-        return self._under(config).kernel._to_code(self._args, emit, target)
+        args, wanted = self._select(backward, wrt)
+        return self._under(config).kernel._to_code(args, emit, target, wanted, backward)
 
     def to_triton_code(self, config: Mapping[str, Any] | None = None, **options: Any) -> str:
         """Helion's name for `to_code`. The text is Deuteron's own CUDA or C++, never Triton."""
         return self.to_code(config=config, **options)
 
-    def compile(self, target: str | None = None) -> CompileTimes:
+    def compile(
+        self, target: str | None = None, *, backward: bool = False, wrt: Names | None = None
+    ) -> CompileTimes:
         """Compiles what a call would, or else for `target`, into the disk cache. Runs nothing.
 
-        If that has been done, as by a call, it only reports how long it took then.
+        If that has been done, as by a call, it only reports how long it took then. `backward`
+        and `wrt` are as in `to_code`.
         """
-        return CompileTimes(*self.kernel._compile(self._args, target))
+        args, wanted = self._select(backward, wrt)
+        return CompileTimes(*self.kernel._compile(args, target, wanted, backward))
 
     def compile_config(
         self, config: Mapping[str, Any] | None = None, *, allow_print: bool = True
@@ -112,6 +121,17 @@ class BoundKernel:
         config = bound._config_in_use()
         bound.set_config(config)
         return config
+
+    def _select(self, backward: bool, wrt: Names | None) -> tuple[tuple[Any, ...], Any]:
+        """The arguments, and the tensors whose gradients are wanted, or None for the plain code."""
+        if not backward and wrt is None:
+            return self._args, None
+        if self.kernel.has_custom_backward:
+            problem = f"the backward of {self.kernel.name} is written by hand"
+            raise make_error("argument", problem, "bind the kernels that it calls")
+        from ._vjp import select
+
+        return select(self.kernel, self._args, wrt)
 
     def _under(self, config: Mapping[str, Any] | None) -> BoundKernel:
         return self if config is None else self.kernel._with_config(config).bind(self._args)

@@ -42,6 +42,7 @@ class Library(Protocol):
     def stand_in(self, dtype: Any, sizes: Sequence[int], strides: Sequence[int]) -> Any: ...
     def trial_without_data(self, operands: Sequence[Any]) -> Trial | None: ...
     def trial_with_data(self, operands: Sequence[Any], pattern: int) -> Trial: ...
+    def without_autocast(self) -> contextlib.AbstractContextManager[Any]: ...
 
     def adopt(self, array: Any) -> Any:
         """A tensor of this library on the memory of any DLPack array."""
@@ -114,7 +115,8 @@ def evaluate(
     layouts = _layouts(library, operands)
     scope |= {"__watched": watched, "__rebuilt": _rebuilt, "__shape": library.shape}
     scope["__instance"] = _instance
-    value = eval(_compile(expression), scope)
+    with library.without_autocast():  # The plan is compiled for the dtypes that it gives then.
+        value = eval(_compile(expression), scope)
     # The plan has its own record of these, and would go on as if nothing had happened.
     if layouts != _layouts(library, operands):
         raise RuntimeError("a kernel's tensors cannot be resized, or given other memory, in place")

@@ -7,21 +7,32 @@ import itertools
 import linecache
 import sys
 import warnings
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import FunctionType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from . import _core, exc
 from ._bound import BoundKernel
 from ._config import Config
-from ._errors import Error, make_error
+from ._errors import make_error
 from ._settings import RefMode, Settings, changeable_copy, log_level
-from ._source import Source, find_source
+from ._source import Source, error_at, find_source
 from .language import constexpr
+
+if TYPE_CHECKING:
+    from ._custom_backward import CustomBackward
+
+# Some of a kernel's parameters, by name or by position.
+Names = str | int | Sequence[str | int]
 
 _CO_VARARGS_OR_VARKEYWORDS = 0x04 | 0x08
 _IR_DTYPES = {None: "", "int32": "i32", "int64": "i64"}
 _INTERPRETS = {None: None, RefMode.OFF: False, RefMode.EAGER: True}
+
+# A kernel takes a new number whenever it changes, which `torch.compile` notices.
+_kernels: weakref.WeakValueDictionary[int, Kernel] = weakref.WeakValueDictionary()
+_unused_kernel_numbers = itertools.count()
 
 
 class Kernel(_core.Kernel):
@@ -56,8 +67,17 @@ class Kernel(_core.Kernel):
         self._key_numbers: dict[Hashable, int] = {}
         self._unused_numbers = itertools.count()
         self._siblings: dict[Config, Kernel] = {}
+        self._custom_backward: CustomBackward | None = None
         self._configs = _list_configs(config, configs)
         self.settings = settings or Settings()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # This is for `torch.compile` to trace. Python's own calls skip it; see `call_directly`.
+        if "torch" not in sys.modules or not sys.modules["torch"].compiler.is_dynamo_compiling():
+            return super().__call__(*args, **kwargs)
+        from . import _tracing
+
+        return _tracing.call(self._number, args, kwargs)
 
     @property
     def settings(self) -> Settings:
@@ -90,13 +110,54 @@ class Kernel(_core.Kernel):
 
     def bind(self, args: Sequence[Any]) -> BoundKernel:
         """The kernel for these arguments, to compile or to read without running it."""
-        if not isinstance(args, tuple | list):
-            raise make_error(
-                "argument",
-                f"bind takes a tuple of arguments, not a {type(args).__name__}",
-                "write kernel.bind((x,))",
-            )
-        return BoundKernel(self, tuple(args))
+        return BoundKernel(self, _arguments(args, "bind"))
+
+    def vjp(
+        self, args: Sequence[Any], grad_outputs: Any, *, wrt: Names | None = None
+    ) -> tuple[Any, ...]:
+        """Runs the kernel, and gives the gradient of each of `args`, or None where it has none.
+
+        `grad_outputs` is nested as the result is, with None for zeros. `wrt` names the arguments
+        whose gradients are wanted, which by default are all tensors of floats. Those of integers
+        and of 8-bit floats are taken straight through.
+        """
+        return self.with_pullback(_arguments(args, "vjp"), wrt=wrt)[1](grad_outputs)
+
+    def with_pullback(
+        self, args: Sequence[Any], *, wrt: Names | None = None
+    ) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+        """`vjp` in two steps: the result, and a function of `grad_outputs` to call at will."""
+        from ._vjp import with_pullback
+
+        return with_pullback(self, _arguments(args, "with_pullback"), wrt)
+
+    def backward(
+        self,
+        function: Callable[..., Any] | None = None,
+        *,
+        forward: Callable[..., Any] | None = None,
+    ) -> Any:
+        """Decorates a function that replaces the derived backward.
+
+        It takes the result's gradient and then the kernel's parameters, and returns a gradient or
+        None for each of those. It may declare the keyword-only parameters `result`, `needs` (a bool
+        for each parameter) and `saved`. Where a gradient is needed, `forward` runs in the kernel's
+        place, and returns the result and `saved`; it may declare `needs` too.
+        """
+        from ._custom_backward import CustomBackward
+
+        if function is None:
+            return functools.partial(self.backward, forward=forward)
+        if not callable(function) or not (forward is None or callable(forward)):
+            advice = "put @kernel.backward above a def; to get gradients, use kernel.vjp"
+            raise make_error("argument", "backward and its forward= take functions", advice)
+        self._take_backward(CustomBackward(self, function, forward))
+        return function
+
+    @property
+    def has_custom_backward(self) -> bool:
+        """Whether the backward is written by hand."""
+        return self._custom_backward is not None
 
     def autotune(self, args: Sequence[Any], *, force: bool = True, **options: Any) -> Config:
         """As `BoundKernel.autotune`."""
@@ -109,6 +170,7 @@ class Kernel(_core.Kernel):
         overrides = settings.autotune_config_overrides if settings.autotune_effort != "none" else {}
         logs = log_level()
         self._siblings.clear()
+        self._renumber()
         self._configure(
             configs=self._configs or [Config(overrides)],
             interpret=_INTERPRETS[settings.to_dict()["ref_mode"]],
@@ -135,7 +197,25 @@ class Kernel(_core.Kernel):
             self._siblings[config] = Kernel(
                 self.fn, config=config, settings=self.settings, key=self._key, _source=self._source
             )
+            if self._custom_backward:
+                self._siblings[config]._take_backward(self._custom_backward)
         return self._siblings[config]
+
+    def _renumber(self) -> None:
+        self._number = next(_unused_kernel_numbers)
+        _kernels[self._number] = self
+
+    def _take_backward(self, custom: CustomBackward) -> None:
+        self._custom_backward = custom
+        self._replace_backward()
+        self._renumber()
+        for sibling in self._siblings.values():
+            sibling._take_backward(custom)
+
+    def _call_for_custom_backward(self, values: Any, sources: Any, written: Any) -> Any:
+        import deuteron._custom_backward as custom_backward
+
+        return custom_backward.call_for_autograd(self, values, sources, written)
 
     def _key_number(self, *args: Any) -> int:
         assert self._key is not None
@@ -144,13 +224,20 @@ class Kernel(_core.Kernel):
             return self._key_numbers.setdefault(value, next(self._unused_numbers))
         except TypeError:
             problem = f"key= gave {value!r}, which cannot be hashed"
-            raise _error_at(self.fn, "config", problem, "make it give a tuple") from None
+            raise error_at(self.fn, "config", problem, "make it give a tuple") from None
 
     def _warn(self, name: str, text: str) -> None:
         category = exc._warning_class(name)
         names = {name, "BaseWarning", *(base.__name__ for base in category.__mro__)}
         if names.isdisjoint(self.settings.ignore_warnings):
             warnings.warn(text, category, stacklevel=2)
+
+
+_core.call_directly(Kernel)
+
+
+def kernel_numbered(number: int) -> Kernel:
+    return _kernels[number]
 
 
 @overload
@@ -206,6 +293,13 @@ def aot_kernel(
     return kernel(fn, **options)
 
 
+def _arguments(args: Any, method: str) -> tuple[Any, ...]:
+    if not isinstance(args, tuple | list):
+        problem = f"{method} takes a tuple of arguments, not a {type(args).__name__}"
+        raise make_error("argument", problem, f"write kernel.{method}((x,))")
+    return tuple(args)
+
+
 def _list_configs(config: Any, configs: Any) -> list[Config]:
     if configs is None:
         return [] if config is None else [Config(config)]
@@ -215,20 +309,11 @@ def _list_configs(config: Any, configs: Any) -> list[Config]:
     return [Config(each) for each in configs]
 
 
-def _error_at(fn: FunctionType, code: str, problem: str, advice: str) -> Error:
-    file, line = fn.__code__.co_filename, fn.__code__.co_firstlineno
-    source = linecache.getline(file, line).rstrip()
-    error = make_error(code, f"{problem}\n{source}".rstrip(), advice)
-    error.args = (f"{file}:{line}: {error}",)
-    error.file, error.line, error.source = file, line, source
-    return error
-
-
 def _kernel_source(fn: FunctionType) -> Source:
     """Read at decoration, since the file may be edited before the first call."""
     if fn.__code__.co_flags & _CO_VARARGS_OR_VARKEYWORDS:
         problem = "a kernel cannot take *args or **kwargs"
-        raise _error_at(fn, "unsupported", problem, "name each parameter, or take a tuple")
+        raise error_at(fn, "unsupported", problem, "name each parameter, or take a tuple")
     if source := find_source(fn):
         return source
     problem = f"the source of {fn.__name__} cannot be found"
@@ -236,7 +321,7 @@ def _kernel_source(fn: FunctionType) -> Source:
     if linecache.getlines(fn.__code__.co_filename):
         problem += ": its file has changed since it was imported"
         advice = "reload the module, or restart Python"
-    raise _error_at(fn, "unsupported", problem, advice)
+    raise error_at(fn, "unsupported", problem, advice)
 
 
 def _constexpr_parameters(fn: FunctionType) -> list[bool]:

@@ -89,6 +89,10 @@ def packed(array: Any, must_copy: bool) -> Any:
     return copy
 
 
+def without_autocast() -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext()
+
+
 def stand_in(dtype: np.dtype[Any], sizes: Sequence[int], strides: Sequence[int]) -> Any:
     return view(np.empty(_span(sizes, strides), dtype), dtype, sizes, strides, 0)
 

@@ -3,10 +3,11 @@
 import linecache
 import sys
 from types import CodeType, FunctionType, ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ._bytecode import compiles_to, essence, may_be_rewritten
 from ._core import count_definition_lines
+from ._errors import Error, make_error
 
 # Their functions are the compiler's to know or to refuse, never to inline. Only PyTorch's
 # activation modules are inlined, down to the functions that they call.
@@ -117,3 +118,16 @@ def _find_lambda(code: CodeType, lines: list[str]) -> Source | None:
     own = lines[node.lineno - 1 : node.end_lineno]
     own[-1] = own[-1].encode()[: node.end_col_offset].decode()
     return Source(code.co_filename, "".join(own), node.lineno, node.col_offset + 1)
+
+
+def error_at(function: Any, code: str, problem: str, advice: str) -> Error:
+    """An error at the first line of `function`, if it has one."""
+    defined = getattr(getattr(function, "__wrapped__", function), "__code__", None)
+    if defined is None:
+        return make_error(code, problem, advice)
+    file, line = defined.co_filename, defined.co_firstlineno
+    source = linecache.getline(file, line).rstrip()
+    error = make_error(code, f"{problem}\n{source}".rstrip(), advice)
+    error.args = (f"{file}:{line}: {error}",)
+    error.file, error.line, error.source = file, line, source
+    return error

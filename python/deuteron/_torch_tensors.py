@@ -55,6 +55,10 @@ def packed(tensor: torch.Tensor, must_copy: bool) -> torch.Tensor:
     return tensor
 
 
+def without_autocast() -> contextlib.AbstractContextManager[Any]:
+    return torch._C._DisableAutocast()
+
+
 def stand_in(dtype: torch.dtype, sizes: Sequence[int], strides: Sequence[int]) -> torch.Tensor:
     return torch.empty_strided(sizes, strides, dtype=dtype, device="meta")
 

@@ -12,8 +12,10 @@ struct Request {
   /// itself, as an expanded tensor does. One of 8-bit floats or of integers is differentiated
   /// straight through: as if it held real numbers.
   std::vector<int> inputs;
-  bool deterministic = false;  // Sums are made in a fixed order.
-  int processor_count = 1;     // Of the device: how far sums are worth splitting.
+  bool deterministic = false;        // Sums are made in a fixed order.
+  int processor_count = 1;           // Of the device: how far sums are worth splitting.
+  std::vector<int64_t> block_sizes;  // The forward config's, with 0 where it has none.
+  std::vector<ir::Number> scalars;   // The plan's slots, with the scalar inputs of a call.
 };
 
 /// Two plans that share their slots' numbers, and a tape: what `forward` pushes, `backward` pops.
@@ -25,7 +27,8 @@ struct Derivative {
     ir::DType gradient_dtype = ir::DType::F32;
   };
 
-  /// Takes the inputs, guards and config of the original, and has the same result and effects.
+  /// Takes the inputs and config of the original, and has the same result and effects. Its guards
+  /// are what a call must meet beyond the original's; that of `Request::scalars` does.
   plan::Plan forward;
 
   /// Those that depend on a wanted input, by their slots when `forward` returns. Integers are not.

@@ -5,10 +5,11 @@
 #include <cstring>
 #include <numeric>
 
+#include "runtime/layout.h"
+
 namespace deuteron {
 namespace {
 
-constexpr int kVectorBytes = 16;
 constexpr int64_t kRunTime = -1;  // In the key, for a size or a stride that is an input.
 constexpr int64_t kEndOfOverlaps = -1;
 
@@ -188,11 +189,33 @@ bool Signature::has_layout(int input, ir::DType dtype, const ir::Ints& sizes,
   if (words[0] != static_cast<int64_t>(dtype) || words[1] != static_cast<int64_t>(rank))
     return false;
   for (size_t i = 0; i < 2 * rank; ++i) {
-    const int64_t own =
-        static_shapes_ ? words[2 + i] : std::get<int64_t>(inputs_[input + 2 + i].number);
-    if (own != (i < rank ? sizes[i] : strides[i - rank])) return false;
+    if (layout_word(input, i) != (i < rank ? sizes[i] : strides[i - rank])) return false;
   }
   return true;
+}
+
+bool Signature::may_overlap_itself(int input) const {
+  const auto rank = static_cast<size_t>(key_[inputs_[input].layout + 1]);
+  // Most tensors are in row-major order, which shows without sorting.
+  bool is_ordered = true;
+  int64_t last = 0;
+  for (size_t i = rank; i-- > 0;) {
+    const int64_t size = layout_word(input, i);
+    const int64_t stride = layout_word(input, rank + i);
+    is_ordered &= size <= 1 || stride > last;
+    last += (size - 1) * stride;
+  }
+  if (is_ordered) return false;
+  Layout layout;
+  for (size_t i = 0; i < 2 * rank; ++i) {
+    (i < rank ? layout.sizes : layout.strides).push_back(layout_word(input, i));
+  }
+  return layout.may_overlap_itself();
+}
+
+int64_t Signature::layout_word(int input, size_t index) const {
+  return static_shapes_ ? key_[inputs_[input].layout + 2 + index]
+                        : std::get<int64_t>(inputs_[input + 2 + index].number);
 }
 
 }  // namespace deuteron

@@ -87,7 +87,12 @@ class Signature {
   /// Whether a tensor lies as a new one of this dtype, these sizes and these strides would.
   bool has_layout(int input, ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides) const;
 
+  /// As `Layout::may_overlap_itself`.
+  bool may_overlap_itself(int input) const;
+
  private:
+  /// A tensor's sizes, and then its strides.
+  int64_t layout_word(int input, size_t index) const;
   void check_device(Device device, std::string_view name);
   void add_run_time_layout(const TensorRef& tensor, bool is_empty);
   bool overlap(int a, int b) const;

@@ -6,6 +6,7 @@
 
 #include "ir/printer.h"
 #include "passes/optimize.h"
+#include "runtime/compiled_derivative.h"
 #include "runtime/nested_blocks.h"
 #include "runtime/nvrtc.h"
 #include "runtime/stopwatch.h"
@@ -31,6 +32,14 @@ void check_block_sizes(const plan::Plan& plan, const std::vector<int64_t>& block
           .help("a registered block size must be a power of two");
     }
   }
+}
+
+/// That of the first launch outside loops and branches, or -1.
+int first_kernel(const plan::Plan& plan) {
+  for (const plan::Statement& statement : plan.body) {
+    if (const auto* launch = std::get_if<plan::Launch>(&statement.action)) return launch->kernel;
+  }
+  return -1;
 }
 
 /// Makes the registered block sizes that one kernel chose binding for the later ones.
@@ -99,6 +108,9 @@ void Specialization::generate_kernels() {
   config.block_sizes.resize(plan_.tunables.size());
   std::vector<std::unique_ptr<GeneratedKernel>> kernels;
   for (size_t i = 0; i < optimized_.size(); ++i) {
+    // It saves a microsecond after another launch of the plan, and costs a little by itself.
+    if (!options_.config.hints.contains("early_start"))
+      config.hints["early_start"] = std::cmp_equal(i, first_kernel(plan_)) ? 0 : 1;
     const auto generate = [&] {
       return generate_kernel(optimized_[i], options_.backend, config, options_.reserved_sms);
     };
@@ -171,6 +183,40 @@ void Specialization::load() {
   for (auto& job : jobs) executables_.push_back(job.get());
   times_.native_seconds = watch.seconds();
   loaded_.store(true, std::memory_order_release);
+}
+
+std::shared_ptr<CompiledDerivative> Specialization::known_derivative(
+    const std::vector<Input>& inputs, const std::vector<int>& wanted, bool deterministic) const {
+  const std::lock_guard lock(derived_mutex_);
+  for (const Derived& derived : derived_) {
+    if (derived.wanted != wanted || derived.deterministic != deterministic) continue;
+    if (derived.refusal) throw Error(*derived.refusal);
+    if (derived.derivative->forward().accepts(inputs)) return derived.derivative;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<CompiledDerivative> Specialization::derivative(const std::vector<Input>& inputs,
+                                                               const std::vector<int>& wanted,
+                                                               bool deterministic) {
+  const std::lock_guard deriving(deriving_mutex_);
+  if (auto known = known_derivative(inputs, wanted, deterministic)) return known;
+  Derived derived{wanted, deterministic};
+  try {
+    const Stopwatch watch;
+    autodiff::Derivative plans =
+        autodiff::differentiate(plan_, {wanted, deterministic, processor_count(backend()),
+                                        options_.config.block_sizes, scalar_inputs(inputs)});
+    derived.derivative = std::make_shared<CompiledDerivative>(std::move(plans), options_,
+                                                              deterministic, watch.seconds());
+  } catch (const Error& error) {
+    derived.refusal = error;
+  }
+  {
+    const std::lock_guard lock(derived_mutex_);
+    derived_.push_back(std::move(derived));
+  }
+  return known_derivative(inputs, wanted, deterministic);
 }
 
 CompileTimes Specialization::times() {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,8 @@
 #include "runtime/signature.h"
 
 namespace deuteron {
+
+class CompiledDerivative;
 
 struct CompileTimes {
   double passes_seconds = 0;  // Ours, from parsing to emission.
@@ -49,12 +52,29 @@ class Specialization {
   bool is_loaded() const { return loaded_.load(std::memory_order_acquire); }
   CompileTimes times();
 
+  /// With respect to `wanted`, for a call with these `inputs`; see `autodiff::Request`. What it
+  /// throws, it throws each time.
+  std::shared_ptr<CompiledDerivative> derivative(const std::vector<Input>& inputs,
+                                                 const std::vector<int>& wanted,
+                                                 bool deterministic);
+  /// The same, but null rather than wait for it to be made.
+  std::shared_ptr<CompiledDerivative> known_derivative(const std::vector<Input>& inputs,
+                                                       const std::vector<int>& wanted,
+                                                       bool deterministic) const;
+
   /// These need `is_loaded()`, and `executable` a back end that can run here.
   Executable& executable(int kernel) const { return *executables_[kernel]; }
   /// The plan's scalar slots, as they stand before its first statement.
   std::vector<ir::Number> initial_scalars(const std::vector<Input>& inputs) const;
 
  private:
+  struct Derived {
+    std::vector<int> wanted;
+    bool deterministic = false;
+    std::shared_ptr<CompiledDerivative> derivative;
+    std::optional<Error> refusal;
+  };
+
   void optimize_kernels();
   void generate_kernels();
   std::vector<ir::Number> scalar_inputs(const std::vector<Input>& inputs) const;
@@ -69,6 +89,10 @@ class Specialization {
   std::vector<std::unique_ptr<Executable>> executables_;
   std::atomic<bool> loaded_ = false;
   CompileTimes times_;
+
+  std::mutex deriving_mutex_;
+  mutable std::mutex derived_mutex_;  // Held only for a moment.
+  std::vector<Derived> derived_;
 };
 
 }  // namespace deuteron

@@ -1,4 +1,4 @@
-"""Kernels have no backward, and autograd must never think otherwise."""
+"""What autograd is told of calls that need no backward, or have none."""
 
 import pytest
 import torch
@@ -29,21 +29,6 @@ def add_into(total, x):
         total[t] = total[t] + x[t]
 
 
-def assert_backward_is_refused(tensor, kernel_name):
-    with pytest.raises(deuteron.Error, match="no backward") as caught:
-        tensor.sum().backward()
-    assert f"def {kernel_name}" in caught.value.source
-
-
-@pytest.mark.parametrize("which", [0, 1])
-def test_a_backward_through_a_result_raises(which):
-    x = torch.nn.Parameter(torch.randn(5))
-    results = square(x)
-    torch.testing.assert_close(results[0], x * x)
-    assert not results[2].requires_grad
-    assert_backward_is_refused(results[which] + x.sum(), "square")
-
-
 def test_nothing_is_recorded_without_need():
     x = torch.randn(5, requires_grad=True)
     assert not square(x.detach())[0].requires_grad
@@ -53,12 +38,6 @@ def test_nothing_is_recorded_without_need():
         total = torch.zeros(5)
         add_into(total, x)
         assert torch.equal(total, x)
-
-
-def test_a_backward_through_a_written_argument_raises():
-    total = torch.zeros(8)
-    add_into(total[:5], torch.randn(5, requires_grad=True))
-    assert_backward_is_refused(total, "add_into")
 
 
 def test_a_leaf_that_requires_gradients_is_written_only_without_grad_mode():

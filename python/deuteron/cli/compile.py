@@ -42,6 +42,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--emit", required=True, choices=["ir", "cuda", "ptx", "cpp"])
     parser.add_argument("--target", help="cpu, cuda (this machine's GPU) or one such as sm_90a")
+    parser.add_argument("--backward", action="store_true", help="print the derived backward")
+    parser.add_argument(
+        "--wrt",
+        action="append",
+        metavar="PARAMETER",
+        help="one for each parameter whose gradient is wanted, if not all tensors of floats; "
+        "without --backward, print the forward that goes with that backward",
+    )
 
 
 def _argument(text: str) -> Any:
@@ -102,6 +110,7 @@ def _find_kernel(spec: str) -> Kernel:
 
 def run(options: argparse.Namespace) -> int:
     args = tuple(_argument(text) for text in options.arg)
-    code = _find_kernel(options.kernel).bind(args).to_code(options.emit, options.target)
+    bound = _find_kernel(options.kernel).bind(args)
+    code = bound.to_code(options.emit, options.target, backward=options.backward, wrt=options.wrt)
     print(code.rstrip("\n"))
     return 0
