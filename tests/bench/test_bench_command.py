@@ -54,7 +54,7 @@ def test_default_run_checks_and_times_every_operator(bench, path):
     data = json.loads(path.read_text())
     assert (data["format"], data["commit"]) == (1, "abc")
     assert data["device"] and data["versions"]["torch"] == torch.__version__
-    for op in catalog.all_operators():
+    for op in catalog.Selection("cpu", "tiny").operators():
         of_op = [row for row in data["rows"] if row["op"] == op.name]
         assert {row["impl"].partition("_")[0] for row in of_op} == {"deuteron", "eager"}
         assert all(row["correct"] and row["latency_us"] > 0 for row in of_op)
@@ -96,6 +96,26 @@ def test_list_shows_shapes_and_implementations(bench):
     assert all(word in out for word in ["1024x131072", "4x48x4096x128", "eager_cudnn", "triton"])
 
 
+@pytest.mark.parametrize("mode", ["fwd", "bwd"])
+def test_list_says_which_backwards_are_written_by_hand(bench, mode):
+    lines = bench("--list", "--mode", mode)[1].splitlines()
+    by_hand = [line.split()[0] for line in lines if "backward written by hand)" in line]
+    assert by_hand == ["fused_linear_jsd", "gather_gemv", "int4_gemm", "mixed_gemm"]
+    assert sum("backward derived)" in line for line in lines) == 30
+
+
+def test_all_modes_share_a_results_file(bench, path):
+    for mode in ("fwd", "bwd", "fwd_bwd"):
+        status, out, _ = bench("--op", "softmax,int4_gemm", "--mode", mode, "--results", path)
+        assert status == 0 and f"softmax {mode}" in out
+    moved = {
+        row["mode"]: round(row["gbps"] * row["latency_us"] * 1e3 / (13 * 37 * 4))
+        for row in rows(path)
+        if row["op"] == "softmax" and row["copy_share"]
+    }
+    assert moved == {"fwd": 2, "bwd": 3, "fwd_bwd": 5}
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -103,7 +123,7 @@ def test_list_shows_shapes_and_implementations(bench):
         ("--op gemm --variant causal", "there is no variant 'causal'"),
         ("--only cublas", "there is no implementation 'cublas'"),
         ("--metrics joules", "there is no metric 'joules'"),
-        ("--mode bwd", "there is no benchmark of the mode 'bwd'"),
+        ("--mode bwd --op low_mem_dropout", "there is no benchmark of the mode 'bwd'"),
         ("--only triton", "select nothing"),
         ("--input-id 9", "select nothing"),
         ("--device cuda", "no CUDA device"),

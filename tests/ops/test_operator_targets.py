@@ -18,9 +18,9 @@ def faults(tmp_path, monkeypatch):
     """Compiles for an H100, and gives what ptxas complains of. The cache keeps its reports."""
     monkeypatch.setenv("DEUTERON_CACHE_DIR", str(tmp_path))
 
-    def compile_and_read(kernel, args):
+    def compile_and_read(kernel, args, **options):
         kernel.reset()
-        kernel.bind(args).compile("sm_90a")
+        kernel.bind(args).compile("sm_90a", **options)
         entries = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
         reports = [entry[entry.index(b"ptxas info") :].decode("latin-1") for entry in entries]
         assert reports and all("bytes stack frame" in report for report in reports)
@@ -33,6 +33,31 @@ def faults(tmp_path, monkeypatch):
 @pytest.mark.parametrize("case", LARGE, ids=str)
 def test_no_spill_stack_frame_or_serialised_wgmma(case, faults):
     assert faults(case.kernel, case.inputs("meta")) == []
+
+
+def of_backward(case):
+    args = case.inputs("meta")[1:]
+    wanted = [place for place in case.operator.backward.wanted if args[place] is not None]
+    return args, {"backward": True, "wrt": wanted}
+
+
+def derived_backwards():
+    """The last variant of each kernel."""
+    cases = Selection("cpu", "suite", "bwd", first_input=-1).cases()
+    return list({c.kernel: c for c in cases if not c.kernel.has_custom_backward}.values())
+
+
+@pytest.mark.parametrize("case", derived_backwards(), ids=str)
+def test_a_backward_serialises_no_wgmma_and_spills_next_to_nothing(case, faults):
+    args, options = of_backward(case)
+    for fault in faults(case.kernel, args, **options):
+        assert re.match(r"\d+ bytes", fault) and int(fault.split()[0]) <= 64
+
+
+@pytest.mark.parametrize("case", derived_backwards(), ids=str)
+def test_a_backward_compiles_for_the_oldest_gpu(case):
+    args, options = of_backward(case)
+    assert ".target sm_80" in case.kernel.bind(args).to_code("ptx", "sm_80", **options)
 
 
 def test_a_spill_is_noticed(faults):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -17,6 +18,19 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     if isinstance(value, list | tuple):
         return [tensor for item in value for tensor in tensors_in(item)]
     return [value] if isinstance(value, torch.Tensor) else []
+
+
+def mapped(function: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    """`value` with `function` applied to the tensors among its nested lists and tuples."""
+    if isinstance(value, list | tuple):
+        return type(value)(mapped(function, item) for item in value)
+    return function(value) if isinstance(value, torch.Tensor) else value
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether it is contiguous in some order of its axes."""
+    order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+    return tensor.is_contiguous() or tensor.permute(order).is_contiguous()
 
 
 class Judge(Protocol):
@@ -38,6 +52,8 @@ class Gate:
     dtype: torch.dtype
     tolerance: float | None = None
     """By default, that of the dtype."""
+    any_order: bool = False
+    """Whether the axes may lie in memory in any order, as those of a gradient follow its input."""
 
     def objection(self, result: Result) -> str | None:
         results, references = tensors_in(result), tensors_in(self.reference)
@@ -53,7 +69,7 @@ class Gate:
             return f"the shape is {list(result.shape)}, not {list(reference.shape)}"
         if result.dtype != self.dtype:
             return f"the dtype is {result.dtype}, not {self.dtype}"
-        if not result.is_contiguous():
+        if not (is_dense(result) if self.any_order else result.is_contiguous()):
             return "the result is not contiguous"
         if result.numel() == 0:
             return None
@@ -65,15 +81,40 @@ class Gate:
         _ = [torch.full_like(t, torch.nan, dtype=self.dtype) for t in tensors_in(self.reference)]
 
 
+class _Recomputed(torch.autograd.Function):
+    """Saves only a function's arguments. Tensors that it captures get their gradients directly."""
+
+    @staticmethod
+    def forward(ctx: Any, function: Callable[..., torch.Tensor], *tensors: torch.Tensor) -> Any:
+        ctx.function = function
+        ctx.save_for_backward(*tensors)
+        return function(*tensors)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        leaves = [t.detach().requires_grad_(t.requires_grad) for t in ctx.saved_tensors]
+        with torch.enable_grad():
+            result = ctx.function(*leaves)
+        # Every chunk goes through the graphs of the captured tensors.
+        result.backward(gradient, retain_graph=True)
+        return None, *(leaf.grad for leaf in leaves)
+
+
 def by_rows(
     function: Callable[..., torch.Tensor], *tensors: torch.Tensor, row_elements: int | None = None
 ) -> torch.Tensor:
     """Applies `function` to chunks of the first axis, with floats widened to float64.
 
     `row_elements` is the size of the largest temporary for one row; by default, that of a row.
+    Under `backward()` too, only one chunk's temporaries exist at a time.
     """
+
+    def widely(*chunk: torch.Tensor) -> torch.Tensor:
+        return function(*(t.double() if t.is_floating_point() else t for t in chunk))
+
+    apply: Callable[..., torch.Tensor] = widely
+    if any(tensor.requires_grad for tensor in tensors):
+        apply = partial(_Recomputed.apply, widely)
     rows = max(1, CHUNK_ELEMENTS // max(1, row_elements or tensors[0].shape[1:].numel()))
     chunks = zip(*(tensor.split(rows) for tensor in tensors), strict=True)
-    return torch.cat(
-        [function(*(t.double() if t.is_floating_point() else t for t in chunk)) for chunk in chunks]
-    )
+    return torch.cat([apply(*chunk) for chunk in chunks])

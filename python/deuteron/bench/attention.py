@@ -10,8 +10,9 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .accuracy import CHUNK_ELEMENTS, by_rows
+from .backward import scaled
 from .implementations import Function, eager
-from .model import Implementation
+from .model import Backward, Cost, Implementation
 
 Mod = Callable[..., torch.Tensor]
 BACKENDS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
@@ -90,7 +91,7 @@ def library_block_mask(mask_mod: Mod | None, batch: int, q: torch.Tensor, k: tor
 
 
 @functools.cache
-def approximate_tanh() -> Mod:
+def _tanh_instruction() -> Mod:
     """Teaches torch.compile the instruction that `fast_math` gives us, to keep the race fair."""
     from torch._inductor import lowering
     from torch._inductor.virtualized import ops
@@ -104,3 +105,30 @@ def approximate_tanh() -> Mod:
     instruction = partial(ops.inline_asm_elementwise, asm="tanh.approx.f32 $0, $1;")
     lowering.register_lowering(operator)(lowering.make_pointwise(instruction))
     return operator
+
+
+class _ApproximateTanh(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: torch.Tensor) -> torch.Tensor:
+        return torch.ops.deuteron_bench.tanh(x)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: torch.Tensor) -> None:
+        ctx.save_for_backward(output)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:
+        (tanh,) = ctx.saved_tensors
+        return gradient * (1 - tanh * tanh)
+
+
+def approximate_tanh(with_gradient: bool) -> Mod:
+    instruction = _tanh_instruction()
+    return (lambda x: _ApproximateTanh.apply(x)) if with_gradient else instruction
+
+
+def backward_of(cost: Callable[..., Cost], **fields: Any) -> Backward:
+    """Of q, k and v."""
+    return Backward((0, 1, 2), scaled(cost, 2.5, 2), draw=torch.rand, **fields)

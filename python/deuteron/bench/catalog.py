@@ -9,18 +9,20 @@ from dataclasses import dataclass
 from deuteron import Error
 
 from . import operators
+from .backward import derived
 from .implementations import is_installed
 from .model import Case, Implementation, Operator, Variant, in_family
 
 
 @functools.cache
 def all_operators() -> tuple[Operator, ...]:
-    """Every `Operator` that a module of `operators` defines, one for each mode."""
+    """Every `Operator` that a module of `operators` defines, and those of its backward."""
     modules = [
         importlib.import_module(f"{operators.__name__}.{module.name}")
         for module in pkgutil.iter_modules(operators.__path__)
     ]
-    return tuple(v for module in modules for v in vars(module).values() if isinstance(v, Operator))
+    forwards = [v for module in modules for v in vars(module).values() if isinstance(v, Operator)]
+    return tuple(op for forward in forwards for op in (forward, *derived(forward)))
 
 
 def find_operator(name: str, mode: str = "fwd") -> Operator:

@@ -85,6 +85,10 @@ def torch_compile(
     return Implementation(name, candidates, compiles_slowly=True, needs=needs, **fields)
 
 
+def eager_and_compiled(function: Function, **fields: Any) -> list[Implementation]:
+    return [eager(function, **fields), torch_compile(function, **fields)]
+
+
 def triton(module_name: str) -> Implementation:
     """The function `run` of a module in `triton_kernels`, under each of its `CONFIGS`."""
 

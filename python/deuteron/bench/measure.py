@@ -75,7 +75,7 @@ def _fastest(implementation: Implementation, args: Args, gate: Judge) -> tuple[s
     device = _device(args)
     if isinstance(gate, Gate):
         tolerance = implementation.tolerance or gate.tolerance
-        gate = Gate(gate.reference, implementation.dtype or gate.dtype, tolerance)
+        gate = replace(gate, dtype=implementation.dtype or gate.dtype, tolerance=tolerance)
     calls, rejections = {}, []
     for tuning, setup in implementation.candidates(device).items():
         try:

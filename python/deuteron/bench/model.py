@@ -67,6 +67,31 @@ class Variant:
 
 
 @dataclass(frozen=True)
+class Backward:
+    """What it takes to derive the `bwd` and `fwd_bwd` benchmarks from a forward one."""
+
+    wanted: Sequence[int]
+    """The positions of the inputs that get gradients."""
+    cost: Callable[..., Cost]
+    result_shape: Callable[..., Shape | list[Shape]] | None = None
+    """Of the forward, from its inputs. By default, that of the first wanted one."""
+    draw: Callable[..., torch.Tensor] = torch.randn
+    """The gradient of the result, from a shape and `dtype=`."""
+    dtype: torch.dtype | None = None
+    """Of the gradients, if it is not that of the result."""
+    dequantised: Callable[..., Args] | None = None
+    """From the inputs, those of the reference: in each wanted place, the real numbers meant."""
+    reference: Callable[..., Result] | None = None
+    """What autograd differentiates, if not the forward's reference."""
+    implementations: Sequence[Implementation] = ()
+    """Of the forward, if not the operator's own."""
+    explicit: Sequence[Implementation] = ()
+    """Backwards for the rivals of these names, in place of autograd's. They take the result's
+    gradient, and then the inputs."""
+    in_means: bool = True
+
+
+@dataclass(frozen=True)
 class Operator:
     name: str
     axes: str
@@ -83,6 +108,7 @@ class Operator:
     mode: str = "fwd"
     judge: Callable[..., Judge] | None = None
     """From the inputs, in place of the gate, where results are not meant to equal the reference."""
+    backward: Backward | None = None
 
     def of(self, variant: Variant) -> "Operator":
         return replace(self, **variant.own) if variant.own else self
@@ -106,7 +132,8 @@ class Case:
     def gate(self, args: Args) -> Judge:
         if self.operator.judge:
             return self.operator.judge(*args)
-        return Gate(self.operator.reference(*args), self.variant.dtype, self.variant.tolerance)
+        reference, any_order = self.operator.reference(*args), self.operator.mode != "fwd"
+        return Gate(reference, self.variant.dtype, self.variant.tolerance, any_order)
 
     @property
     def key(self) -> CaseKey:
@@ -129,8 +156,8 @@ def shape_text(shape: Sequence[int]) -> str:
 
 
 def case_text(key: CaseKey) -> str:
-    op, variant, _, shape = key
-    return " ".join(filter(None, [op, variant, shape_text(shape)]))
+    op, variant, mode, shape = key
+    return " ".join(filter(None, [op, variant, mode * (mode != "fwd"), shape_text(shape)]))
 
 
 def in_family(name: str, family: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from .catalog import Selection, all_operators, variant_label
-from .model import case_text, in_family, is_ours, shape_text
+from .model import Operator, case_text, in_family, is_ours, shape_text
 from .results import Row, by_case, case_key
 
 
@@ -108,12 +108,20 @@ def failures(rows: Iterable[Row]) -> list[str]:
     return messages
 
 
+def _backward_origin(op: Operator) -> str:
+    if op.backward is None:
+        return ""
+    by_hand = any(i.kernel and i.kernel.has_custom_backward for i in op.implementations)
+    origin = "; backward written by hand" if by_hand else "; backward derived"
+    return origin if op.backward.in_means else f"{origin}, not in the means"
+
+
 def listing(selection: Selection) -> str:
     """The operators, with their shapes of the selected set and all their implementations."""
     parts = []
     for op in selection.operators():
         names = ", ".join({i.name: i for v in op.variants for i in op.of(v).implementations})
-        parts.append(f"{op.name} {op.mode} ({op.axes}): {names}")
+        parts.append(f"{op.name} {op.mode} ({op.axes}{_backward_origin(op)}): {names}")
         for variant in op.variants:
             shapes = " ".join(map(shape_text, variant.shapes.get(selection.shapes, ())))
             dtype = str(variant.dtype).removeprefix("torch.")

@@ -28,10 +28,12 @@ def mean_ratio(rows: Iterable[Row], families: Sequence[str]) -> float | None:
 
     The mean is geometric; each ratio is capped, and each operator has the same weight.
     """
-    left_out = {(op.name, v.name) for op in all_operators() for v in op.variants if not v.in_means}
+    left_out = {
+        (op.name, v.name, op.mode) for op in all_operators() for v in op.variants if not v.in_means
+    }
     by_operator: dict[tuple[str, str], list[float]] = {}
     for (op, variant, mode, _), case in by_case(rows).items():
-        if (op, variant) not in left_out and (rival := _fastest_rival(case, families)):
+        if (op, variant, mode) not in left_out and (rival := _fastest_rival(case, families)):
             by_operator.setdefault((op, mode), []).append(min(rival["ratio"], RATIO_CAP))
     means = [statistics.geometric_mean(ratios) for ratios in by_operator.values()]
     return statistics.geometric_mean(means) if means else None

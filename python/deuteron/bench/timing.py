@@ -12,7 +12,7 @@ Timed = Callable[[], object]
 
 FLUSH_BYTES = 256 * 2**20
 MAX_ROUNDS = 1000
-MAX_HEAD_START_US = 500
+MAX_HEAD_START_US = 4000  # The host takes up to half of this to issue a backward through autograd.
 SPIN_CYCLES_PER_US = 2000  # At a lower clock rate the spin only lasts longer.
 
 

@@ -172,6 +172,8 @@ class Pool:
             # The workers are the parallelism; a pool of Inductor's in each would swamp the machine.
             os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
             preload.append("torch._dynamo")
+        if any(job.case.operator.mode != "fwd" for job in self._jobs):
+            preload.append("torch.fx.experimental.symbolic_shapes")  # Autograd imports it late.
         multiprocessing.get_context("forkserver").set_forkserver_preload(preload)
         self._workers = [_Worker(device) for _ in range(min(size, len(work)))]
 

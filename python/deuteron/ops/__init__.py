@@ -4,6 +4,7 @@ Each is a plain kernel: it takes tensors of any strides, on a CPU or a GPU, comp
 and raises `deuteron.Error` on arguments that do not fit.
 """
 
+from . import _fused_linear_backward  # noqa: F401 (it attaches itself to its kernels)
 from ._addmm import addmm
 from ._cross_entropy import cross_entropy
 from ._decoding_attention import decoding_attention

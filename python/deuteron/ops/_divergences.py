@@ -9,6 +9,7 @@ from ._dtypes import FLOATS
 
 # Added inside a logarithm, since the hardware's takes a denormal number for 0.
 TINY = torch.finfo(torch.float32).tiny
+HUGE = 1e4
 
 
 def check_labels(name: str, labels: torch.Tensor, rows: int) -> None:
@@ -26,12 +27,19 @@ def check_jsd_options(labels: torch.Tensor | None, rows: int, beta: float) -> No
         check_labels("labels", labels, rows)
 
 
-def jsd_terms(log_q: torch.Tensor, log_p: torch.Tensor, beta: float) -> torch.Tensor:
+def jsd_sides(
+    log_q: torch.Tensor, log_p: torch.Tensor, beta: float
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The student's and the teacher's terms."""
     p, q = beta * torch.exp(log_p), (1 - beta) * torch.exp(log_q)
     log_m = torch.log(p + q + TINY)
-    return torch.where(p == 0, 0.0, p * (log_p - log_m)) + torch.where(
-        q == 0, 0.0, q * (log_q - log_m)
-    )
+    # The bound makes a term 0, and not NaN, where its logarithm is -inf.
+    return q * (log_q - log_m).clamp(min=-HUGE), p * (log_p - log_m).clamp(min=-HUGE)
+
+
+def jsd_terms(log_q: torch.Tensor, log_p: torch.Tensor, beta: float) -> torch.Tensor:
+    of_q, of_p = jsd_sides(log_q, log_p, beta)
+    return of_p + of_q
 
 
 def mean_of_kept(
@@ -91,7 +99,9 @@ def jsd(
     check_jsd_options(labels, r, beta)
     losses = torch.empty([r], dtype=torch.float32, device=log_q.device)
     for rows in dl.tile(r):
-        losses[rows] = jsd_terms(log_q[rows, :].float(), log_p[rows, :].float(), beta).sum(1)
+        loss = jsd_terms(log_q[rows, :].float(), log_p[rows, :].float(), beta).sum(1)
+        # An ignored row has the gradient 0, whatever it holds.
+        losses[rows] = loss if labels is None else loss.where(labels[rows] != ignore_index, 0.0)
     mean = losses.new_empty([])
     for _ in dl.grid(1):
         dl.store(mean, [], mean_of_kept(losses, labels, ignore_index))

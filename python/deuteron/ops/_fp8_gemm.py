@@ -27,12 +27,39 @@ def check_operands(a: torch.Tensor, b: torch.Tensor, b_axis: int) -> None:
     )
 
 
-def product(x: torch.Tensor, w: torch.Tensor, i: Any, j: Any) -> torch.Tensor:
-    """A tile of `x @ w.T`."""
-    acc = dl.zeros([i, j], dtype=torch.float32)
+def _dequantised(q: torch.Tensor, scale: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Its gradient goes to `q` as it is, and none to the scale."""
+    return dl.straight_through((q.float() * scale).to(dtype), q.to(dtype))
+
+
+def _scaled_product(
+    x: torch.Tensor,
+    w: torch.Tensor,
+    x_scale: torch.Tensor,
+    w_scale: torch.Tensor,
+    tiles: tuple[Any, Any],
+    dtype: torch.dtype,
+) -> torch.Tensor:
+    """A tile of `x @ w.T`, with a scale for each row of each, or with one for all.
+
+    It has the gradient of the product of operands that are dequantised to `dtype`. That product
+    itself is never computed.
+    """
+
+    def of_rows(scale: torch.Tensor, rows: Any) -> torch.Tensor:
+        return scale[rows][:, None] if scale.dim() else dl.load(scale, [])
+
+    i, j = tiles
+    acc = like = dl.zeros([i, j], dtype=torch.float32)
     for k in dl.tile(x.size(1)):
-        acc = dl.dot(x[i, k], w[j, k].T, acc=acc)
-    return acc
+        left, right = x[i, k], w[j, k]
+        acc = dl.dot(left, right.T, acc=acc)
+        left = _dequantised(left, of_rows(x_scale, i), dtype)
+        right = _dequantised(right, of_rows(w_scale, j), dtype)
+        like = dl.dot(left, right.T, acc=like)
+    if x_scale.dim():
+        return dl.straight_through(acc * x_scale[i][:, None] * w_scale[j][None, :], like)
+    return dl.straight_through(acc * (dl.load(x_scale, []) * dl.load(w_scale, [])), like)
 
 
 @deuteron.kernel(fast_math=True)
@@ -49,14 +76,10 @@ def fp8_gemm(
     by_rows = scale_a.dim() == 2
     check_tensor("scale_a", scale_a, [m, 1] if by_rows else [], torch.float32)
     check_tensor("scale_b", scale_b, [1, n] if by_rows else [], torch.float32)
-    w = b.T
+    w, scales = b.T, (scale_a[:, 0], scale_b[0]) if by_rows else (scale_a, scale_b)
     out = a.new_empty([m, n], dtype=torch.bfloat16 if by_rows else torch.float16)
     for i, j in dl.tile([m, n]):
-        acc = product(a, w, i, j)
-        if by_rows:
-            out[i, j] = acc * scale_a[i, 0][:, None] * scale_b[0, j][None, :]
-        else:
-            out[i, j] = acc * (dl.load(scale_a, []) * dl.load(scale_b, []))
+        out[i, j] = _scaled_product(a, w, *scales, (i, j), out.dtype)
     return out
 
 
@@ -81,7 +104,7 @@ def fp8_gemm_rowwise(
         check_tensor("bias", bias, [n], torch.bfloat16)
     out = xq.new_empty([m, n], dtype=torch.bfloat16)
     for i, j in dl.tile([m, n]):
-        acc = product(xq, wq, i, j) * x_scale[i][:, None] * w_scale[j][None, :]
+        acc = _scaled_product(xq, wq, x_scale, w_scale, (i, j), out.dtype)
         if bias is not None:
             acc = acc + bias[j].float()[None, :]
         out[i, j] = acc
@@ -179,9 +202,9 @@ def fp8_fused_quant_gemm_rowwise(
         else:
             h = F.silu(x) * x2[i, :].float()
         largest = h.abs().amax(-1).clamp(min=1e-12)
-        hq[i, :] = h * (FP8_MAX / largest)[:, None]
+        hq[i, :] = dl.straight_through(h * (FP8_MAX / largest)[:, None], h)
         h_scale[i] = largest / FP8_MAX
     dl.barrier()
     for i, j in dl.tile([m, n]):
-        out[i, j] = product(hq, wq, i, j) * h_scale[i][:, None] * w_scale[j][None, :]
+        out[i, j] = _scaled_product(hq, wq, h_scale, w_scale, (i, j), out.dtype)
     return out

@@ -1,5 +1,8 @@
 """Products of bfloat16 matrices with integer weights, which are expanded in registers."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 
 import deuteron
@@ -10,6 +13,9 @@ from ._products import check_product, check_tensor
 GROUP = 128
 # With this many, converting a weight once costs less than converting it for each tile of rows.
 MANY_ROWS = 8192
+MANY_GRADIENT_ROWS = 1024
+# Up to this many, a sum of outer products is as fast as memory takes it.
+FEW_ROWS = 4
 
 
 def check_packed(x: torch.Tensor, w: torch.Tensor, w_axis: int, packing: int) -> None:
@@ -27,6 +33,25 @@ def crumbs(packed: torch.Tensor) -> torch.Tensor:
     """From [N, K / 4] to [K, N]."""
     codes = packed[:, :, None] >> 2 * dl.arange(4) & 3
     return (codes - 2).flatten(1, 2).bfloat16().T
+
+
+def expanded(
+    w: torch.Tensor,
+    scales: torch.Tensor | None,
+    zeros: torch.Tensor | None,
+    packing: int,
+    k: Any,
+    j: Any,
+) -> torch.Tensor:
+    """The weights of the bytes `k` in the columns `j`. With `scales`, `k` spans one group."""
+    if packing == 4:
+        return crumbs(w[j, k])
+    if scales is None:
+        return nibbles(w[k, j])
+    weights = nibbles(w[k, j]).float() * scales[k.id, j].float()[None, :]
+    if zeros is not None:
+        weights = weights + zeros[k.id, j].float()[None, :]
+    return weights.bfloat16()
 
 
 @deuteron.kernel
@@ -93,12 +118,82 @@ def mixed_gemm(
     for i, j in dl.tile(out.shape):
         acc = dl.zeros([i, j], dtype=torch.float32)
         for k in dl.tile(w.size(k_axis), block_size=None if scales is None else GROUP // 2):
-            if scales is None:
-                weights = crumbs(w[j, k])
-            else:
-                weights = nibbles(w[k, j]).float() * scales[k.id, j].float()[None, :]
-                if zeros is not None:
-                    weights = weights + zeros[k.id, j].float()[None, :]
-            acc = dl.dot(a[i, packing * k.begin : packing * k.end], weights.bfloat16(), acc=acc)
+            weights = expanded(w, scales, zeros, packing, k, j)
+            acc = dl.dot(a[i, packing * k.begin : packing * k.end], weights, acc=acc)
         out[i, j] = acc
     return out
+
+
+@deuteron.kernel
+def _left_gradient(
+    grad: torch.Tensor,
+    w: torch.Tensor,
+    scales: torch.Tensor | None,
+    zeros: torch.Tensor | None,
+    packing: dl.constexpr,
+) -> torch.Tensor:
+    """`grad @ weights.T`, for `packing` weights in each byte."""
+    m, n = grad.size()
+    depth = w.size(1 if packing == 4 else 0)
+    group = None if scales is None else GROUP // 2
+    out = grad.new_empty([m, packing * depth])
+    if m >= MANY_GRADIENT_ROWS:
+        weights = grad.new_empty([packing * depth, n])
+        for k, j in dl.tile([depth, n], block_size=[group, None]):
+            weights[packing * k.begin : packing * k.end, j] = expanded(
+                w, scales, zeros, packing, k, j
+            )
+        for i, k in dl.tile(out.shape):
+            acc = dl.zeros([i, k], dtype=torch.float32)
+            for j in dl.tile(n):
+                acc = dl.dot(grad[i, j], weights[k, j].T, acc=acc)
+            out[i, k] = acc
+        return out
+    for i, k in dl.tile([m, depth], block_size=[None, group]):
+        acc = dl.zeros([i, k, packing], dtype=torch.float32).flatten(1, 2)
+        for j in dl.tile(n):
+            acc = dl.dot(grad[i, j], expanded(w, scales, zeros, packing, k, j).T, acc=acc)
+        out[i, packing * k.begin : packing * k.end] = acc
+    return out
+
+
+@deuteron.kernel
+def _weight_gradient(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """`x.T @ grad`."""
+    out = x.new_empty([x.size(1), grad.size(1)])
+    for k, j in dl.tile(out.shape):
+        acc = dl.zeros([k, j], dtype=torch.float32)
+        if x.size(0) <= FEW_ROWS:
+            for row in dl.static_range(x.size(0)):
+                acc = acc + x[row, k].float()[:, None] * grad[row, j].float()[None, :]
+        else:
+            for i in dl.tile(x.size(0)):
+                acc = dl.dot(x[i, k].T, grad[i, j], acc=acc)
+        out[k, j] = acc
+    return out
+
+
+@int4_gemm.backward
+def _int4_backward(
+    grad: torch.Tensor, x: torch.Tensor, w: torch.Tensor, *, needs: Sequence[bool]
+) -> tuple[torch.Tensor | None, ...]:
+    rows = grad.flatten(0, -2)
+    return (
+        _left_gradient(rows, w, None, None, 2).view(x.shape) if needs[0] else None,
+        _weight_gradient(rows, x.flatten(0, -2)) if needs[1] else None,
+    )
+
+
+@mixed_gemm.backward
+def _mixed_backward(
+    grad: torch.Tensor,
+    a: torch.Tensor,
+    w: torch.Tensor,
+    scales: torch.Tensor | None,
+    zeros: torch.Tensor | None,
+    *,
+    needs: Sequence[bool],
+) -> tuple[torch.Tensor | None, ...]:
+    packing = 4 if scales is None else 2
+    da = _left_gradient(grad, w, scales, zeros, packing) if needs[0] else None
+    return da, _weight_gradient(grad, a) if needs[1] else None, None, None

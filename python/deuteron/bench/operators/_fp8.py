@@ -6,7 +6,7 @@ from deuteron import Kernel
 
 from ..accuracy import by_rows
 from ..implementations import Function, eager, ours, torch_compile
-from ..model import Implementation, Shape
+from ..model import Cost, Implementation, Shape
 
 FP8 = torch.float8_e4m3fn
 FP8_MAX = 448.0
@@ -72,3 +72,20 @@ def rowwise_mm(
 
 def with_fast_accumulation(kernel: Kernel, rival: Function) -> list[Implementation]:
     return [ours(kernel, note=FAST), eager(rival, note=FAST), torch_compile(rival, note=FAST)]
+
+
+def dequantised(q: torch.Tensor, scale: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """In eager, a product in 16 bits saves the passes over float32."""
+    return q.to(dtype) * scale.to(dtype)
+
+
+def linear_gradients(
+    g: torch.Tensor, x: torch.Tensor, wq: torch.Tensor, w_scale: torch.Tensor
+) -> list[torch.Tensor]:
+    """Of `x` [M, K], and of the weights [N, K] that `wq` stands for."""
+    return [g @ dequantised(wq, w_scale[:, None], g.dtype), g.T @ x]
+
+
+def backward_cost(shape: Shape, dtype: torch.dtype, **options: bool) -> Cost:
+    m, n, k = shape
+    return Cost(4 * m * n * k, 3 * (m * k + n * k) + 2 * m * n)

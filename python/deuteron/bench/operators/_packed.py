@@ -1,13 +1,14 @@
 """What the benchmarks of products with packed weights share."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
 from deuteron import Kernel
 
-from ..implementations import eager, ours, torch_compile
-from ..model import Args, Implementation
+from ..implementations import eager, eager_and_compiled, ours, torch_compile
+from ..model import Args, Backward, Cost, Implementation, Shape
 from . import gemm
 
 Expand = Callable[..., torch.Tensor]
@@ -47,17 +48,42 @@ def reference_for(expand: Expand) -> Callable[..., torch.Tensor]:
     return lambda x, *weights: gemm.reference(x, expand(*weights))
 
 
+def _product(expand: Expand, x: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
+    return x @ expand(*weights)
+
+
 def implementations(
     kernel: Kernel, expand: Expand, repack: Callable[..., Args]
 ) -> list[Implementation]:
     """`repack` calls `for_tinygemm`."""
-
-    def formula(x: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
-        return x @ expand(*weights)
-
+    formula = partial(_product, expand)
     return [
         ours(kernel),
         eager(formula),
         eager(torch._weight_int4pack_mm, "eager_tinygemm", "cuda", prepare=repack),
         torch_compile(formula),
     ]
+
+
+def backward(
+    kernel: Kernel, expand: Expand, cost: Callable[..., Cost], result_shape: Callable[..., Shape]
+) -> Backward:
+    """Of the left operand and, straight through, of the weights [K, N]."""
+
+    def backward_cost(shape: Shape, dtype: torch.dtype, **options: int) -> Cost:
+        m, n, k = shape
+        forward = cost(shape, dtype, **options)
+        return Cost(2 * forward.flops, forward.bytes + (m * k + k * n) * dtype.itemsize)
+
+    def gradients(g: torch.Tensor, x: torch.Tensor, *weights: torch.Tensor) -> list[torch.Tensor]:
+        return gemm.gradients(g, x, expand(*weights))
+
+    return Backward(
+        (0, 1),
+        backward_cost,
+        result_shape,
+        dequantised=lambda x, *weights: (x, expand(*weights)),
+        reference=gemm.reference,
+        implementations=[ours(kernel), *eager_and_compiled(partial(_product, expand))],
+        explicit=eager_and_compiled(gradients),
+    )

@@ -3,7 +3,7 @@ import torch
 from deuteron import ops
 
 from ..implementations import eager, ours, torch_compile
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Backward, Cost, Operator, Shape, Variant
 from . import gemm
 
 SHAPES: dict[str, list[Shape]] = {
@@ -27,6 +27,11 @@ def cost(shape: Shape, dtype: torch.dtype, layout: str) -> Cost:
     return Cost(2 * m * n * k + m * n, (m * k + k * n + 2 * m * n) * dtype.itemsize)
 
 
+def backward_cost(shape: Shape, dtype: torch.dtype, layout: str) -> Cost:
+    m, n, k = shape
+    return Cost(4 * m * n * k, 2 * (m * k + k * n + m * n) * dtype.itemsize)
+
+
 FORWARD = Operator(
     name="addmm",
     axes="M x N x K",
@@ -43,4 +48,5 @@ FORWARD = Operator(
     reference=reference,
     cost=cost,
     implementations=[ours(ops.addmm), eager(torch.addmm), torch_compile(torch.addmm)],
+    backward=Backward((0, 1, 2), backward_cost),
 )

@@ -3,7 +3,7 @@ import torch.nn.functional as F
 
 from deuteron import ops
 
-from ..attention import attend, causal_mask, forced
+from ..attention import attend, backward_of, causal_mask, forced
 from ..implementations import eager, ours, torch_compile
 from ..model import Operator, Shape, Variant
 from .flash_attention import cost, inputs
@@ -42,4 +42,5 @@ FORWARD = Operator(
         forced("flash", formula),
         torch_compile(formula, autotune=False),
     ],
+    backward=backward_of(cost),
 )

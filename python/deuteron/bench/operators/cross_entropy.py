@@ -1,3 +1,4 @@
+import math
 from functools import partial
 
 import torch
@@ -6,6 +7,7 @@ import torch.nn.functional as F
 from deuteron import ops
 
 from ..accuracy import by_rows
+from ..backward import of_loss
 from ..implementations import eager, liger, ours, torch_compile, triton
 from ..model import Args, Cost, Operator, Shape, Variant
 
@@ -32,6 +34,10 @@ def cost(shape: Shape, dtype: torch.dtype) -> Cost:
     return Cost(4 * rows * classes, rows * classes * dtype.itemsize + 8 * rows)
 
 
+def backward_cost(shape: Shape, dtype: torch.dtype) -> Cost:
+    return Cost(3 * math.prod(shape), 2 * math.prod(shape) * dtype.itemsize)
+
+
 FORWARD = Operator(
     name="cross_entropy",
     axes="R x V",
@@ -51,4 +57,5 @@ FORWARD = Operator(
         ),
     ],
     memory_bound=True,
+    backward=of_loss((0,), backward_cost),
 )

@@ -8,7 +8,7 @@ from deuteron import ops
 
 from ..attention import Mod, attend, forced, library_block_mask, library_flex
 from ..implementations import eager, ours, torch_compile
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Backward, Cost, Operator, Shape, Variant
 
 
 def _shape(batch: int, queries: int, length: int) -> Shape:
@@ -113,6 +113,14 @@ def cost(shape: Shape, dtype: torch.dtype) -> Cost:
     return Cost(4 * queries * heads * d * entries, elements * dtype.itemsize)
 
 
+def backward_cost(shape: Shape, dtype: torch.dtype) -> Cost:
+    """It writes the gradients of both whole caches."""
+    batch, queries, heads, key_heads, d, capacity = shape[:6]
+    forward = cost(shape, dtype)
+    further = 2 * d * batch * (key_heads * capacity + queries * heads)
+    return Cost(2.5 * forward.flops, forward.bytes + further * dtype.itemsize)
+
+
 FORWARD = Operator(
     name="decoding_attention",
     axes="B x Sq x Hq x Hkv x D x Smax x n",
@@ -128,4 +136,5 @@ FORWARD = Operator(
         torch_compile(flex, only_on="cuda", prepare=with_block_mask),
     ],
     memory_bound=True,
+    backward=Backward((0, 1, 2), backward_cost, draw=torch.rand),
 )

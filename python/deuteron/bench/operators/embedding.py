@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from deuteron import ops
 
 from ..implementations import eager, ours, torch_compile
-from ..model import SEED, Args, Cost, Operator, Shape, Variant
+from ..model import SEED, Args, Backward, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
     "tiny": [(3, 7, 37, 53)],
@@ -34,6 +34,11 @@ def cost(shape: Shape, dtype: torch.dtype) -> Cost:
     return Cost(0, (b * t + len(_tokens(shape).unique())) * d * dtype.itemsize + 8 * b * t)
 
 
+def backward_cost(shape: Shape, dtype: torch.dtype) -> Cost:
+    b, t, d, v = shape
+    return Cost(b * t * d, (b * t + v) * d * dtype.itemsize + 8 * b * t)
+
+
 FORWARD = Operator(
     name="embedding",
     axes="B x T x D x V",
@@ -43,4 +48,5 @@ FORWARD = Operator(
     cost=cost,
     implementations=[ours(ops.embedding), eager(F.embedding), torch_compile(F.embedding)],
     memory_bound=True,
+    backward=Backward((1,), backward_cost, lambda idx, weight: (*idx.shape, weight.size(1))),
 )

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 from deuteron import ops
 
-from ..attention import attend, causal_mask, forced
+from ..attention import attend, backward_of, causal_mask, forced
 from ..implementations import eager, ours, torch_compile, triton
 from ..model import Args, Cost, Operator, Shape, Variant
 
@@ -58,4 +58,5 @@ FORWARD = Operator(
         torch_compile(formula),
         triton("flash_attention"),
     ],
+    backward=backward_of(cost),
 )

@@ -12,6 +12,7 @@ from ..attention import (
     Mod,
     approximate_tanh,
     attend,
+    backward_of,
     causal_mask,
     forced,
     library_block_mask,
@@ -114,7 +115,7 @@ def dense(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *mods: Any) -> torc
 def for_library(mod: str, *args: Any) -> Args:
     q, k, v, score_mod, mask_mod, _ = args
     if mod == "softcap":
-        score_mod = softcap(approximate_tanh())
+        score_mod = softcap(approximate_tanh(with_gradient=q.requires_grad))
     return q, k, v, score_mod, library_block_mask(mask_mod, 1, q, k)
 
 
@@ -155,4 +156,5 @@ FORWARD = Operator(
     reference=reference,
     cost=cost,
     implementations=VARIANTS[0].own["implementations"],
+    backward=backward_of(cost),
 )

@@ -6,7 +6,7 @@ from deuteron import ops
 
 from ..attention import forced
 from ..implementations import eager, ours, torch_compile
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Backward, Cost, Implementation, Operator, Shape, Variant
 from .flash_attention import formula, reference
 
 SHAPES: dict[str, list[Shape]] = {
@@ -32,6 +32,21 @@ def cost(shape: Shape, dtype: torch.dtype) -> Cost:
     return Cost(4 * elements * shape[2], elements * (3 + dtype.itemsize))
 
 
+def backward_cost(shape: Shape, dtype: torch.dtype) -> Cost:
+    elements = math.prod(shape)
+    return Cost(10 * elements * shape[2], elements * (3 + 5 * dtype.itemsize))
+
+
+def implementations(note: str) -> list[Implementation]:
+    return [
+        ours(ops.fp8_attention, note="fp8 weights, and fast accumulation"),
+        eager(formula, only_on="cpu", prepare=widened, note=note),
+        forced("cudnn", formula, prepare=widened, note=note),
+        forced("flash", formula, prepare=widened, note=note),
+        torch_compile(formula, prepare=widened, autotune=False, note=note),
+    ]
+
+
 FORWARD = Operator(
     name="fp8_attention",
     axes="B x H x S x D",
@@ -39,11 +54,11 @@ FORWARD = Operator(
     inputs=inputs,
     reference=reference,
     cost=cost,
-    implementations=[
-        ours(ops.fp8_attention, note="fp8 weights, and fast accumulation"),
-        eager(formula, only_on="cpu", prepare=widened, note=NOTE),
-        forced("cudnn", formula, prepare=widened, note=NOTE),
-        forced("flash", formula, prepare=widened, note=NOTE),
-        torch_compile(formula, prepare=widened, autotune=False, note=NOTE),
-    ],
+    implementations=implementations(NOTE),
+    backward=Backward(
+        (0, 1, 2),
+        backward_cost,
+        draw=torch.rand,
+        implementations=implementations("on bf16 copies of the inputs, which the backward makes"),
+    ),
 )

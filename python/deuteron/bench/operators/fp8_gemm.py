@@ -3,8 +3,9 @@ import torch
 from deuteron import ops
 
 from ..accuracy import TOLERANCES
-from ..model import Args, Cost, Operator, Shape, Variant
-from . import _fp8
+from ..implementations import eager_and_compiled
+from ..model import Args, Backward, Cost, Operator, Shape, Variant
+from . import _fp8, gemm
 
 SHAPES: dict[str, list[Shape]] = {
     **_fp8.SHAPES,
@@ -31,6 +32,14 @@ def cost(shape: Shape, dtype: torch.dtype, rowwise: bool) -> Cost:
     return Cost(2 * m * n * k, m * k + k * n + 2 * m * n)
 
 
+def gradients(
+    g: torch.Tensor, a: torch.Tensor, b: torch.Tensor, scale_a: torch.Tensor, scale_b: torch.Tensor
+) -> list[torch.Tensor]:
+    return gemm.gradients(
+        g, _fp8.dequantised(a, scale_a, g.dtype), _fp8.dequantised(b, scale_b, g.dtype)
+    )
+
+
 FORWARD = Operator(
     name="fp8_gemm",
     axes="M x N x K",
@@ -44,4 +53,12 @@ FORWARD = Operator(
     reference=reference,
     cost=cost,
     implementations=_fp8.with_fast_accumulation(ops.fp8_gemm, _fp8.scaled_mm),
+    backward=Backward(
+        (0, 1),
+        _fp8.backward_cost,
+        gemm.result_shape,
+        dequantised=lambda a, b, scale_a, scale_b: (a.float() * scale_a, b.float() * scale_b),
+        reference=gemm.reference,
+        explicit=eager_and_compiled(gradients),
+    ),
 )

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from deuteron import ops
 
 from ..accuracy import by_rows
+from ..backward import of_loss
 from ..implementations import eager, ours, torch_compile
 from ..model import Args, Cost, Operator, Shape, Variant
 from . import jsd
@@ -38,6 +39,11 @@ def cost(shape: Shape, dtype: torch.dtype, layers: int) -> Cost:
     return Cost(
         2 * layers * rows * hidden * classes, layers * (rows + classes) * hidden * DTYPE.itemsize
     )
+
+
+def backward_cost(shape: Shape, dtype: torch.dtype, layers: int) -> Cost:
+    """Two products and two gradients, without what is computed again."""
+    return Cost(cost(shape, dtype, 2).flops, cost(shape, dtype, layers + 1).bytes)
 
 
 def exact_cross_entropy(
@@ -104,6 +110,7 @@ CROSS_ENTROPY = Operator(
         eager(linear_cross_entropy),
         torch_compile(linear_cross_entropy),
     ],
+    backward=of_loss((0, 1), partial(backward_cost, layers=1), dtype=DTYPE, in_means=False),
 )
 JSD = Operator(
     name="fused_linear_jsd",
@@ -113,4 +120,5 @@ JSD = Operator(
     reference=exact_jsd,
     cost=partial(cost, layers=2),
     implementations=[ours(ops.fused_linear_jsd), eager(linear_jsd), torch_compile(linear_jsd)],
+    backward=of_loss((0, 1), partial(backward_cost, layers=2), dtype=DTYPE),
 )

@@ -4,7 +4,7 @@ from deuteron import ops
 
 from ..accuracy import by_rows
 from ..implementations import eager, ours, torch_compile
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Backward, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
     "tiny": [(37,)],
@@ -29,13 +29,34 @@ def as_reduction(w: torch.Tensor, idx: torch.Tensor, x: torch.Tensor) -> torch.T
     return (w[idx].float() * x.float()).sum(2).to(x.dtype)
 
 
+def products(matrices: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    return torch.stack([by_rows(lambda rows: rows.double() @ x.double(), m) for m in matrices])
+
+
 def reference(w: torch.Tensor, idx: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    return torch.stack([by_rows(lambda rows: rows.double() @ x.double(), m) for m in w[idx]])
+    return products(w[idx], x)
 
 
 def cost(shape: Shape, dtype: torch.dtype) -> Cost:
     (s,) = shape
     return Cost(4 * s * s, 2 * s * s + 3 * s * dtype.itemsize)
+
+
+def gradients(
+    g: torch.Tensor, w: torch.Tensor, idx: torch.Tensor, x: torch.Tensor
+) -> list[torch.Tensor]:
+    return [g[:, :, None] * x, g.flatten() @ w[idx].to(x.dtype).flatten(0, 1)]
+
+
+def gradients_as_reduction(
+    g: torch.Tensor, w: torch.Tensor, idx: torch.Tensor, x: torch.Tensor
+) -> list[torch.Tensor]:
+    return [g[:, :, None] * x, (w[idx].float() * g[:, :, None].float()).sum((0, 1)).to(x.dtype)]
+
+
+def backward_cost(shape: Shape, dtype: torch.dtype) -> Cost:
+    (s,) = shape
+    return Cost(6 * s * s, 2 * s * s + (2 * s * s + 4 * s) * dtype.itemsize)
 
 
 FORWARD = Operator(
@@ -47,4 +68,12 @@ FORWARD = Operator(
     cost=cost,
     implementations=[ours(ops.gather_gemv), eager(formula), torch_compile(as_reduction)],
     memory_bound=True,
+    backward=Backward(
+        (0, 2),
+        backward_cost,
+        lambda w, idx, x: (len(idx), w.size(1)),
+        dequantised=lambda w, idx, x: (w[idx], idx, x),
+        reference=lambda gathered, idx, x: products(gathered, x),
+        explicit=[eager(gradients), torch_compile(gradients_as_reduction)],
+    ),
 )

@@ -4,7 +4,7 @@ from deuteron import ops
 
 from ..accuracy import by_rows
 from ..implementations import eager, ours, torch_compile, triton
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Backward, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
     "tiny": [(19, 23, 37)],
@@ -38,6 +38,20 @@ def cost(shape: Shape, dtype: torch.dtype, layout: str) -> Cost:
     return Cost(2 * m * n * k, (m * k + k * n + m * n) * dtype.itemsize)
 
 
+def backward_cost(shape: Shape, dtype: torch.dtype, layout: str) -> Cost:
+    m, n, k = shape
+    return Cost(4 * m * n * k, (2 * m * k + 2 * k * n + m * n) * dtype.itemsize)
+
+
+def result_shape(a: torch.Tensor, b: torch.Tensor, *others: object) -> Shape:
+    return a.size(0), b.size(1)
+
+
+def gradients(g: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> list[torch.Tensor]:
+    """For the rivals with quantised operands, which autograd cannot follow."""
+    return [g @ b.T, a.T @ g]
+
+
 FORWARD = Operator(
     name="gemm",
     axes="M x N x K",
@@ -46,4 +60,5 @@ FORWARD = Operator(
     reference=reference,
     cost=cost,
     implementations=[ours(ops.gemm), eager(torch.mm), torch_compile(torch.mm), triton("gemm")],
+    backward=Backward((0, 1), backward_cost, result_shape),
 )

@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from deuteron import Kernel, ops
 
 from ..accuracy import by_rows
+from ..backward import scaled
 from ..implementations import eager, ours, torch_compile
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Backward, Cost, Operator, Shape, Variant
 
 
 def _shapes(batch: int) -> dict[str, list[Shape]]:
@@ -48,6 +49,11 @@ def mlp_cost(shape: Shape, dtype: torch.dtype) -> Cost:
     return Cost(6 * b * t * h * i, (2 * b * t * h + 3 * h * i) * dtype.itemsize)
 
 
+def mlp_backward_cost(shape: Shape, dtype: torch.dtype) -> Cost:
+    b, t, h, i = shape
+    return Cost(12 * b * t * h * i, (3 * b * t * h + 6 * h * i) * dtype.itemsize)
+
+
 def _operator(
     activation: Callable[[torch.Tensor], torch.Tensor], kernel: Kernel, whole: Kernel, batch: int
 ) -> Operator:
@@ -69,6 +75,7 @@ def _operator(
         "cost": mlp_cost,
         "implementations": [ours(whole), eager(mlp), torch_compile(mlp)],
         "memory_bound": False,
+        "backward": Backward((0, 1, 2, 3), mlp_backward_cost),
     }
     return Operator(
         name=kernel.name,
@@ -82,6 +89,7 @@ def _operator(
         cost=gate_cost,
         implementations=[ours(kernel), eager(gate), torch_compile(gate)],
         memory_bound=True,
+        backward=Backward((0, 1), scaled(gate_cost, 2, 5 / 3)),
     )
 
 

@@ -1,5 +1,6 @@
 import itertools
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 
@@ -7,7 +8,7 @@ from deuteron import ops
 
 from ..accuracy import TOLERANCES
 from ..implementations import eager, ours, torch_compile
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Backward, Cost, Operator, Shape, Variant
 from . import gemm
 
 Matrices = Sequence[torch.Tensor]
@@ -53,6 +54,28 @@ def grouped_mm(
     return torch._grouped_mm(a, b, ends).split(heights)
 
 
+def grouped_mm_backward(
+    g: torch.Tensor, a: torch.Tensor, b: torch.Tensor, ends: torch.Tensor, heights: list[int]
+) -> Matrices:
+    return *torch._grouped_mm(g, b.mT, ends).split(heights), *torch._grouped_mm(a.T, g, ends)
+
+
+def backward_cost(shape: Shape, dtype: torch.dtype) -> Cost:
+    *heights, n, k = shape
+    m = sum(heights)
+    return Cost(4 * m * n * k, (2 * m * k + 2 * len(heights) * k * n + m * n) * dtype.itemsize)
+
+
+on_packed = partial(
+    eager,
+    name="eager_grouped_mm",
+    only_on="cuda",
+    dtype=torch.bfloat16,
+    tolerance=TOLERANCES[torch.bfloat16],
+    note="on packed bf16 inputs",
+)
+
+
 FORWARD = Operator(
     name="grouped_gemm",
     axes="each group's M x N x K",
@@ -63,15 +86,18 @@ FORWARD = Operator(
     implementations=[
         ours(ops.grouped_gemm),
         eager(in_turn),
-        eager(
-            grouped_mm,
-            "eager_grouped_mm",
-            "cuda",
-            prepare=packed,
-            dtype=torch.bfloat16,
-            tolerance=TOLERANCES[torch.bfloat16],
-            note="on packed bf16 inputs",
-        ),
+        on_packed(grouped_mm, prepare=packed),
         torch_compile(in_turn),
     ],
+    backward=Backward(
+        (0, 1),
+        backward_cost,
+        lambda a, b: [(len(left), b[0].size(1)) for left in a],
+        explicit=[
+            on_packed(
+                grouped_mm_backward,
+                prepare=lambda g, *args: (torch.cat(g).bfloat16(), *packed(*args)),
+            )
+        ],
+    ),
 )

@@ -3,7 +3,7 @@ import torch
 from deuteron import ops
 
 from ..model import Args, Cost, Operator, Shape, Variant
-from . import _packed
+from . import _packed, gemm
 
 DECODING: list[Shape] = [(16, 7168, 8192)]
 SHAPES: dict[str, list[Shape]] = {
@@ -50,4 +50,5 @@ FORWARD = Operator(
     reference=_packed.reference_for(expand),
     cost=cost,
     implementations=_packed.implementations(ops.int4_gemm, expand, repack),
+    backward=_packed.backward(ops.int4_gemm, expand, cost, gemm.result_shape),
 )

@@ -2,15 +2,18 @@
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 
 from deuteron import Kernel, ops
 
 from ..accuracy import by_rows
+from ..backward import scaled
 from ..implementations import eager, ours, torch_compile
-from ..model import SEED, Args, Cost, Implementation, Operator, Shape, Variant
+from ..model import SEED, Args, Backward, Cost, Implementation, Operator, Shape, Variant
 
 Function = Callable[..., torch.Tensor]
 
@@ -75,7 +78,7 @@ def by_columns(function: Function, values: torch.Tensor, offsets: torch.Tensor) 
 
 
 def exact_softmax(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
-    weights = (values - spread(values, offsets, "max")).exp()
+    weights = (values - spread(values.detach(), offsets, "max")).exp()
     return weights / spread(weights, offsets, "sum")
 
 
@@ -87,12 +90,45 @@ def exact_layer_norm(values: torch.Tensor, offsets: torch.Tensor, eps: float = E
 
 
 # Nested tensors reduce by way of these two operators, which Inductor fuses with their neighbours.
-def pad(values: torch.Tensor, offsets: torch.Tensor, longest: int, fill: float) -> torch.Tensor:
-    return torch.ops.aten._jagged_to_padded_dense_forward(values, [offsets], [longest], fill)
+# Each is the other's derivative.
+class _Pad(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, values: torch.Tensor, offsets: torch.Tensor, longest: int, fill: float
+    ) -> torch.Tensor:
+        ctx.save_for_backward(offsets)
+        ctx.rows = len(values)
+        return torch.ops.aten._jagged_to_padded_dense_forward(values, [offsets], [longest], fill)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Args:
+        offsets = list(ctx.saved_tensors)
+        return (
+            torch.ops.aten._padded_dense_to_jagged_forward(gradient, offsets, ctx.rows),
+            None,
+            None,
+            None,
+        )
 
 
-def unpad(dense: torch.Tensor, offsets: torch.Tensor, rows: int) -> torch.Tensor:
-    return torch.ops.aten._padded_dense_to_jagged_forward(dense, [offsets], rows)
+class _Unpad(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, dense: torch.Tensor, offsets: torch.Tensor, rows: int) -> torch.Tensor:
+        ctx.save_for_backward(offsets)
+        ctx.longest = dense.size(1)
+        return torch.ops.aten._padded_dense_to_jagged_forward(dense, [offsets], rows)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Args:
+        offsets = list(ctx.saved_tensors)
+        return (
+            torch.ops.aten._jagged_to_padded_dense_forward(gradient, offsets, [ctx.longest], 0.0),
+            None,
+            None,
+        )
+
+
+pad, unpad = _Pad.apply, _Unpad.apply
 
 
 def padded_sum(values: torch.Tensor, offsets: torch.Tensor, longest: int) -> torch.Tensor:
@@ -142,8 +178,28 @@ def operator(
     )
 
 
-_sum, _mean = partial(segments, reduce="sum"), partial(segments, reduce="mean")
-SUM = operator(ops.jagged_sum, partial(by_columns, _sum), padded_sum, 1, eager(_sum))
-MEAN = operator(ops.jagged_mean, partial(by_columns, _mean), padded_mean, 1, eager(_mean))
-SOFTMAX = operator(ops.jagged_softmax, partial(by_columns, exact_softmax), padded_softmax, 5)
+def reduction(kernel: Kernel, padded: Function, reduce: str) -> Operator:
+    def repeated(g: torch.Tensor, values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+        lengths = offsets.diff()
+        rows = g / lengths[:, None] if reduce == "mean" else g
+        return rows.repeat_interleave(lengths, 0, output_size=len(values))
+
+    library = partial(segments, reduce=reduce)
+    forward = operator(kernel, partial(by_columns, library), padded, 1, eager(library))
+    backward = Backward(
+        (0,),
+        forward.cost,
+        lambda values, offsets: (len(offsets) - 1, values.size(1)),
+        implementations=[*forward.implementations, eager(library, "eager_repeat")],
+        explicit=[eager(repeated, "eager_repeat")],
+    )
+    return replace(forward, backward=backward)
+
+
+SUM = reduction(ops.jagged_sum, padded_sum, "sum")
+MEAN = reduction(ops.jagged_mean, padded_mean, "mean")
+SOFTMAX = replace(
+    operator(ops.jagged_softmax, partial(by_columns, exact_softmax), padded_softmax, 5),
+    backward=Backward((0,), scaled(partial(cost, flops=4, reduces=False), 1, 1.5)),
+)
 LAYER_NORM = operator(ops.jagged_layer_norm, exact_layer_norm, padded_layer_norm, 6)

@@ -5,6 +5,7 @@ import torch
 from deuteron import ops
 
 from ..accuracy import by_rows
+from ..backward import of_loss, scaled
 from ..implementations import eager, ours, torch_compile
 from ..model import Args, Cost, Operator, Shape, Variant
 
@@ -58,4 +59,5 @@ FORWARD = Operator(
     cost=cost,
     implementations=[ours(ops.jsd), eager(formula), torch_compile(formula)],
     memory_bound=True,
+    backward=of_loss((0,), scaled(cost, 0.75, 1.5)),
 )

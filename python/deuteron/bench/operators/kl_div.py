@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from deuteron import ops
 
 from ..accuracy import by_rows
+from ..backward import of_loss, scaled
 from ..implementations import eager, ours, torch_compile
 from ..model import Args, Cost, Operator, Shape, Variant
 
@@ -47,4 +48,5 @@ FORWARD = Operator(
     cost=cost,
     implementations=[ours(ops.kl_div), eager(library), torch_compile(library)],
     memory_bound=True,
+    backward=of_loss((0,), scaled(cost, 0.25, 1)),
 )

@@ -4,8 +4,9 @@ import torch.nn.functional as F
 from deuteron import ops
 
 from ..accuracy import by_rows
+from ..backward import scaled
 from ..implementations import eager, liger, ours, torch_compile, triton
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Backward, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
     "tiny": [(13, 37)],
@@ -35,6 +36,13 @@ def cost(shape: Shape, dtype: torch.dtype) -> Cost:
     return Cost(8 * m * n, 2 * m * n * dtype.itemsize)
 
 
+BACKWARD = Backward(
+    (0, 1, 2),
+    scaled(cost, 1.5, 1.5),
+    draw=lambda shape, dtype: 0.1 * torch.randn(shape, dtype=dtype),
+)
+
+
 FORWARD = Operator(
     name="layer_norm",
     axes="M x N",
@@ -50,4 +58,5 @@ FORWARD = Operator(
         liger("layer_norm", lambda module, *args: module.LigerLayerNormFunction.apply(*args)),
     ],
     memory_bound=True,
+    backward=BACKWARD,
 )

@@ -56,6 +56,10 @@ def cost(shape: Shape, dtype: torch.dtype, tables: int) -> Cost:
     return Cost(2 * m * n * k, 2 * m * k + weights + 2 * m * n)
 
 
+def result_shape(a: torch.Tensor, w: torch.Tensor, *tables: torch.Tensor) -> Shape:
+    return len(a), w.size(1 if tables else 0)
+
+
 FORWARD = Operator(
     name="mixed_gemm",
     axes="M x N x K",
@@ -67,4 +71,5 @@ FORWARD = Operator(
     reference=_packed.reference_for(expand),
     cost=cost,
     implementations=_packed.implementations(ops.mixed_gemm, expand, repack),
+    backward=_packed.backward(ops.mixed_gemm, expand, cost, result_shape),
 )

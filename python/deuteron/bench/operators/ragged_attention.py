@@ -7,7 +7,7 @@ from deuteron import ops
 
 from ..accuracy import by_rows
 from ..implementations import eager, ours, torch_compile
-from ..model import SEED, Args, Cost, Operator, Shape, Variant
+from ..model import SEED, Args, Backward, Cost, Operator, Shape, Variant
 
 # A shape may end with the lengths of its sequences.
 SUITE: list[Shape] = [(128, 4, 128, 128, 20, n) for n in (256, 512, 1024)]
@@ -70,6 +70,12 @@ def cost(shape: Shape, dtype: torch.dtype, sparse: bool) -> Cost:
     )
 
 
+def backward_cost(shape: Shape, dtype: torch.dtype, sparse: bool) -> Cost:
+    lengths, (heads, da, dv) = _lengths(shape, sparse), shape[1:4]
+    flops = heads * (3 * da + 2 * dv) * int(lengths.square().sum())
+    return Cost(flops, int(lengths.sum()) * heads * (4 * da + 3 * dv) * dtype.itemsize)
+
+
 FORWARD = Operator(
     name="ragged_attention",
     axes="B x H x Da x Dv x targets x N",
@@ -85,4 +91,5 @@ FORWARD = Operator(
         eager(padded),
         torch_compile(padded, autotune=False),
     ],
+    backward=Backward((0, 1, 2), backward_cost, lambda q, k, v, *_: v.shape, torch.rand),
 )

@@ -4,8 +4,9 @@ import torch.nn.functional as F
 from deuteron import ops
 
 from ..accuracy import by_rows
+from ..backward import scaled
 from ..implementations import eager, liger, ours, torch_compile, triton
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Backward, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
     "tiny": [(13, 37)],
@@ -47,4 +48,5 @@ FORWARD = Operator(
         liger("rms_norm", lambda module, *args: module.LigerRMSNormFunction.apply(*args)),
     ],
     memory_bound=True,
+    backward=Backward((0, 1), scaled(cost, 2, 1.5)),
 )

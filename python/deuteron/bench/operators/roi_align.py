@@ -6,7 +6,7 @@ import torch
 from deuteron import ops
 
 from ..implementations import eager, ours, torch_compile
-from ..model import SEED, Args, Cost, Operator, Shape, Variant
+from ..model import SEED, Args, Backward, Cost, Operator, Shape, Variant
 
 # The last number is the stride of the features: one over the spatial scale.
 SUITE: list[Shape] = [
@@ -126,6 +126,13 @@ def cost(shape: Shape, dtype: torch.dtype, ratio: int, aligned: bool) -> Cost:
     return Cost(8 * k * c * p * p * max(ratio, 1) ** 2, (k * p * p + touched) * c * dtype.itemsize)
 
 
+def backward_cost(shape: Shape, dtype: torch.dtype, ratio: int, aligned: bool) -> Cost:
+    n, c, h, w, k, p, _ = shape
+    return Cost(
+        8 * k * c * p * p * max(ratio, 1) ** 2, (k * p * p + n * h * w) * c * dtype.itemsize
+    )
+
+
 LIBRARY = eager(library, "eager_torchvision", needs="torchvision")
 PRODUCTS = eager(as_products, only_on="cpu")
 
@@ -147,4 +154,7 @@ FORWARD = Operator(
     cost=cost,
     implementations=[ours(ops.roi_align), PRODUCTS, LIBRARY, torch_compile(as_gathers)],
     memory_bound=True,
+    backward=Backward(
+        (0,), backward_cost, lambda x, rois, size, *_: (len(rois), x.size(1), size, size)
+    ),
 )

@@ -3,7 +3,7 @@ import torch
 from deuteron import ops
 
 from ..implementations import eager, ours, torch_compile
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Backward, Cost, Operator, Shape, Variant
 
 
 def _llama(hidden: int, length: int) -> Shape:
@@ -56,4 +56,5 @@ FORWARD = Operator(
     cost=cost,
     implementations=[ours(ops.rope), eager(formula), torch_compile(formula)],
     memory_bound=True,
+    backward=Backward((0, 1), cost, lambda q, k, *tables: [q.shape, k.shape], in_means=False),
 )

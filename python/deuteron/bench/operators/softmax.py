@@ -3,8 +3,9 @@ import torch
 from deuteron import ops
 
 from ..accuracy import by_rows
+from ..backward import scaled
 from ..implementations import eager, liger, ours, torch_compile, triton
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Backward, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
     "tiny": [(13, 37)],
@@ -51,4 +52,5 @@ FORWARD = Operator(
         liger("softmax", lambda module, x: module.LigerSoftmaxFunction.apply(x)),
     ],
     memory_bound=True,
+    backward=Backward((0,), scaled(cost, 0.8, 1.5)),
 )

@@ -5,8 +5,9 @@ import torch
 from deuteron import ops
 
 from ..accuracy import CHUNK_ELEMENTS
+from ..backward import scaled
 from ..implementations import eager, ours, torch_compile, triton
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Backward, Cost, Operator, Shape, Variant
 
 SIZES = [80, 120, 168, 224, 288, 360, 440, *(2**i for i in range(9, 22, 2))]
 MATRICES: list[Shape] = sorted(
@@ -35,6 +36,10 @@ def cost(shape: Shape, dtype: torch.dtype, dim: int) -> Cost:
     return Cost(n, (n + n // shape[dim]) * dtype.itemsize)
 
 
+def result_shape(x: torch.Tensor, dim: int) -> Shape:
+    return x.select(dim, 0).shape
+
+
 FORWARD = Operator(
     name="sum",
     axes="[M x] N",
@@ -47,4 +52,5 @@ FORWARD = Operator(
     cost=cost,
     implementations=[ours(ops.sum), eager(torch.sum), torch_compile(torch.sum), triton("sum")],
     memory_bound=True,
+    backward=Backward((0,), scaled(cost, 0, 1), result_shape),
 )

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from deuteron import ops
 
-from ..attention import Mod, attend, forced, library_block_mask, library_flex
+from ..attention import Mod, attend, backward_of, forced, library_block_mask, library_flex
 from ..implementations import eager, ours, torch_compile
 from ..model import Args, Cost, Operator, Shape, Variant
 
@@ -72,4 +72,5 @@ FORWARD = Operator(
         forced("cudnn", masked, prepare=with_bias),
         torch_compile(flex, only_on="cuda", prepare=with_block_mask),
     ],
+    backward=backward_of(cost),
 )

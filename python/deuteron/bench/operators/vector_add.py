@@ -3,8 +3,9 @@ import torch
 from deuteron import ops
 
 from ..accuracy import by_rows
+from ..backward import scaled
 from ..implementations import eager, ours, torch_compile, triton
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Backward, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
     "tiny": [(1003,)],
@@ -41,4 +42,5 @@ FORWARD = Operator(
         triton("vector_add"),
     ],
     memory_bound=True,
+    backward=Backward((0, 1), scaled(cost, 0, 1)),
 )

@@ -3,8 +3,9 @@ import torch
 from deuteron import ops
 
 from ..accuracy import by_rows
+from ..backward import scaled
 from ..implementations import eager, ours, torch_compile
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Backward, Cost, Operator, Shape, Variant
 from .vector_add import SHAPES
 
 
@@ -30,4 +31,5 @@ FORWARD = Operator(
     cost=cost,
     implementations=[ours(ops.vector_exp), eager(torch.exp), torch_compile(torch.exp)],
     memory_bound=True,
+    backward=Backward((0,), scaled(cost, 1, 1.5)),
 )

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import torch
 
 from deuteron import ops
@@ -38,4 +40,5 @@ FORWARD = Operator(
     cost=layer_norm.cost,
     implementations=[ours(ops.welford), eager(formula), torch_compile(formula)],
     memory_bound=True,
+    backward=replace(layer_norm.BACKWARD, result_shape=lambda weight, bias, x: x.shape),
 )
