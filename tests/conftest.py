@@ -38,7 +38,9 @@ def backend(request, monkeypatch):
     """
     for name, variable in SWITCHES.items():
         monkeypatch.setenv(variable, "1" if name == request.param else "0")
-    return Backend(request.param, "cuda" if request.param == "cuda" else "cpu")
+    yield Backend(request.param, "cuda" if request.param == "cuda" else "cpu")
+    if request.param == "cuda":
+        torch.cuda.empty_cache()  # The workers share one GPU.
 
 
 @pytest.fixture

@@ -95,6 +95,10 @@ ir::Tensor* BoundKernel::tensor_for(Buffer buffer, const ir::Tensor* like, ir::D
     constexpr int kStoragesOfKind = 1 << 16;
     const int storage = buffer.kind == Buffer::Kind::Running ? like->storage : buffer.index;
     tensor.storage = static_cast<int>(buffer.kind) * kStoragesOfKind + storage % kStoragesOfKind;
+    // A saved tensor keeps the number that it had before unused ones were dropped.
+    while (buffer.kind == Buffer::Kind::Scratch &&
+           std::ranges::count(kernel.tensors, tensor.storage, &ir::Tensor::storage) > 0)
+      ++tensor.storage;
   }
   tensors.push_back(buffer);
   return kernel.add_tensor(std::move(tensor));

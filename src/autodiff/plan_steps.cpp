@@ -77,9 +77,9 @@ class StepWriter {
     widen_loads(bound.kernel);
     spell_writes(step, fresh);
     PassRunner(bound.kernel).check("place_sums");
-    const std::vector<Buffer> buffers = bound.tensors;
-    writer_.launch(std::move(bound), std::move(slots));
-    bound.tensors = buffers;
+    BoundKernel launched = std::exchange(bound, {});
+    bound.tensors = launched.tensors;
+    writer_.launch(std::move(launched), std::move(slots));
     gradients_.restore();
   }
 

@@ -15,7 +15,12 @@ using Pending = std::vector<Access>;  // The accesses that no barrier has follow
 
 class BarrierPass {
  public:
-  BarrierPass(Kernel& kernel, int cluster) : kernel_(kernel), uses_(kernel), cluster_(cluster) {
+  BarrierPass(Kernel& kernel, const CudaSchedule& schedule)
+      : kernel_(kernel),
+        uses_(kernel),
+        // Where a cluster splits a loop, only its first block has effects.
+        cluster_(schedule.splits_loop() ? 1 : schedule.cluster),
+        has_other_blocks_(schedule.cluster > 1) {
     for (Op* atomic : ops_of_kind(kernel.root, OpKind::Atomic))
       updated_.insert(Access{atomic}.tensor()->storage);
   }
@@ -70,7 +75,8 @@ class BarrierPass {
     if (access.is_store() || !updated_.contains(access.tensor()->storage)) return;
     if (!access.is_atomic()) op->attrs["racy"] = int64_t{1};
     if (uses_.of(op->result()).empty()) return;
-    if (cluster_ > 1) throw Unfit{"the blocks of a cluster could read different values", op->loc};
+    if (has_other_blocks_)
+      throw Unfit{"the blocks of a cluster could read different values", op->loc};
     if (has_copies(op->result())) op->attrs["shares"] = int64_t{1};
   }
 
@@ -101,6 +107,7 @@ class BarrierPass {
   Kernel& kernel_;
   Uses uses_;
   int cluster_;
+  bool has_other_blocks_;
   std::set<int> updated_;  // The storages of atomics.
 };
 
@@ -108,9 +115,7 @@ class BarrierPass {
 
 void insert_barriers(Kernel& kernel, Lowering& lowering) {
   Pending pending;
-  // Where a cluster splits a loop, only its first block has effects.
-  BarrierPass(kernel, lowering.schedule.splits_loop() ? 1 : lowering.schedule.cluster)
-      .visit(kernel.body(), pending);
+  BarrierPass(kernel, lowering.schedule).visit(kernel.body(), pending);
 }
 
 }  // namespace deuteron::cuda

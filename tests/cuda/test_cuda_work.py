@@ -166,3 +166,22 @@ def test_blocks_pair_only_if_their_loops_are_in_step(causal, scheduled, randn):
     got = scheduled(ops.flash_attention, q, k, v, causal, **texts, **config)
     want = F.scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=causal)
     assert_close(got.float(), want, rtol=0, atol=4e-3)
+
+
+def scaled_by_counter(a, b, counts):
+    out = torch.empty(a.size(0), b.size(1), device=a.device)
+    for i, j in dl.tile(out.size()):
+        scale = counts[0, i].to(a.dtype)
+        acc = dl.zeros([i, j])
+        for k in dl.tile(a.size(1)):
+            acc = dl.dot(a[i, k] * scale[:, None], b[k, j], acc=acc)
+        out[i, j] = acc
+        dl.atomic_add(counts, [1, i], 1)
+    return out
+
+
+def test_no_loop_is_split_where_one_block_would_load_for_all(scheduled, randn):
+    a, b = randn(64, 512, dtype=torch.float16), randn(512, 64, dtype=torch.float16)
+    counts = torch.full([2, 64], 2, device=a.device)
+    out = scheduled(scaled_by_counter, a, b, counts, block_sizes=[64, 64, 64], cluster=2)
+    torch.testing.assert_close(out, 2 * a.float() @ b.float(), atol=1e-2, rtol=1e-3)

@@ -1,5 +1,6 @@
 """Each operator's backward against the benchmark's reference and gate, on each back end."""
 
+import dataclasses
 import itertools
 import os
 
@@ -38,6 +39,8 @@ def runs():
 def repeated_runs():
     found = [(group[-1], "cpu") for group in by_kernel(ALIGNED) if group[-1].operator.name in SUMS]
     middle = Selection("cpu", "suite", "bwd", first_input=-2, input_count=1).cases()
+    decoding = next(case for case in middle if case.operator.name == "decoding_attention")
+    found.append((dataclasses.replace(decoding, shape=(2, 4, 5, 1, 128, 2048, 1022)), "emulator"))
     return found + [(group[-1], "cuda") for group in by_kernel(middle) if ON_GPU]
 
 
