@@ -40,6 +40,9 @@ constexpr double kLeastPairedWaves = 3;  // Over fewer, multicast gains nothing.
 // A product that runs longer than this slows the clock, the more so the more it fetches.
 constexpr double kThrottledUs = 200;
 constexpr double kThrottling = 1.1;
+// Without producers a block stalls as one, at each barrier; a second block fills those gaps,
+// unless its accumulator is so large that the tiles must shrink.
+constexpr double kUnstalled = 0.85;
 constexpr int64_t kBytesInFlight = 128 << 10;
 
 enum Role { kBatch = 1, kRows = 2, kColumns = 4, kDepth = 8 };
@@ -155,7 +158,7 @@ class Estimate {
     const int own = std::max(schedule_.threads / cuda::kWarpgroupThreads, 1);
     const int warpgroups = own * sharers;
     // Narrow weights are converted two at a time.
-    const double vector = converts_ || stages_ ? vector_ / 2 : vector_;
+    const double vector = padding_ * (converts_ || stages_ ? vector_ / 2 : vector_);
     const double busy = std::max(matrix_, vector) +
                         std::min(matrix_, vector) / (stages_ ? 1 : warpgroups * warpgroups);
     const double stalls = converts_ ? vector / warpgroups : 0;
@@ -234,7 +237,9 @@ class Estimate {
     const int64_t batch = Workload::elements(type) / (m * n);
     if (schedule_.tensor_cores && cuda::has_wgmma_types(dot) && batch == 1) {
       if (schedule_.transposed) std::swap(m, n);
+      const int64_t wanted = round_up(m, cuda::kWgmmaRows);
       m = round_up(m, int64_t{cuda::kWgmmaRows} * schedule_.threads / cuda::kWarpgroupThreads);
+      padding_ = std::max(padding_, static_cast<double>(m) / static_cast<double>(wanted));
       return add_wgmma(dot, runs, m, round_up(n, 8), round_up(k, 16));
     }
     // A thread's few loads from shared memory feed as many multiply-adds as it has slots.
@@ -346,6 +351,7 @@ class Estimate {
   bool is_hopper_;
   double matrix_ = 0;
   double vector_ = 0;
+  double padding_ = 1;  // Warpgroups that have no rows do the vector work all the same.
   double exposed_ = 0;
   double l2_ = 0;
   int64_t registers_ = 0;
@@ -376,7 +382,7 @@ class Search {
     // Without TMA, producers take a third of the registers, which a dot that feeds another needs.
     const bool has_producers = target_.is_hopper() || dots.size() != 2 ||
                                !is_half(dots[0]->operands[0]->dtype()) ||
-                               cuda::dot_origin(dots[1]->operands[0]) == cuda::DotOrigin::None;
+                               dots[1]->operands[0]->type.axes != dots[0]->result()->type.axes;
     for (const bool wgmma : {true, false}) {
       if ((wgmma && !target_.is_hopper()) || std::ranges::none_of(dots, cuda::has_wgmma_types))
         continue;
@@ -447,8 +453,13 @@ class Search {
     const bool is_old = target_.is_hopper() && schedule.tensor_cores && !schedule.wgmma;
     const double crowded =
         schedule.threads == cuda::kWarpgroupThreads && estimate.sums() > 128 ? 1.15 : 1;
+    const bool fills_gaps =
+        !schedule.tma &&
+        Workload::elements(dots_of(workload_).back()->result()->type) <= 64 * schedule.threads;
     const double habit = starved * crowded * (schedule.transposed ? 1.06 : 1) * (is_old ? 2 : 1) *
-                         (schedule.resident > 1 ? 1.01 : 1);
+                         (schedule.resident == 1 ? 1
+                          : fills_gaps           ? kUnstalled
+                                                 : 1.01);
     schedule.estimate_us = habit * waves * estimate.cycles(sharers) / kCyclesPerUs;
     if (schedule.wgmma && schedule.estimate_us > kThrottledUs && estimate.is_bound_by_l2())
       schedule.estimate_us *= kThrottling;

@@ -50,7 +50,7 @@ def test_code_is_repeatable_and_keeps_the_users_words():
 @pytest.mark.parametrize("case", STREAMING, ids=str)
 def test_large_rows_move_16_bytes_at_a_time_and_stay_in_registers(case):
     ptx = case.kernel.bind(case.inputs("meta")).to_code("ptx", "sm_90a")
-    assert re.search(r"ld\.global\S*\.(v4\.\w32|v2\.\w64)", ptx)
+    assert re.search(r"ld\.global\S*\.(v4\.\w32|v2\.\w64)|cp\.async\.c\w\.\S+ .*, 16,", ptx)
     assert ".local" not in ptx
 
 
