@@ -2,7 +2,7 @@
 #
 #   make bench [ARGS="--op softmax"]   the benchmark, on the GPU if there is one
 #   make test [ARGS="-k softmax"]      the C++ and Python tests
-#   make fuzz [FUZZ_SECONDS=600]       the source and IR parsers under libFuzzer; needs clang++
+#   make fuzz [FUZZ_SECONDS=600]       the source, IR and TTIR parsers under libFuzzer; needs clang++
 #   make lint                          formatting, clang-tidy, ruff and mypy
 #   make format                        fixes the formatting
 
@@ -21,7 +21,7 @@ cxx_files := $(shell find include src python tests -name '*.cpp' -o -name '*.h' 
 build_inputs := CMakeLists.txt python/CMakeLists.txt $(wildcard cmake/*) \
                 $(filter-out tests/%,$(cxx_files))
 
-.PHONY: bench test fuzz fuzz-source fuzz-ir lint format install configure-tests clean
+.PHONY: bench test fuzz fuzz-source fuzz-ir fuzz-ttir lint format install configure-tests clean
 .NOTPARALLEL:
 
 bench: install
@@ -35,17 +35,17 @@ test: configure-tests
 	OMP_WAIT_POLICY=passive PYTHONPATH=tests/frontend$${PYTHONPATH:+:$$PYTHONPATH} $(bin)/pytest \
 	  --numprocesses=$(JOBS) --maxprocesses=8 $(or $(ARGS),-p diagnostic_coverage)
 
-fuzz: fuzz-source fuzz-ir
+fuzz: fuzz-source fuzz-ir fuzz-ttir
 
 # New inputs and findings go to $(FUZZ_BUILD). Once its fault is fixed, a finding joins the corpus.
-fuzz-source fuzz-ir: fuzz-%: $(VENV)/tools
+fuzz-source fuzz-ir fuzz-ttir: fuzz-%: $(VENV)/tools
 	$(bin)/cmake -S . -B $(FUZZ_BUILD) -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DDEUTERON_FUZZ=ON \
 	  -DDEUTERON_PYTHON=OFF
 	$(bin)/cmake --build $(FUZZ_BUILD) --target fuzz_$*
 	mkdir -p $(FUZZ_BUILD)/$*
-	$(FUZZ_BUILD)/tests/fuzz/fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -timeout=60 \
+	$(FUZZ_BUILD)/tests/fuzz/fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=$(if $(filter ttir,$*),8192,2048) -timeout=60 \
 	  -dict=tests/fuzz/$*.dict -artifact_prefix=$(FUZZ_BUILD)/$*- $(FUZZ_BUILD)/$* \
-	  tests/fuzz/corpus/$*
+	  tests/fuzz/corpus/$* $(if $(filter ttir,$*),tests/triton/fixtures)
 
 lint: configure-tests
 	clang-format --dry-run --Werror $(cxx_files)

@@ -15,6 +15,11 @@ bool shares_written_memory(const plan::Plan& plan, const Signature& signature, i
   });
 }
 
+bool is_pointer(const plan::Plan& plan, int input) {
+  return std::ranges::any_of(plan.tensor_inputs,
+                             [&](const auto& it) { return it.input == input && it.is_pointer; });
+}
+
 void check_differentiable(const PythonHost& host) {
   if (!host.uses_numpy()) return;
   throw Error(Code::Gradient, "the kernel allocates with NumPy, whose arrays have no gradients")
@@ -88,7 +93,7 @@ std::vector<Call::Substitute> densify(const plan::Plan& plan, const Call& call,
   std::vector<Call::Substitute> copies;
   for (const int input : inputs) {
     if (!signature.may_overlap_itself(input)) continue;
-    if (shares_written_memory(plan, signature, input)) continue;
+    if (shares_written_memory(plan, signature, input) || is_pointer(plan, input)) continue;
     const nb::handle tensor = object_of(signature.inputs()[input].object);
     copies.push_back({nb::borrow(tensor), tensor.attr("contiguous")()});
   }
@@ -99,8 +104,11 @@ std::shared_ptr<CompiledDerivative> derivative_of(Specialization& specialization
                                                   const std::vector<int>& inputs) {
   for (const int input : inputs) {
     if (!call.signature().may_overlap_itself(input)) continue;
-    throw Error(Code::Gradient, fmt("{} overlaps itself, and the kernel writes to its memory",
-                                    call.signature().inputs()[input].name))
+    const char* reason = is_pointer(specialization.plan(), input)
+                             ? "Triton code reads its memory"
+                             : "the kernel writes to its memory";
+    throw Error(Code::Gradient,
+                fmt("{} overlaps itself, and {}", call.signature().inputs()[input].name, reason))
         .help("pass a contiguous copy of it");
   }
   const bool deterministic = PyTorch::get().is_deterministic();

@@ -16,7 +16,8 @@ std::vector<Lookup>::const_iterator find_same(const std::vector<Lookup>& all,
                                               const Lookup& lookup) {
   return std::find_if(all.begin(), all.end(), [&](const Lookup& other) {
     return other.kind == lookup.kind && other.handle == lookup.handle &&
-           other.name.equal(lookup.name);
+           other.name.equal(lookup.name) &&
+           (!other.arguments || other.arguments.equal(lookup.arguments));
   });
 }
 
@@ -60,6 +61,8 @@ nb::object fetch(const Lookup& lookup, PyObject* owner) {
       return lookup.parameter.default_in(owner);
     case Lookup::Kind::Module:
       return fetch_module(lookup.name);
+    case Lookup::Kind::Triton:
+      return triton_helper(lookup.name)(nb::handle(owner), *lookup.arguments);
   }
   return {};
 }
@@ -67,7 +70,8 @@ nb::object fetch(const Lookup& lookup, PyObject* owner) {
 /// Globals are constants. What an argument holds or captures is an argument too.
 bool read(const Lookup& lookup, Call& call, Object* description) {
   const Call::Handle& owner = call.handle(lookup.handle);
-  const bool constant = owner.constant || lookup.kind == Lookup::Kind::Global;
+  const bool constant =
+      owner.constant || lookup.kind == Lookup::Kind::Global || lookup.kind == Lookup::Kind::Triton;
   const nb::object value = fetch(lookup, owner.object.ptr());
   call.read(value, {view_of(lookup.name), constant, lookup.varying}, description);
   return value.is_valid();
@@ -99,7 +103,9 @@ std::optional<Object> RecordingEnvironment::ask(Lookup lookup) {
     return answers_[asked - lookups_.begin()];
   }
   const auto old = find_same(history_, lookup);
-  if (old != history_.end() && old->changes >= kChangesOfAVariable) lookup.varying = varying_;
+  if (old != history_.end() && old->changes >= kChangesOfAVariable &&
+      lookup.kind != Lookup::Kind::Triton)
+    lookup.varying = varying_;
   const Key& key = call_.signature().key();
   const auto begin = static_cast<ptrdiff_t>(key.size());
   std::vector<Object> answer(1);
@@ -141,6 +147,14 @@ std::optional<Object> RecordingEnvironment::default_of(const Object& function,
 
 std::optional<Object> RecordingEnvironment::module(const std::string& path) {
   return ask({Lookup::Kind::Module, 0, interned(path.c_str())});
+}
+
+std::optional<Object> RecordingEnvironment::ask_triton(const char* name, const Object& object,
+                                                       nb::object arguments) {
+  return ask({.kind = Lookup::Kind::Triton,
+              .handle = object.handle,
+              .name = interned(name),
+              .arguments = std::move(arguments)});
 }
 
 std::optional<Object> RecordingEnvironment::trace(const std::string& expression,

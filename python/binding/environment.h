@@ -7,18 +7,20 @@
 #include "call.h"
 #include "frontend/frontend.h"
 #include "parameters.h"
+#include "python_triton.h"
 
 namespace deuteron::python {
 
 /// One question that the front end asked, and the part of the key that the answer made.
 struct Lookup {
-  enum class Kind { Global, Closure, Attribute, Default, Module };
+  enum class Kind { Global, Closure, Attribute, Default, Module, Triton };
 
   Kind kind = Kind::Global;
   int64_t handle = 0;  // Of the function or object that was asked.
   nb::object name;
-  int cell = 0;         // Of Closure.
-  Parameter parameter;  // Of Default.
+  int cell = 0;          // Of Closure.
+  Parameter parameter;   // Of Default.
+  nb::object arguments;  // Of Triton, which calls the `triton_helper` of that name.
   Key answer;
   int changes = 0;  // How many compilations have found another answer than the one before.
   Varying varying = Varying::None;
@@ -49,6 +51,12 @@ class RecordingEnvironment : public frontend::Environment {
                                         const std::vector<frontend::Object>& operands,
                                         const Loc& loc) override;
 
+  frontend::TritonEnvironment* triton() override { return &triton_; }
+
+  /// What the `triton_helper` called `name` gives for the object and the arguments.
+  std::optional<frontend::Object> ask_triton(const char* name, const frontend::Object& object,
+                                             nb::object arguments);
+
   /// Sets `Object::storage` in all the tensors of `objects`.
   void number_storages(std::vector<frontend::Object>& objects);
 
@@ -65,6 +73,7 @@ class RecordingEnvironment : public frontend::Environment {
   std::vector<int> storages_;
   const std::vector<Lookup>& history_;
   Varying varying_;
+  PythonTriton triton_{*this, call_};
   std::vector<Lookup> lookups_;
   std::vector<std::optional<frontend::Object>> answers_;
 };

@@ -27,6 +27,7 @@ Loc find_definition(const frontend::Object& function) {
 Backend backend_for(Device device, const Kernel::Purpose& purpose, std::optional<bool> interpret) {
   const bool needs_cuda = purpose.emit == "cuda" || purpose.emit == "ptx";
   const bool needs_cpu = purpose.emit == "cpp";
+  if (purpose.emit == "mlir") return {Backend::Kind::Interpreter};  // It suits no target better.
   if (!purpose.target) {
     if (needs_cuda) return cuda_backend(device);
     if (needs_cpu) return {Backend::Kind::Cpu};

@@ -53,6 +53,9 @@ class KnownObjects {
 
   void learn(const std::string& root) {
     const nb::object module = nb::module_::import_(root.c_str());
+    // Triton does not import this by itself.
+    if (root == "triton") Py_XDECREF(PyImport_ImportModule("triton.tools.tensor_descriptor"));
+    PyErr_Clear();
     const std::vector<std::string>& names = frontend::known_names();
     for (size_t i = 0; i < names.size(); ++i) {
       if (!names[i].starts_with(root + ".")) continue;

@@ -7,6 +7,7 @@
 
 #include "errors.h"
 #include "kernel.h"
+#include "mlir/export.h"
 #include "pullback.h"
 #include "python_host.h"
 #include "syntax.h"
@@ -102,14 +103,16 @@ nb::object to_code(nb::handle self, const nb::tuple& args, const std::optional<s
                    const std::optional<std::string>& target, nb::handle wanted, bool backward) {
   auto& kernel = nb::cast<Kernel&>(self);
   return to_python(locating_errors(kernel, [&] {
-    if (emit && emit != "ir" && emit != "cuda" && emit != "ptx" && emit != "cpp") {
+    if (emit && emit != "ir" && emit != "cuda" && emit != "ptx" && emit != "cpp" &&
+        emit != "mlir") {
       throw Error(Code::Argument, fmt("there is no kind of code called '{}'", *emit))
-          .help("choose ir, cuda, ptx or cpp");
+          .help("choose ir, cuda, ptx, cpp or mlir");
     }
     const std::shared_ptr<Specialization> code =
         code_for(self, args, {target, emit.value_or("")}, wanted, backward);
     const nb::gil_scoped_release release;
     if (emit == "ir") return code->ir();
+    if (emit == "mlir") return mlir::export_plan(code->plan(), code->block_sizes());
     return emit == "ptx" ? code->ptx() : code->source();
   }));
 }
@@ -205,4 +208,5 @@ NB_MODULE(_core, module) {
   deuteron::python::define_autodiff(module);
   deuteron::python::define_toolchain(module);
   deuteron::python::define_syntax(module);
+  deuteron::python::define_triton(module);
 }

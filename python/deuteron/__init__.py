@@ -10,6 +10,7 @@ from ._core import __version__
 from ._errors import Error, KernelWarning
 from ._kernel import Kernel, aot_kernel, jit, kernel
 from ._settings import RefMode, Settings
+from ._triton.launcher import TritonKernel, from_triton
 from .language import cdiv, next_power_of_2
 
 __all__ = [
@@ -21,12 +22,14 @@ __all__ = [
     "KernelWarning",
     "RefMode",
     "Settings",
+    "TritonKernel",
     "__version__",
     "aot_kernel",
     "autotuner",
     "cdiv",
     "compat",
     "exc",
+    "from_triton",
     "jit",
     "kernel",
     "language",

@@ -68,14 +68,14 @@ class BoundKernel:
     ) -> str:
         """The text of each launch in turn: "ir", "cuda", "ptx", "cpp", or else what a call runs.
 
-        `backward` asks for the derived backward, and `wrt` alone for the forward that goes with it;
-        see `Kernel.vjp`. A config may stand first, as in Helion, whose last two keywords have no
-        effect.
+        "mlir" gives one module, with the host code too. `backward` asks for the derived backward,
+        and `wrt` alone for the forward that goes with it; see `Kernel.vjp`. A config may stand
+        first, as in Helion, whose last two keywords have no effect.
         """
         if isinstance(emit, Mapping):
             emit, config = None, emit
         if not isinstance(emit, str | None):
-            advice = "choose ir, cuda, ptx or cpp, or pass a Config"
+            advice = "choose ir, cuda, ptx, cpp or mlir, or pass a Config"
             raise make_error("argument", f"there is no kind of code called {emit!r}", advice)
         args, wanted = self._select(backward, wrt)
         return self._under(config).kernel._to_code(args, emit, target, wanted, backward)

@@ -57,6 +57,7 @@ def set_rehearsing(is_on: bool, /) -> None: ...  # See python/binding/python_hos
 def call_directly(kind: type[Kernel], /) -> None: ...
 def _syntax_tree(path: str, text: str, first_line: int) -> tuple[Any, ...]: ...  # For the tests.
 def count_definition_lines(text: str) -> int: ...  # Of the def that starts it; 0 if malformed.
+def ttir_entry(path: str, text: str) -> tuple[str, int, list[Any]]: ...  # Name, line, parameters.
 def interpreting() -> bool: ...  # Whether the environment asks for the interpreter.
 def cache_directory() -> str: ...
 

@@ -69,6 +69,7 @@ ClosureMutation = _error("ClosureMutation", "unsupported", "cannot assign to the
 StatementNotSupported = _error(
     "StatementNotSupported", "unsupported", "'try' is not", "'with' is not", "'class' is not"
 )
+InvalidAPIUsage = _error("InvalidAPIUsage", "argument", "dl.inline_triton ", "dl.triton_kernel ")
 NoTensorArgs = _error("NoTensorArgs", "argument", "no argument says which device")
 CannotModifyHostVariableOnDevice = _error(
     "CannotModifyHostVariableOnDevice", "host-code", "cannot rebind the host variable"
@@ -135,7 +136,7 @@ _NEVER_RAISED = {
     CuteBackendUnavailable DecoratorAfterHelionKernelDecorator DeviceLoopElseBlock
     EmptyDeviceLoopAfterDCE ErrorCompilingKernel FailedToUnpackTile GraphModuleUnsupportedOps
     IncompatibleInterpretModes InconsistantConfigsAcrossRanks InductorLoweringError
-    InputTensorNumelExceedsIndexType InvalidAPIUsage InvalidAssignment InvalidDeviceForLoop
+    InputTensorNumelExceedsIndexType InvalidAssignment InvalidDeviceForLoop
     InvalidReductionDim InvalidSequenceSubscription LoopDependencyError LoopFunctionNotInFor
     MissingEnableTile MultipleReductionDims NamingConflict NestedGridLoop NoConfigFound
     NonTensorSubscriptAssign NotAllowedInHelperFunction NotEnoughConfigs OverpackedTile

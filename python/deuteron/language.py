@@ -51,6 +51,7 @@ __all__ = [
     "load_float4_e2m1fn_x16_to_float16",
     "make_async_remote_copy",
     "next_power_of_2",
+    "program",
     "rand",
     "rand4x",
     "randint",
@@ -392,15 +393,26 @@ def inline_asm_elementwise(
 def inline_triton(
     triton_source: str, args: Sequence[Any] | Mapping[str, Any], output_like: _T
 ) -> _T:
-    """Refused: a kernel cannot hold Triton code."""
+    """Triton statements with a `{0}` or `{name}` for each of `args`; the last is the result.
+
+    `output_like` is a tensor like the result, a sequence of them, or None if there is no result.
+    """
     _only_in_kernels("inline_triton")
 
 
 def triton_kernel(
     triton_source_or_fn: Any, args: Sequence[Any] | Mapping[str, Any], output_like: _T
 ) -> _T:
-    """Refused: a kernel cannot call a Triton function."""
+    """Calls a `@triton.jit` function, given as itself, by name or as source text.
+
+    `args` go by position, or in a dict by keyword. `output_like` is as in `inline_triton`.
+    """
     _only_in_kernels("triton_kernel")
+
+
+def program(*ids: Any, grid: Any = None) -> Any:
+    """One program of a Triton kernel, with its grid: `kernel[program(i, grid=(n,))](...)`."""
+    _only_in_kernels("program")
 
 
 def device_print(prefix: str, *values: Any) -> None:

@@ -101,6 +101,8 @@ class Rule {
       case Atan2: return y() * over_squared_radius();
       case Max: return unless(x() < y());
       case Min: return unless(y() < x());
+      case Fmax: return unless((x() < y()) | ~x().equals(x()));
+      case Fmin: return unless((y() < x()) | ~x().equals(x()));
       default: internal_error(fmt("{} has no derivative", op_->kind));
     }
     // clang-format on
@@ -120,6 +122,8 @@ class Rule {
       case Atan2: return -x() * over_squared_radius();
       case Max: return unless(y() < x());
       case Min: return unless(x() < y());
+      case Fmax: return unless((y() < x()) | ~y().equals(y()));
+      case Fmin: return unless((x() < y()) | ~y().equals(y()));
       default: internal_error(fmt("{} has no derivative", op_->kind));
     }
     // clang-format on

@@ -11,7 +11,9 @@ using ir::OpKind;
 /// The extreme is found anew: one that the forward saved may differ from every recomputed lane by a
 /// rounding.
 Term holds_extreme(const Term& x, OpKind combiner, int dim) {
-  return x.equals(x.reduce(combiner, dim).along(x, dim)) | ~x.equals(x);
+  const Term is_extreme = x.equals(x.reduce(combiner, dim).along(x, dim));
+  return combiner == OpKind::Max || combiner == OpKind::Min ? is_extreme | ~x.equals(x)
+                                                            : is_extreme;
 }
 
 /// As `max` along a dimension does.

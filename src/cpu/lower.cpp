@@ -8,42 +8,13 @@
 #include "ir/rewrite.h"
 #include "passes/effects.h"
 #include "passes/integer_facts.h"
+#include "passes/spell_log_sum_exp.h"
 
 namespace deuteron::cpu {
 namespace {
 
 using namespace ir;
 using Axes = std::vector<Axis*>;
-
-void expand_log_sum_exp(LogSumExp view, Builder& b, ValueMap& map) {
-  const Type& type = view.scores()->type;
-  const auto number = [&](double x) { return b.kernel().constant(type.dtype, x); };
-  const auto times = [&](Value* x, double factor) {
-    return factor == 1 ? x : b.pointwise(OpKind::Mul, {x, number(factor)});
-  };
-  const auto weight = [&](Value* x, Value* from) {
-    return b.pointwise(OpKind::Exp, {times(b.pointwise(OpKind::Sub, {x, from}), view.gain())});
-  };
-
-  // Rounding is monotonic, so scaling the maximum gives the maximum of the scaled scores.
-  Value* top = times(b.reduce(OpKind::Max, view.scores(), view.dim()), view.scale());
-  Value* from = top;
-  if (view.is_running()) {
-    top = b.pointwise(OpKind::Max, {view.old_top(), top});
-    Value* is_empty = b.pointwise(OpKind::Eq, {top, number(-HUGE_VAL)});
-    from = b.pointwise(OpKind::Select, {is_empty, number(0), top});
-  }
-  Value* spread = b.broadcast(from, type.axes, dims_without(type.rank(), view.dim()));
-  Value* weights = weight(times(view.scores(), view.scale()), spread);
-  Value* total = b.reduce(OpKind::Add, weights, view.dim());
-  std::vector<Value*> results{top, total, weights};
-  if (view.is_running()) {
-    results.push_back(weight(view.old_top(), from));
-    results[1] = b.pointwise(OpKind::Fma, {view.old_total(), results[3], total});
-  }
-  for (size_t i = 0; i < results.size(); ++i) results[i]->name = view.op->results[i]->name;
-  map.set(view.op->results, results);
-}
 
 bool is_arithmetic_on_bools(const Op* op) {
   constexpr OpKind kNative[] = {OpKind::Cast, OpKind::Not, OpKind::And,

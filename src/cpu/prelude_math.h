@@ -37,6 +37,8 @@ template <typename V> DL_INLINE V add(V a, V b) { return a + b; }
 template <typename V> DL_INLINE V mul(V a, V b) { return a * b; }
 template <typename V> DL_INLINE V max(V a, V b) { return (a > b) | (a != a) ? a : b; }
 template <typename V> DL_INLINE V min(V a, V b) { return (a < b) | (a != a) ? a : b; }
+template <typename V> DL_INLINE V fmax(V a, V b) { return (a > b) | (b != b) ? a : b; }
+template <typename V> DL_INLINE V fmin(V a, V b) { return (a < b) | (b != b) ? a : b; }
 
 #define DL_LIBRARY(name) DL_LIBM(name) \
   template <typename V, typename... More> DL_INLINE V name(V x, More... y) { return libm_##name(x, y...); }

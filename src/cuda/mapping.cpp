@@ -15,7 +15,7 @@ using namespace ir;
 
 int64_t vector_width(Access access, const Uses& uses) {
   const int dim = contiguous_dim(access);
-  if (dim < 0 || !is_uniform_along(access.mask(), dim)) return 1;
+  if (dim < 0) return 1;
   const Tensor* tensor = access.tensor();
   int64_t width =
       std::max(std::min(tensor->alignment_bytes, kVectorBytes) / size_bytes(tensor->dtype), 1);
@@ -30,6 +30,7 @@ int64_t vector_width(Access access, const Uses& uses) {
   }
   // A vector must be valid or masked as a whole.
   const Axis* axis = access.value()->type.axes[dim];
+  limit(equal_run(access.mask(), dim));
   limit(axis->block);
   if (const auto range = uses.range_of(axis, access.op); range && !is_always_full(*range)) {
     limit(known_multiple(range->begin));

@@ -35,6 +35,7 @@ const BuiltinTable& table() {
     add_random_builtins(made);
     add_format_builtins(made);
     add_inline_builtins(made);
+    add_triton_builtins(made);
     add_collection_builtins(made);
     add_numpy_builtins(made);
     add_host_builtins(made);
@@ -128,8 +129,9 @@ Value invoke(Call& call) {
 std::vector<std::string> builtin_paths() {
   std::vector<std::string> paths;
   for (const auto& entry : table().entries) {
-    for (const char* root : {"builtins.", "contextlib.", "dataclasses.", "deuteron.", "functools.",
-                             "itertools.", "math.", "numpy.", "operator.", "torch.", "typing."}) {
+    for (const char* root :
+         {"builtins.", "contextlib.", "dataclasses.", "deuteron.", "functools.", "itertools.",
+          "math.", "numpy.", "operator.", "torch.", "triton.", "typing."}) {
       if (entry.first.starts_with(root)) paths.push_back(entry.first);
     }
   }

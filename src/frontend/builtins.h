@@ -63,6 +63,8 @@ void add_scan_builtins(BuiltinTable& table);
 void add_random_builtins(BuiltinTable& table);
 void add_format_builtins(BuiltinTable& table);
 void add_inline_builtins(BuiltinTable& table);
+void add_triton_builtins(BuiltinTable& table);
+void add_triton_launch_builtins(BuiltinTable& table);
 void add_collection_builtins(BuiltinTable& table);
 
 /// Comes last: it extends the others' builtins to host tensors.

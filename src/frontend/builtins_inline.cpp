@@ -108,20 +108,13 @@ Value inline_assembly(Call& call) {
         .help("it is the number of elements that the assembly takes at a time");
   }
   std::vector<DType> dtypes;
-  std::vector<Register> registers;
   for (const Value& dtype : context.one_or_more(a[3])) {
     if (!dtype.is<DType>()) context.wrong_type("the dtype", "a torch.dtype", dtype);
-    add_registers(registers, dtypes.emplace_back(dtype.get<DType>()), pack);
+    dtypes.push_back(dtype.get<DType>());
   }
   if (dtypes.empty()) context.wrong_type("the dtype", "one or more torch.dtype", a[3]);
-  const size_t outputs = registers.size();
   Tensors inputs;
-  for (const Value& argument : context.items(a[2])) {
-    add_registers(registers, inputs.emplace_back(context.tensor(argument)).dtype(), pack);
-  }
-  check_constraints(context, constraints, registers, outputs);
-  check_operand_numbers(context, text, registers.size());
-
+  for (const Value& argument : context.items(a[2])) inputs.push_back(context.tensor(argument));
   inputs = broadcast(device, inputs);
   const Shape shape = inputs.empty() ? Shape{nullptr} : inputs[0].shape;
   std::vector<ir::Value*> operands;
@@ -134,6 +127,7 @@ Value inline_assembly(Call& call) {
   for (const DType dtype : dtypes) {
     results.emplace_back(dense(device.kernel.add_result(op, {dtype, real_axes(shape)}), shape));
   }
+  check_assembly(context, op);
   return a[3].is<Sequence>() ? make_sequence(results) : results[0];
 }
 
@@ -218,6 +212,17 @@ Value refuse_breakpoint(Call& call) {
 }
 
 }  // namespace
+
+void check_assembly(const Context& context, const ir::Op* op) {
+  std::vector<Register> registers;
+  for (const ir::Value* result : op->results)
+    add_registers(registers, result->dtype(), op->get("pack"));
+  const size_t outputs = registers.size();
+  for (const ir::Value* input : op->operands)
+    add_registers(registers, input->dtype(), op->get("pack"));
+  check_constraints(context, op->get<std::string>("constraints"), registers, outputs);
+  check_operand_numbers(context, op->get<std::string>("text"), registers.size());
+}
 
 void add_inline_builtins(BuiltinTable& table) {
   table.add("dl.inline_asm_elementwise", on_device(inline_assembly));

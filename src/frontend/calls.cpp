@@ -5,6 +5,7 @@
 #include "frontend/attributes.h"
 #include "frontend/containers.h"
 #include "frontend/evaluator.h"
+#include "frontend/triton_calls.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -55,6 +56,7 @@ std::string spell_callee(const Value& callee, Values& operands) {
   const std::string module = builtin->name.substr(0, builtin->name.find('.'));
   const std::string rest = builtin->name.substr(module.size());
   operands = builtin->self;
+  if (module == "triton") return "";
   if (!operands.empty())
     return operands.size() == 1 && !is_own_mutable(operands[0]) ? "{}" + rest : "";
   if (module == "Tensor") return "__import__('torch')." + builtin->name;
@@ -161,6 +163,8 @@ Value Evaluator::call_value(const Value& callee, Values arguments, Keywords keyw
     budget_.spend(weight_of(context_, result));
     return result;
   }
+  if (const auto function = as_triton_function(context_, callee))
+    return call_triton_function(context_, *function, arguments, keywords);
   if (callee.is<Foreign>() && has(callee, "__mro__")) return construct(callee, arguments, keywords);
   if (const std::optional<Value> inner = unwrap(callee)) {
     return call_value(*inner, std::move(arguments), std::move(keywords));
@@ -183,20 +187,20 @@ Value Evaluator::call_on_host(const Value& callee, const Call& call, bool is_dis
     const Value result = or_python(native, pattern, code);
     return code.is_in_place ? code.operands[0] : result;
   }
-  if (pattern.empty()) return native();
+  if (pattern.empty() || as_triton_function(context_, callee)) return native();
   if (!callee.is<Function>() && !has(callee, "__mro__")) {
     const std::optional<Value> result = ask_python(pattern, code);
     return result ? *result : native();
   }
   const Checkpoint start = checkpoint();
-  const int launches = launch_count_;
+  const int launches = host_.launch_count;
   try {
     return native();
   } catch (const Error& error) {
     // Python cannot run a top-level loop, and would change only its copy of an object.
     const bool is_ours = error.code() == Code::Unsupported || error.code() == Code::Type ||
                          error.code() == Code::HostCode;
-    if (!is_ours || launch_count_ != launches ||
+    if (!is_ours || host_.launch_count != launches ||
         std::any_of(code.operands.begin(), code.operands.end(), is_own_instance)) {
       throw;
     }

@@ -25,6 +25,11 @@ class Context {
   Host host;
   Device* device = nullptr;  // Null in host code.
 
+  TritonEnvironment* triton = nullptr;
+
+  /// The Python function whose code is being compiled.
+  std::function<const Object*()> scope;
+
   /// Calls any value that a kernel can call, as its source would.
   std::function<Value(const Value& callee, Values arguments,
                       std::vector<std::pair<std::string, Value>> keywords)>

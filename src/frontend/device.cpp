@@ -7,6 +7,7 @@
 #include "frontend/size_classes.h"
 #include "ir/evaluate.h"
 #include "ir/rewrite.h"
+#include "passes/solve_inductions.h"
 #include "passes/tile_slice.h"
 
 namespace deuteron::frontend {
@@ -89,7 +90,10 @@ void Device::launch() {
   if (std::any_of(tensors_.begin(), tensors_.end(), may_lie_anywhere)) {
     for (ir::Tensor* tensor : kernel.tensors) tensor->storage = 0;
   }
+  if (has_triton_code) solve_inductions(kernel);
   settle_slices();
+  for (const auto& [tensor, slot] : addresses_)
+    host.emit(plan::Address{slot, host.slot_of(tensor)});
   for (const HostTensor& tensor : tensors_) {
     launch_.tensors.push_back(tensor.base < 0 ? -1 : host.slot_of(tensor));
   }
@@ -207,6 +211,20 @@ ir::Tensor* Device::address_space(DType dtype) {
        .strides = {kernel.constant(DType::I64, int64_t{1})},
        .alignment_bytes = ir::size_bytes(dtype),
        .is_address_space = true});
+}
+
+ir::Tensor* Device::failure() {
+  if (!failed_assertion) {
+    failed_assertion = host.adopt(DType::I64, {}, {});
+    failed_assertion->name = "failed_assertion";
+  }
+  return tensor(*failed_assertion);
+}
+
+ir::Value* Device::address_of(const HostTensor& tensor) {
+  const Expr address = host.variable(integer(int64_t{1} << 40), tensor.name + "_address");
+  addresses_.emplace_back(tensor, address.slot);
+  return parameter(address, DType::I64);
 }
 
 ir::Axis* Device::axis(const std::string& key, ir::Axis fresh) {

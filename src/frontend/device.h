@@ -39,6 +39,14 @@ class Device {
   std::optional<HostTensor> seed;  // Of `torch.rand` and its kin, once one of them is called,
   int64_t draws = 0;               // and the number of such calls.
 
+  struct Assertion {
+    std::string message;
+    Loc loc;
+  };
+  std::vector<Assertion> assertions;
+  std::optional<HostTensor> failed_assertion;  // See `failure`.
+  bool has_triton_code = false;
+
   ir::Builder builder() { return {kernel, *ops, host.loc}; }
 
   /// Makes the root and moves into its body.
@@ -68,6 +76,13 @@ class Device {
   /// All of memory, as elements of `dtype`; see `ir::Tensor::is_address_space`. If the kernel's
   /// indices are not 64 bits wide yet, its loop is compiled again.
   ir::Tensor* address_space(DType dtype);
+
+  /// Where the kernel writes the number of an assertion that fails, counted from 1. It must then be
+  /// launched by `launch_checked`.
+  ir::Tensor* failure();
+
+  /// A parameter with the address of a tensor.
+  ir::Value* address_of(const HostTensor& tensor);
 
   /// The axis of a size that may be known only at run time: then it has a `length`.
   ir::Axis* slice(const Expr& length);
@@ -99,6 +114,7 @@ class Device {
 
   plan::Launch launch_;
   std::vector<HostTensor> tensors_;  // An address space has no base.
+  std::vector<std::pair<HostTensor, plan::ScalarSlot>> addresses_;
   std::vector<std::pair<ir::Axis*, Expr>> run_time_slices_;
   std::map<std::string, ir::Axis*> axes_;
 };

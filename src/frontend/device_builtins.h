@@ -33,6 +33,9 @@ DType require_floats(const Call& call, DType dtype);
 /// Applies a formula in float32 or float64, and rounds once to the inputs' common float dtype.
 Value in_floats(Call& call, const Values& inputs, const std::function<Term(const Terms&)>& formula);
 
+/// Checks the constraints and the operand numbers of an `Assembly` op.
+void check_assembly(const Context& context, const ir::Op* op);
+
 void add_formula_builtins(BuiltinTable& table);
 void add_math_formulas(BuiltinTable& table);
 void add_activation_builtins(BuiltinTable& table);

@@ -238,7 +238,6 @@ class Evaluator {
   int serial_ = 0;                     // The latest number given to a region or a step of a path.
   int depth_ = 0;
   int call_depth_ = 0;
-  int launch_count_ = 0;  // Of the top-level loops that have been entered.
 };
 
 /// Visits the names that a statement or a target binds, but not those of the functions within it.

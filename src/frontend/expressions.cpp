@@ -6,6 +6,7 @@
 #include "frontend/evaluator.h"
 #include "frontend/operators.h"
 #include "frontend/strings.h"
+#include "frontend/triton_calls.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -174,6 +175,8 @@ Value Evaluator::readable(const std::string& subject, const Value& value) const 
 Value Evaluator::subscript_of(const Value& object, const Value& index) {
   if (object.is<Iteration>())
     return container_item(context_, make_sequence(context_.items(object)), index);
+  if (const auto function = as_triton_function(context_, object))
+    return index_triton_function(*function, index);
   const bool is_instance = object.is<Sequence>() && object.get<Sequence>().kind == Kind::Instance;
   if (is_instance || (context_.device != nullptr && has(object, "__getitem__"))) {
     const Override spelling(callee_spelling_, std::string_view("__getitem__"));

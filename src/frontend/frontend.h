@@ -81,6 +81,8 @@ struct Object {
   bool depends_on_data = false;  // Of a number that a call back gives: tracing it needed data.
 };
 
+class TritonEnvironment;
+
 /// The world round a kernel. Each method gives nothing if there is no such object.
 class Environment {
  public:
@@ -97,6 +99,9 @@ class Environment {
 
   /// Imports a module.
   virtual std::optional<Object> module(const std::string& /*path*/) { return std::nullopt; }
+
+  /// Null if there is no Python.
+  virtual TritonEnvironment* triton() { return nullptr; }
 
   /// What a `plan::Callback` would give, found without touching the caller's data. In the result, a
   /// size of -1 depends on data, and a tensor's `storage` is the number of the operand that it is a

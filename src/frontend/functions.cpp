@@ -23,6 +23,8 @@ bool has_loop(const Node& node) {
 
 Evaluator::Evaluator(Environment& environment, const Options& options)
     : environment_(environment), context_(options), host_(context_.host), budget_(context_) {
+  context_.triton = environment.triton();
+  context_.scope = [this] { return frame_->origin; };
   context_.call = [this](const Value& callee, Values arguments, Keywords keywords) {
     // A builtin may call one function many times, so no such call is taken for another.
     const Override path(path_, Path{{nullptr, ++serial_}});
@@ -55,7 +57,7 @@ plan::Plan Evaluator::compile(const Object& kernel, const std::vector<Object>& a
     throw error.or_at(host_.loc);
   }
   host_.loc = definition.loc;
-  if (launch_count_ == 0 && !has_loop(definition)) {
+  if (host_.launch_count == 0 && !has_loop(definition)) {
     throw context_.error(Code::Loop, "this kernel has no device code")
         .help("put its work in a loop over dl.tile or dl.grid");
   }

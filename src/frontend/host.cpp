@@ -95,7 +95,8 @@ Expr Host::scalar_input(const Object& object, const std::string& name) {
   for (const plan::Input& input : plan.scalar_inputs) {
     if (input.input == object.input) return slot_expr(input.slot, type);
   }
-  plan.scalar_inputs.push_back({object.input, plan.scalar_slots});
+  plan.scalar_inputs.push_back(
+      {.input = object.input, .slot = plan.scalar_slots, .name = name, .dtype = type});
   return new_slot(type, object.number, {name, true});
 }
 

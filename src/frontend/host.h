@@ -29,7 +29,8 @@ class Host {
   plan::Plan plan;
   plan::Block* block = &plan.body;  // Where statements go.
   Loc loc;                          // Of the construct that is being compiled.
-  int region = 0;  // Numbers the innermost run-time loop body or branch round it; 0 if none.
+  int region = 0;        // Numbers the innermost run-time loop body or branch round it; 0 if none.
+  int launch_count = 0;  // Of the top-level loops that have been entered, and of Triton launches.
   bool is_without_grad = false;  // Under `torch.no_grad()`.
   std::set<plan::TensorSlot> written_while_detached;
 
@@ -154,6 +155,15 @@ class Host {
   /// Makes sure that `tensor` starts at a multiple of the size of its elements.
   void require_alignment(const HostTensor& tensor, const std::string& message);
   Expr address_of(const HostTensor& tensor);
+
+  /// Whether any input has sizes that are known only at run time.
+  bool has_run_time_shapes() const { return !dynamic_inputs_.empty(); }
+
+  /// Guards the alignment of the input that `tensor` lies in, whatever the class of the call.
+  void learn_alignment(const HostTensor& tensor);
+
+  /// What a pointer to `tensor` reaches: all from its first element to its last, in one dimension.
+  HostTensor memory_of(const HostTensor& tensor);
 
   /// A variable for tensors of one dtype and rank. `layout` is that of `layout_of`, with nothing
   /// for the numbers in which they differ.

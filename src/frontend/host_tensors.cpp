@@ -146,6 +146,31 @@ Expr Host::address_of(const HostTensor& tensor) {
   return address;
 }
 
+void Host::learn_alignment(const HostTensor& tensor) {
+  for (const auto& [input, address] : dynamic_inputs_) {
+    if (input.base != tensor.base) continue;
+    const bool is_aligned = decide(divides(kVectorBytes, address)) == true;
+    bases_.at(input.base).alignment_bytes = is_aligned ? kVectorBytes : ir::size_bytes(input.dtype);
+  }
+}
+
+HostTensor Host::memory_of(const HostTensor& tensor) {
+  Expr span = integer(1);
+  for (int i = 0; i < tensor.rank(); ++i) {
+    if (example(tensor.strides[i]) < 0) {
+      throw error(Code::Shape,
+                  fmt("Triton code cannot take '{}', which has a negative stride", tensor.name))
+          .help("pass a copy of it");
+    }
+    span = span + (tensor.sizes[i] - integer(1)) * tensor.strides[i];
+  }
+  for (plan::Input& input : plan.tensor_inputs) input.is_pointer |= input.slot == tensor.base;
+  HostTensor memory = tensor;
+  memory.sizes = {resolve(choose(equal(product(tensor.sizes), integer(0)), integer(0), span))};
+  memory.strides = {integer(1)};
+  return memory;
+}
+
 std::vector<Expr> layout_of(const HostTensor& tensor) {
   std::vector<Expr> layout = tensor.sizes;
   layout.insert(layout.end(), tensor.strides.begin(), tensor.strides.end());

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "frontend/arithmetic.h"
+#include "frontend/checked_launch.h"
 #include "frontend/evaluator.h"
 #include "frontend/operators.h"
 #include "frontend/reductions.h"
@@ -144,7 +145,7 @@ struct Evaluator::LoopHeader {
 };
 
 void Evaluator::launch(const Node& loop, const Iteration& iteration) {
-  ++launch_count_;
+  ++host_.launch_count;
   frame_->variables.erase(kBroken);
   Variables before = frame_->variables;
   for (const auto& [name, value] : before) {
@@ -160,7 +161,7 @@ void Evaluator::launch(const Node& loop, const Iteration& iteration) {
     });
     budget_.check_size(device.kernel);
     is_done = device.kernel.index_dtype == host_.index_dtype();
-    if (is_done) device.launch();
+    if (is_done) launch_checked(context_, device);
   }
   for_each_bound_name(loop, [&](const std::string& name) {
     if (frame_->host_names.contains(name)) return;

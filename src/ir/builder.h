@@ -19,6 +19,8 @@ class Builder {
 
   Kernel& kernel() const { return *kernel_; }
 
+  std::vector<Op*>* ops() const { return ops_; }
+
   /// A builder for the end of `region`.
   Builder inside(Region& region) const { return {*kernel_, region.ops, loc}; }
 

@@ -74,6 +74,8 @@ double evaluate_float(OpKind kind, double a, double b, double c) {
     case OpKind::Pow: return std::pow(a, b);
     case OpKind::Atan2: return std::atan2(a, b);
     case OpKind::Fmod: return std::fmod(a, b);
+    case OpKind::Fmax: return std::fmax(a, b);
+    case OpKind::Fmin: return std::fmin(a, b);
     case OpKind::Max: return a > b || std::isnan(a) ? a : b;
     case OpKind::Min: return a < b || std::isnan(a) ? a : b;
     case OpKind::Fma: return std::fma(static_cast<T>(a), static_cast<T>(b), static_cast<T>(c));

@@ -48,10 +48,12 @@ enum class OpKind {
   Div,       // Floats only.
   FloorDiv,  // Python's // and %, on integers and floats. An integer divisor of 0 gives 0.
   Mod,
-  Pow,  // Pow, Atan2 and Fmod take floats only.
+  Pow,  // From Pow to Fmin, they take floats only.
   Atan2,
   Fmod,  // C's: the result has the sign of the dividend.
-  Max,   // Max and Min propagate NaN.
+  Fmax,  // Fmax and Fmin give NaN only for two of them.
+  Fmin,
+  Max,  // Max and Min propagate NaN.
   Min,
   // (value, like): `value`, with the gradient of `like`, on any dtype. `optimize` removes it.
   StraightThrough,
@@ -144,7 +146,7 @@ constexpr bool is_lowered(OpKind kind) { return kind > OpKind::If; }
 /// better.
 constexpr bool is_library_function(OpKind kind) {
   return (kind >= OpKind::Sin && kind <= OpKind::Lgamma) ||
-         (kind >= OpKind::Pow && kind <= OpKind::Fmod);
+         (kind >= OpKind::Pow && kind <= OpKind::Fmin);
 }
 
 /// The number of operands of a pointwise op.

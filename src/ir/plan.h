@@ -236,11 +236,12 @@ struct Input {
   int input = -1;
   int slot = -1;
   bool written = false;  // Of a tensor: a launch stores to it, or to a view of it.
-  std::string name;
-  ir::DType dtype = ir::DType::F32;  // These describe a tensor.
-  std::vector<Expr> sizes;
+  std::string name;      // Empty for a tensor's size, stride or address.
+  ir::DType dtype = ir::DType::F32;
+  std::vector<Expr> sizes;  // These describe a tensor.
   std::vector<Expr> strides;
-  int storage = 0;  // Equal for inputs that may overlap.
+  int storage = 0;          // Equal for inputs that may overlap.
+  bool is_pointer = false;  // Triton code reads its memory, so no copy with other strides will do.
 };
 
 /// One entry of `Config::block_sizes`. All kernels of a plan share the numbering.

@@ -310,9 +310,10 @@ class OpChecker {
   void check_reduce() const {
     require_counts(1, 1);
     const auto kind = parse_op_kind(attribute<std::string>("combiner"));
-    require(
-        kind == OpKind::Add || kind == OpKind::Mul || kind == OpKind::Max || kind == OpKind::Min,
-        "the combiner must be add, mul, max or min");
+    const bool skips_nan = kind == OpKind::Fmax || kind == OpKind::Fmin;
+    require(kind == OpKind::Add || kind == OpKind::Mul || kind == OpKind::Max ||
+                kind == OpKind::Min || (skips_nan && is_float(operand(0).dtype)),
+            "the combiner must be add, mul, max or min, or on floats fmax or fmin");
     require_shape("the result", result(), operand(0).dtype, reduced_axes());
   }
 

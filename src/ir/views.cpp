@@ -37,6 +37,7 @@ Number identity_of(OpKind combiner, DType dtype) {
     const int64_t unit = combiner == OpKind::Mul ? 1 : 0;
     return is_float(dtype) ? Number{static_cast<double>(unit)} : Number{unit};
   }
+  if (combiner == OpKind::Fmax || combiner == OpKind::Fmin) return std::nan("");
   const bool lowest = combiner == OpKind::Max;
   if (is_float(dtype)) return lowest ? -HUGE_VAL : HUGE_VAL;
   if (!is_signed_int(dtype)) return wrap_to(dtype, lowest ? 0 : -1);

@@ -107,10 +107,10 @@ struct Loop {
   Value*& next(size_t i) const { return body().yields[i]; }
 };
 
-/// The combiner of a `Reduce` op: Add, Mul, Max or Min, held as its name.
+/// The combiner of a `Reduce` op: Add, Mul, Max, Min, Fmax or Fmin, held as its name.
 OpKind combiner_of(const Op* reduce);
 
-/// The value that leaves others unchanged under Add, Mul, Max or Min.
+/// The value that leaves others unchanged under one of those.
 Number identity_of(OpKind combiner, DType dtype);
 
 /// A maximum together with the exponentials that are measured from it, over the valid lanes of

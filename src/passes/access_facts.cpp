@@ -1,6 +1,8 @@
 #include "passes/access_facts.h"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <set>
 #include <string>
 #include <utility>
@@ -21,7 +23,12 @@ std::vector<Access> accesses_under(Op* op) {
   return found;
 }
 
-bool is_uniform_along(const Value* value, int dim) {
+namespace {
+
+/// Visits a tile that may vary along `dim`, looking through broadcasts, and where `visit` gives
+/// true, its operands likewise.
+void visit_origins(const Value* value, int dim,
+                   const std::function<bool(const Value*, int)>& visit) {
   std::set<std::pair<const Value*, int>> seen;
   std::vector<std::pair<const Value*, int>> pending{{value, dim}};
   while (!pending.empty()) {
@@ -32,13 +39,71 @@ bool is_uniform_along(const Value* value, int dim) {
       const auto& dims = next->def->get<Ints>("dims");
       const auto source = std::ranges::find(dims, along);
       if (source != dims.end()) pending.emplace_back(next->def->operands[0], source - dims.begin());
-    } else if (next->def != nullptr && is_pointwise(next->def->kind)) {
+    } else if (visit(next, along)) {
       for (const Value* operand : next->def->operands) pending.emplace_back(operand, along);
-    } else {
-      return false;
     }
   }
-  return true;
+}
+
+constexpr int64_t kLongestRun = 64;
+
+/// If `value` counts up by 1 along `dim`: a power of two that divides its first lane. Else 0.
+int64_t ramp_start(const Value* value, int dim, int depth = 0) {
+  const Op* op = value->def;
+  const bool is_wide = value->dtype() == DType::I32 || value->dtype() == DType::I64;
+  if (op == nullptr || value->is_scalar() || !is_wide || depth > 16) return 0;
+  if (op->kind == OpKind::Iota) return kLongestRun;
+  if (op->kind == OpKind::Cast) return ramp_start(op->operands[0], dim, depth + 1);
+  if (op->kind == OpKind::Broadcast) {
+    const auto& dims = op->get<Ints>("dims");
+    const auto source = std::ranges::find(dims, dim);
+    return source == dims.end()
+               ? 0
+               : ramp_start(op->operands[0], static_cast<int>(source - dims.begin()), depth + 1);
+  }
+  const int sides = op->kind == OpKind::Add ? 2 : op->kind == OpKind::Sub ? 1 : 0;
+  for (int side = 0; side < sides; ++side) {
+    const Value* other = op->operands[1 - side];
+    if (!is_uniform_along(other, dim)) continue;
+    const int64_t start = ramp_start(op->operands[side], dim, depth + 1);
+    return start == 0 ? 0 : std::gcd(start, known_multiple(other));
+  }
+  return 0;
+}
+
+/// A comparison of a ramp with a limit changes at one lane, or none.
+int64_t run_of_comparison(const Op* op, int dim) {
+  for (const int side : {0, 1}) {
+    const Value* limit = op->operands[1 - side];
+    const int64_t start = is_uniform_along(limit, dim) ? ramp_start(op->operands[side], dim) : 0;
+    if (start == 0) continue;
+    if ((op->kind == OpKind::Lt) == (side == 0)) return std::gcd(start, known_multiple(limit));
+    return limit->constant ? std::gcd(start, *limit->as_int() % kLongestRun + 1) : 1;
+  }
+  return 1;
+}
+
+}  // namespace
+
+bool is_uniform_along(const Value* value, int dim) {
+  bool is_uniform = true;
+  visit_origins(value, dim, [&](const Value* origin, int) {
+    return is_uniform &= origin->def != nullptr && is_pointwise(origin->def->kind);
+  });
+  return is_uniform;
+}
+
+int64_t equal_run(const Value* mask, int dim) {
+  int64_t run = kLongestRun;
+  visit_origins(mask, dim, [&](const Value* value, int along) {
+    if ((!value->is(OpKind::Lt) && !value->is(OpKind::Le)) || is_uniform_along(value, along)) {
+      if (value->def == nullptr || !is_pointwise(value->def->kind)) run = 1;
+      return run > 1;
+    }
+    run = std::min(run, run_of_comparison(value->def, along));
+    return false;
+  });
+  return run;
 }
 
 int contiguous_dim(Access access) {
@@ -103,10 +168,12 @@ bool holds_inside(Access access, const Value* mask, const Ints& dims) {
     for (int64_t& dim : inner) dim = dims[dim];
     return holds_inside(access, operands[0], inner);
   }
-  if (!mask->is(OpKind::Lt) || mask->type.rank() != 1) return false;
+  if ((!mask->is(OpKind::Lt) && !mask->is(OpKind::Le)) || mask->type.rank() != 1) return false;
   const std::vector<Index> indices = access.indices();
   const auto index = std::ranges::find(indices, dims[0], &Index::dim);
-  return index != indices.end() && counts_lanes(operands[0], *index) &&
+  if (index == indices.end()) return false;
+  if (mask->is(OpKind::Le)) return operands[0]->as_int() == 0 && counts_lanes(operands[1], *index);
+  return counts_lanes(operands[0], *index) &&
          is_at_least(operands[1], access.tensor()->sizes[index - indices.begin()]);
 }
 

@@ -17,6 +17,9 @@ std::vector<ir::Access> accesses_under(ir::Op* op);
 /// Whether all lanes of a tile along `dim` are known to be equal. True of scalars.
 bool is_uniform_along(const ir::Value* value, int dim);
 
+/// A power of two: along `dim`, a mask is the same within each aligned run of so many lanes.
+int64_t equal_run(const ir::Value* mask, int dim);
+
 /// The dimension of the accessed tile whose neighbours are neighbours in memory, or -1.
 int contiguous_dim(ir::Access access);
 

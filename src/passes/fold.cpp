@@ -218,6 +218,7 @@ Value* fold_identities(const Op* op, Builder& builder) {
   if (kind == OpKind::Bitcast) return fold_bitcast(x, op->result()->dtype(), builder);
   if (kind == OpKind::Select) return fold_select(x, op->operands[1], op->operands[2], builder);
   if ((kind == OpKind::Neg || kind == OpKind::Not) && x->is(kind)) return x->def->operands[0];
+  if (kind == OpKind::Abs && ir::is_signed_int(x->dtype()) && known_bounds(x).low >= 0) return x;
   if (ir::arity(kind) != 2) return nullptr;
   return ir::is_float(x->dtype()) ? fold_float_arithmetic(kind, x, op->operands[1], builder)
                                   : fold_integer_arithmetic(kind, x, op->operands[1], builder);

@@ -207,18 +207,27 @@ class Analysis {
       case OpKind::Iota: return {0, block_of(value->type.axes[0]).high - 1};
       case OpKind::Cast: case OpKind::Broadcast: case OpKind::Reshape: return operand(0);
       case OpKind::Neg: return negated(operand(0));
+      case OpKind::Abs: return operand(0).low >= 0 ? operand(0) : any(dtype);
+      case OpKind::Xor: return std::min(operand(0).low, operand(1).low) >= 0 ? Facts{0, any(dtype).high} : any(dtype);
       case OpKind::Add: return sum(operand(0), operand(1));
       case OpKind::Sub: return of_difference(op->operands[0], op->operands[1]);
       case OpKind::Mul: return product(operand(0), operand(1));
       case OpKind::Min: return smaller(operand(0), operand(1));
       case OpKind::Max: return larger(operand(0), operand(1));
       case OpKind::Select: return either(operand(1), operand(2));
+      case OpKind::If: return of_branch(value);
       case OpKind::And: return bitwise_and(operand(0), operand(1), dtype);
       case OpKind::FloorDiv: case OpKind::Mod: case OpKind::Shl: case OpKind::Shr:
         return of_scaling(op->kind, operand(0), operand(1), dtype);
       default: return any(dtype);
     }
     // clang-format on
+  }
+
+  Facts of_branch(const Value* result) {
+    const ir::Op* op = result->def;
+    const auto i = std::ranges::find(op->results, result) - op->results.begin();
+    return either(of(op->regions[0].yields[i]), of(op->regions[1].yields[i]));
   }
 
   Facts of_difference(const Value* a, const Value* b) {

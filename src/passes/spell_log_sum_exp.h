@@ -1,7 +1,7 @@
 // The formulas of `ir::LogSumExp` as pointwise ops, for the passes that take one apart.
 #pragma once
 
-#include "ir/builder.h"
+#include "ir/rewrite.h"
 
 namespace deuteron {
 
@@ -14,5 +14,8 @@ ir::Value* spell_rescale(ir::Builder& builder, ir::LogSumExp op, ir::Value* top)
 
 /// `scale * scores`.
 ir::Value* spell_scaled(ir::Builder& builder, ir::LogSumExp op, ir::Value* scores);
+
+/// Appends plain ops that do what the op does, and gives its results their stand-ins.
+void expand_log_sum_exp(ir::LogSumExp view, ir::Builder& b, ir::ValueMap& map);
 
 }  // namespace deuteron

@@ -120,6 +120,8 @@ class Executor {
     for (const plan::TensorSlot slot : launch.tensors) {
       arguments.tensors.push_back(slot < 0 ? nullptr : frame_.tensors[slot].data);
     }
+    for (const int tensor : specialization_.repeated_tensors(launch.kernel))
+      arguments.tensors.push_back(arguments.tensors[tensor]);
     for (const plan::Expr& scalar : launch.scalars) {
       arguments.scalars.push_back(evaluate(scalar, frame_.scalars, loc));
     }

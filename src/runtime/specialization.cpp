@@ -11,6 +11,7 @@
 #include "runtime/nvrtc.h"
 #include "runtime/stopwatch.h"
 #include "support/math.h"
+#include "triton/raise.h"
 
 namespace deuteron {
 namespace {
@@ -95,7 +96,13 @@ void Specialization::optimize_kernels() {
   if (optimized_.size() == plan_.kernels.size()) return;
   const Stopwatch watch;
   std::vector<ir::Kernel> kernels;
-  for (const ir::Kernel& kernel : plan_.kernels) optimize(kernels.emplace_back(kernel.clone()));
+  repeated_tensors_.assign(plan_.kernels.size(), {});
+  for (size_t i = 0; i < plan_.kernels.size(); ++i) {
+    optimize(kernels.emplace_back(plan_.kernels[i].clone()));
+    // The interpreter checks bounds, which only the tensors that were passed have.
+    if (backend().kind != Backend::Kind::Interpreter)
+      repeated_tensors_[i] = triton::raise_accesses(kernels.back());
+  }
   optimized_ = std::move(kernels);
   times_.passes_seconds += watch.seconds();
 }

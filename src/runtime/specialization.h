@@ -64,6 +64,8 @@ class Specialization {
 
   /// These need `is_loaded()`, and `executable` a back end that can run here.
   Executable& executable(int kernel) const { return *executables_[kernel]; }
+  /// The kernel takes these of its launch's tensors once more, after all the others.
+  const std::vector<int>& repeated_tensors(int kernel) const { return repeated_tensors_[kernel]; }
   /// The plan's scalar slots, as they stand before its first statement.
   std::vector<ir::Number> initial_scalars(const std::vector<Input>& inputs) const;
 
@@ -84,6 +86,7 @@ class Specialization {
 
   std::mutex mutex_;
   std::vector<ir::Kernel> optimized_;
+  std::vector<std::vector<int>> repeated_tensors_;
   std::vector<std::unique_ptr<GeneratedKernel>> generated_;
   std::vector<int64_t> block_sizes_;  // The config's, and the registered ones once generated.
   std::vector<std::unique_ptr<Executable>> executables_;

@@ -30,6 +30,7 @@ void replay(const char* folder, bool (*target)(std::string_view)) {
 
 TEST(FuzzCorpus, Source) { replay("source", &try_source); }
 TEST(FuzzCorpus, Ir) { replay("ir", &try_ir); }
+TEST(FuzzCorpus, Ttir) { replay("ttir", &try_ttir); }
 
 }  // namespace
 }  // namespace deuteron::fuzz

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from deuteron import Error, __version__
 
-from . import bench, compile, doctor
+from . import bench, compile, doctor, run
 
-_COMMANDS = {"bench": bench, "compile": compile, "doctor": doctor}
+_COMMANDS = {"bench": bench, "compile": compile, "doctor": doctor, "run": run}
 _BENCH_EXTRA = {"numpy", "torch", "tqdm"}
 
 

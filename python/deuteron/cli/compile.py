@@ -1,37 +1,26 @@
 """Print the code that a kernel compiles to. This needs no GPU."""
 
 import argparse
-import ast
 import importlib
-import re
 import runpy
 import sys
 import traceback
 from pathlib import Path
 from typing import Any
 
-from deuteron import Error, Kernel
+from deuteron import BoundKernel, Error, Kernel, from_triton
+from deuteron._triton.ttir_file import Port
 
-_DTYPES = {
-    "bool": "bool",
-    "u8": "uint8",
-    "i8": "int8",
-    "i16": "int16",
-    "i32": "int32",
-    "i64": "int64",
-    "f16": "float16",
-    "bf16": "bfloat16",
-    "f32": "float32",
-    "f64": "float64",
-}
-_TENSOR = re.compile(r"(?P<dtype>\w+)\[(?P<sizes>(\d+(,\d+)*)?)\](?P<transposed>\.T)?")
+from ._arguments import read_argument, read_grid
+
+_NO_MULTIPLE = 17  # An integer of which Triton's rules learn nothing.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "kernel",
         metavar="FILE[:KERNEL]",
-        help="a Python file, which is run, or a module such as deuteron.ops",
+        help="a Python file, which is run, a module such as deuteron.ops, or a .ttir file",
     )
     parser.add_argument(
         "--arg",
@@ -40,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="one for each argument: a tensor such as 'f32[64,128]', the same with its last two "
         "axes swapped such as 'f32[128,64].T', a dtype such as f16, or a Python literal",
     )
-    parser.add_argument("--emit", required=True, choices=["ir", "cuda", "ptx", "cpp"])
+    parser.add_argument("--emit", required=True, choices=["ir", "cuda", "ptx", "cpp", "mlir"])
+    parser.add_argument("--grid", type=read_grid, metavar="X[,Y[,Z]]", help="of a .ttir kernel")
     parser.add_argument("--target", help="cpu, cuda (this machine's GPU) or one such as sm_90a")
     parser.add_argument("--backward", action="store_true", help="print the derived backward")
     parser.add_argument(
@@ -50,26 +40,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="one for each parameter whose gradient is wanted, if not all tensors of floats; "
         "without --backward, print the forward that goes with that backward",
     )
-
-
-def _argument(text: str) -> Any:
-    import torch
-
-    if text in _DTYPES:
-        return getattr(torch, _DTYPES[text])
-    try:
-        match = _TENSOR.fullmatch(text.replace(" ", ""))
-        if not match or match["dtype"] not in _DTYPES:
-            return ast.literal_eval(text)
-        sizes = [int(size) for size in match["sizes"].split(",") if size]
-        tensor = torch.empty(sizes, dtype=_argument(match["dtype"]), device="meta")
-        return tensor.transpose(-2, -1) if match["transposed"] else tensor
-    except (ValueError, SyntaxError, IndexError, RuntimeError, TypeError):
-        raise Error(
-            f"cannot read the argument '{text}'\n"
-            "help: write a tensor as 'f32[64,128]', or give a Python literal; "
-            f"the dtypes are {', '.join(_DTYPES)}"
-        ) from None
 
 
 def _load(location: str) -> dict[str, Any]:
@@ -108,9 +78,26 @@ def _find_kernel(spec: str) -> Kernel:
     return kernels[name]
 
 
+def _example_for(port: Port) -> Any:
+    if port.kind == "value":
+        return True if port.dtype == "bool" else _NO_MULTIPLE
+    return read_argument(f"{port.dtype}{[16] * max(len(port.shape), 1)}", "meta")
+
+
+def _bind_ttir(path: str, args: tuple[Any, ...], grid: tuple[int, ...] | None) -> BoundKernel:
+    """What is not given is left to run time."""
+    kernel = from_triton(path, static_shapes=bool(args and grid))
+    return kernel.bind(grid or (2, 2, 2), *(args or map(_example_for, kernel.fn.ports)))
+
+
 def run(options: argparse.Namespace) -> int:
-    args = tuple(_argument(text) for text in options.arg)
-    bound = _find_kernel(options.kernel).bind(args)
+    args = tuple(read_argument(text, "meta") for text in options.arg)
+    if options.kernel.endswith(".ttir"):
+        bound = _bind_ttir(options.kernel, args, options.grid)
+    elif options.grid:
+        raise Error("only a .ttir kernel has a grid\nhelp: leave out --grid")
+    else:
+        bound = _find_kernel(options.kernel).bind(args)
     code = bound.to_code(options.emit, options.target, backward=options.backward, wrt=options.wrt)
     print(code.rstrip("\n"))
     return 0

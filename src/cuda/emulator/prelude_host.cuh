@@ -106,6 +106,8 @@ DEUTERON_UNARY(trunc);
 DEUTERON_UNARY(rint);
 DEUTERON_BINARY(pow);
 DEUTERON_BINARY(fmod);
+DEUTERON_BINARY(fmax);
+DEUTERON_BINARY(fmin);
 DEUTERON_BINARY(atan2);
 DEUTERON_BINARY(copysign);
 extern "C" int printf(const char*, ...);

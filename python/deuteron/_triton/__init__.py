@@ -1,0 +1,1 @@
+"""Triton interop. Only `adapter` imports Triton, and only when Triton code is met."""
