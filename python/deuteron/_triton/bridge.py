@@ -61,7 +61,7 @@ def signature(candidate: Any) -> Signature | None:
 
 def identity(value: Any) -> int:
     """Equal for two objects that give the same TTIR. It runs on each call of a kernel."""
-    key: tuple[Hashable, ...] = (type(value), value)
+    key: tuple[Any, ...] = (type(value), value)
     if hasattr(value, "used_global_vals"):
         key += _adapter().globals_read(value)
     elif type(value).__name__ == "constexpr":
