@@ -104,11 +104,11 @@ void Emitter::emit_access(Access access) {
   }
 }
 
-Emitter::Formula Emitter::fetched_address(const Value* row, const Value* tile) {
+Emitter::Formula Emitter::fetched_address(const Text& row, const Value* tile) {
   const Text first = out_.fresh_name("fetched_at");
   const int row_bytes = lowering_.schedule.threads * kVectorBytes;
   out_.line("const u32 {} = smem + {} + u32({}) * {} + thread * {};", first, lowering_.fetch_offset,
-            scalar(row), row_bytes, kVectorBytes);
+            row, row_bytes, kVectorBytes);
   const int bytes = size_bytes(tile->dtype());
   return [=](const Text& slot) {
     return fmt("{} + {} / {} * {} + {} % {} * {}", first, slot, kVectorBytes / bytes, row_bytes,
@@ -120,7 +120,12 @@ void Emitter::emit_fetch(const Op* op) {
   const Access access{op->operands[0]->def};
   const Value* tile = access.value();
   const Formula from = address_of(access);
-  const Formula to = fetched_address(op->operands[1], tile);
+  // Pinned, so that no loop steps the address itself: ptxas 13.0 may then take the stepped register
+  // for the first address, in a later loop.
+  const Text row = out_.fresh_name("row");
+  out_.line("i32 {} = {};", row, scalar(op->operands[1]));
+  out_.line("pin({});", row);
+  const Formula to = fetched_address(row, tile);
   const int64_t width = access_width(access);
   const int64_t bytes = width * size_bytes(tile->dtype());
   each(slot_count(tile), width, [&](const Text& i) {
@@ -131,7 +136,7 @@ void Emitter::emit_fetch(const Op* op) {
 
 void Emitter::emit_fetched(const Op* op) {
   const Value* tile = op->result();
-  const Formula from = fetched_address(op->operands[0], tile);
+  const Formula from = fetched_address(scalar(op->operands[0]), tile);
   const int64_t width = std::gcd(slot_count(tile), kVectorBytes / size_bytes(tile->dtype()));
   if (width == 1) {
     return define(tile, [&](const Text& i) {

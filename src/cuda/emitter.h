@@ -84,7 +84,7 @@ class Emitter {
   /// What holds in just one of the threads, of all blocks, that have the same lanes of a value.
   std::vector<Text> owner_tests(const ir::Value* value) const;
   void emit_access(ir::Access access);
-  Formula fetched_address(const ir::Value* row, const ir::Value* tile);
+  Formula fetched_address(const Text& row, const ir::Value* tile);
   void emit_fetch(const ir::Op* op);
   void emit_fetched(const ir::Op* op);
   static Text shared_offset(const ir::Value* shared, const std::vector<Text>& coordinates);

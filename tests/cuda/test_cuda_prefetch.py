@@ -1,9 +1,12 @@
 """Loops without dots, whose loads run ahead and whose rows a cluster may share."""
 
+import re
+
 import pytest
 import torch
 from torch.testing import assert_close
 
+import deuteron
 import deuteron.language as dl
 
 pytestmark = pytest.mark.cuda_only
@@ -40,6 +43,15 @@ def test_rows_with_a_carried_slice(columns, dtype, config, has, scheduled, randn
     centered = values - values.mean(1, keepdim=True)
     assert_close(out, centered.to(dtype))
     assert_close(parts, torch.stack([part.sum(0) for part in centered.split(16)]))
+
+
+def test_no_loop_steps_the_address_of_a_fetch():
+    """ptxas 13.0 miscompiles that."""
+    kernel = deuteron.kernel(center_and_sum, config=deuteron.Config(block_sizes=[2], prefetch=4))
+    args = torch.empty(35, 333), torch.empty(35), torch.empty(333)
+    ptx = kernel.bind(args).to_code("ptx", "sm_90a")
+    targets = set(re.findall(r"cp\.async\.c\S+ \[(%r\d+)", ptx))
+    assert targets and not targets & set(re.findall(r"add\.s32\s+(%r\d+), \1,", ptx))
 
 
 def test_loops_in_turn_with_loaded_bounds(scheduled, randn):
