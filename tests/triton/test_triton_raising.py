@@ -113,7 +113,7 @@ def product(a, b, out, m, shift, STYLE: tl.constexpr):
 @pytest.mark.parametrize("style", ["descriptor", "block pointer", "masked", "wrapped"])
 @pytest.mark.parametrize(("m", "shift"), [(100, 3), (100, -3), (128, 64)])
 def test_shifted_rows(randn, style, m, shift):
-    if style == "block pointer" and not hasattr(tl, "make_block_ptr"):
+    if style == "block pointer" and "have been removed" in tl.make_block_ptr.__doc__:
         style = "masked"
     a, b, out = randn(m, 64, dtype=torch.float16), randn(64, 64, dtype=torch.float16), randn(m, 64)
     if style == "wrapped":

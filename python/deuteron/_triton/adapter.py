@@ -127,6 +127,19 @@ def functions_reached(function: Any) -> list[Any]:
     return reached
 
 
+class _EntryGenerator(code_generator.CodeGenerator):
+    """Returns constant numbers as scalars. Releases that have this method would drop them."""
+
+    def decide_return_type(self) -> Any:
+        return self._at_run_time(super().decide_return_type())
+
+    def _at_run_time(self, type_: Any) -> Any:
+        if isinstance(type_, tl.tuple_type):
+            return tl.tuple_type([self._at_run_time(item) for item in type_.types], type_.fields)
+        is_number = isinstance(getattr(type_, "value", None), int | float)
+        return self.semantic.to_tensor_type(type_) if is_number else type_
+
+
 def lower(function: Any, arguments: Sequence[Argument], debug: bool) -> tuple[str, Result]:
     """The TTIR of a function for one argument of each of its parameters."""
     backend = _backend()
@@ -138,7 +151,7 @@ def lower(function: Any, arguments: Sequence[Argument], debug: bool) -> tuple[st
         types = [_type_of(argument) for argument in arguments]
         offered = {"ret_types": [], "arg_types": types, "constants": {}, "attrs": {}}
         generator = _call_with(
-            code_generator.CodeGenerator,
+            _EntryGenerator,
             _place_of(function)
             | {
                 "context": context,
