@@ -57,7 +57,7 @@ Value fitted(const Call& call, const Value& result, const Value& like) {
   if (x.value == nullptr || x.dtype() != model.dtype() ||
       !std::ranges::equal(x.shape, model.shape, agree)) {
     throw misuse(call, fmt("gives {}, but output_like is {}", describe(result), describe(model)),
-                 "convert or reshape the result in the Triton code, or correct output_like");
+                 "convert or reshape the result, or correct output_like");
   }
   for (int dim = 0; dim < x.rank(); ++dim) retag(*context.device, x, dim, model.shape[dim]);
   return x;

@@ -15,12 +15,13 @@ void launch_checked(Context& context, Device& device) {
   device.launch();
   const Expr number = host.learned_number(DType::I64, "failed");
   host.emit(plan::Read{number.slot, failed.base});
+  const char* advice = "the kernel made no access after this, so its results are incomplete";
   for (size_t i = 0; i < device.assertions.size(); ++i) {
     const Override place(host.loc, device.assertions[i].loc);
     host.emit(plan::Check{negation(equal(number, integer(static_cast<int64_t>(i) + 1))),
                           Code::Assertion,
                           {device.assertions[i].message},
-                          "the kernel made no access after this, so its results are incomplete"});
+                          advice});
   }
 }
 

@@ -157,11 +157,7 @@ void Host::learn_alignment(const HostTensor& tensor) {
 HostTensor Host::memory_of(const HostTensor& tensor) {
   Expr span = integer(1);
   for (int i = 0; i < tensor.rank(); ++i) {
-    if (example(tensor.strides[i]) < 0) {
-      throw error(Code::Shape,
-                  fmt("Triton code cannot take '{}', which has a negative stride", tensor.name))
-          .help("pass a copy of it");
-    }
+    expect(example(tensor.strides[i]) >= 0, "a host tensor has a negative stride");
     span = span + (tensor.sizes[i] - integer(1)) * tensor.strides[i];
   }
   for (plan::Input& input : plan.tensor_inputs) input.is_pointer |= input.slot == tensor.base;

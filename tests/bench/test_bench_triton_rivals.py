@@ -16,4 +16,6 @@ def test_triton_rivals(interpret, tmp_path):
     child = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert child.returncode == 0, child.stderr
     modules = Path(triton_kernels.__file__).parent.glob("[!_]*.py")
-    assert set(child.stdout.split()) == {module.stem for module in modules}
+    # Those in pointer style are no rivals; tests/triton checks them.
+    rivals = {module.stem for module in modules if not module.stem.startswith("pointer_")}
+    assert set(child.stdout.split()) == rivals

@@ -14,7 +14,7 @@ import deuteron
 from deuteron import exc
 
 TEMPLATE = """\
-import torch, triton, triton.language as tl, deuteron, deuteron.language as dl
+import numpy, torch, triton, triton.language as tl, deuteron, deuteron.language as dl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 @triton.jit
@@ -39,6 +39,7 @@ def elsewhere(x):
     return x + 1
 
 hooked = triton.autotune([triton.Config({{"BLOCK": 4}}, pre_hook=print)], [])(copy)
+backwards = numpy.zeros(8, numpy.float32)[::-1]
 
 @deuteron.kernel
 def kernel(x, lengths):
@@ -61,6 +62,8 @@ HOST = {
     "copy[(1,)](x, out, 0.5)": "the argument 'n' must be an integer",
     "copy[(1,)](x, out, BLOCK=x)": "the constexpr 'BLOCK' must be a number",
     "copy[(1,)](x, out, BLOCK=3)": "Triton cannot compile copy: .*power of 2",
+    "copy[(1,)](x.as_strided([4], [-1]), out)": "the size 4 and the stride -1",
+    "copy[(1,)](backwards, out)": "backwards has a negative stride",
     "copy(x, out, 4)": "copy needs a grid or a program's ids here",
     "hooked[(1,)](x, out)": "cannot run the pre_hook in a config of copy",
     "copy[(1,)](TensorDescriptor(x, [4], [6, 1], [4]), out)": "'x' needs a size, a stride",
