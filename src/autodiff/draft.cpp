@@ -41,26 +41,6 @@ void Draft::inherit(const Op* copy, const Op* original) {
   }
 }
 
-Op* copy_op(Builder& builder, const Op* op, ValueMap& map,
-            const std::function<void(Builder&, Op*)>& copy_inner) {
-  Kernel& kernel = builder.kernel();
-  Op* copy = builder.append(kernel.new_op(op->kind, map(op->operands), op->attrs, op->loc));
-  copy->regions.resize(op->regions.size());
-  for (size_t i = 0; i < op->regions.size(); ++i) {
-    const Region& region = op->regions[i];
-    for (Value* arg : region.args) {
-      map.set(arg, kernel.add_arg(copy, static_cast<int>(i), arg->type, arg->name));
-    }
-    Builder inside = builder.inside(copy->regions[i]);
-    for (Op* inner : region.ops) copy_inner(inside, inner);
-    copy->regions[i].yields = map(region.yields);
-  }
-  for (Value* result : op->results) {
-    map.set(result, kernel.add_result(copy, result->type, result->name));
-  }
-  return copy;
-}
-
 Region& region_holding(Op* parent, const Op* op) {
   const bool is_second =
       parent->regions.size() > 1 && std::ranges::count(parent->regions[1].ops, op) > 0;

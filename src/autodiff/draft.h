@@ -1,7 +1,6 @@
 // The copy of a forward kernel that is prepared for the reverse sweep, and then read by it.
 #pragma once
 
-#include <functional>
 #include <unordered_map>
 #include <vector>
 
@@ -40,10 +39,6 @@ struct Draft {
   std::unordered_map<const ir::Value*, Note> notes;
   std::unordered_map<const ir::Op*, ir::Op*> twins;  // The forward's loops and branches.
 };
-
-/// `ir::clone`, but the ops of its regions are copied by `copy_inner`, which may do as it likes.
-ir::Op* copy_op(ir::Builder& builder, const ir::Op* op, ir::ValueMap& map,
-                const std::function<void(ir::Builder&, ir::Op*)>& copy_inner);
 
 /// The region of `parent` that holds `op`.
 ir::Region& region_holding(ir::Op* parent, const ir::Op* op);

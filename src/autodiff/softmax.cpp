@@ -324,7 +324,7 @@ class Normaliser {
     }
     std::vector<Value*> operands = map_(op->operands);
     if (op == softmax_.first) weigh_starts({op}, operands);
-    Op* made = copy_op(builder, op, map_, [&](Builder& inside, Op* inner) { copy(inside, inner); });
+    Op* made = clone(builder, op, map_, [&](Builder& inside, Op* inner) { copy(inside, inner); });
     made->operands = operands;
     draft_.inherit(made, op);
     for (size_t i = 0; i < op->results.size(); ++i) {

@@ -52,7 +52,7 @@ void Sweeper::replay(Builder& builder, Op* op) {
     if (value->is_scalar()) value = builder.splat(value, op->result()->type.axes);
     return primals_.set(op->result(), value);
   }
-  Op* copy = copy_op(builder, op, primals_, [&](Builder& inside, Op* x) { replay(inside, x); });
+  Op* copy = clone(builder, op, primals_, [&](Builder& inside, Op* x) { replay(inside, x); });
   if (source != nullptr) copy->attrs["tensor"] = source;
   for (Value* result : op->results) {
     if (Value* known = draft_.note(result).known) {

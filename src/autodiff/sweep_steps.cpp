@@ -73,7 +73,7 @@ Value* Sweeper::count_steps(Builder& builder, Loop loop) {
     return parts_of(end - begin, stride_of(builder, range)).value;
   }
   const Loop counter{
-      copy_op(builder, loop.op, primals_, [&](Builder& inside, Op* op) { replay(inside, op); })};
+      clone(builder, loop.op, primals_, [&](Builder& inside, Op* op) { replay(inside, op); })};
   const size_t place = add_carry(builder.kernel(), counter, builder.kernel().index(0));
   Builder inside = builder.inside(counter.body());
   counter.next(place) = (Term{&inside, counter.carried(place)} + 1).value;
@@ -91,7 +91,7 @@ Sweeper::Values Sweeper::advance(Builder& builder, Loop loop, const Stretch& str
       position_of(builder, loop, stretch.first),
       position_of(builder, loop, builder.pointwise(OpKind::Add, {stretch.first, stretch.count}))};
   operands.insert(operands.end(), stretch.states.begin(), stretch.states.end());
-  Op* copy = copy_op(builder, loop.op, primals_, [&](Builder& inside, Op* op) {
+  Op* copy = clone(builder, loop.op, primals_, [&](Builder& inside, Op* op) {
     if (op->kind != OpKind::Break) replay(inside, op);
   });
   copy->operands = operands;

@@ -70,6 +70,11 @@ std::vector<Value*> ValueMap::operator()(std::vector<Value*> values) const {
 }
 
 Op* clone(Builder& builder, const Op* op, ValueMap& map) {
+  return clone(builder, op, map, [&](Builder& inside, Op* inner) { clone(inside, inner, map); });
+}
+
+Op* clone(Builder& builder, const Op* op, ValueMap& map,
+          const std::function<void(Builder&, Op*)>& copy_inner) {
   Kernel& kernel = builder.kernel();
   Op* copy = builder.append(kernel.new_op(op->kind, map(op->operands), op->attrs, op->loc));
   copy->regions.resize(op->regions.size());
@@ -79,7 +84,7 @@ Op* clone(Builder& builder, const Op* op, ValueMap& map) {
       map.set(arg, kernel.add_arg(copy, static_cast<int>(i), arg->type, arg->name));
     }
     Builder inside = builder.inside(copy->regions[i]);
-    for (const Op* inner : region.ops) clone(inside, inner, map);
+    for (Op* inner : region.ops) copy_inner(inside, inner);
     copy->regions[i].yields = map(region.yields);
   }
   for (Value* result : op->results) {

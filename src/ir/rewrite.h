@@ -41,6 +41,9 @@ class ValueMap {
 
 /// Appends a deep copy of `op` that uses `map`'s stand-ins, and adds its values to `map`.
 Op* clone(Builder& builder, const Op* op, ValueMap& map);
+/// The same, but `copy_inner` appends what stands for each op of its regions.
+Op* clone(Builder& builder, const Op* op, ValueMap& map,
+          const std::function<void(Builder&, Op*)>& copy_inner);
 
 void replace_uses(Op* under, const ValueMap& map);
 
