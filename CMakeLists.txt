@@ -1,10 +1,13 @@
 cmake_minimum_required(VERSION 3.22)
 project(deuteron VERSION 0.1.0 LANGUAGES CXX)
 
-option(DEUTERON_PYTHON "Build the Python extension" ON)
+option(DEUTERON_PYTHON "Build the Python extension, if Python and nanobind are there" ON)
 option(DEUTERON_TESTS "Build the C++ tests" OFF)
 option(DEUTERON_FUZZ "Build the fuzzers" OFF)
 
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT DEUTERON_FUZZ)
+  set(CMAKE_CXX_FLAGS "-O2 ${CMAKE_CXX_FLAGS}")
+endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -18,15 +21,16 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 
 # Preludes are compiled with each kernel, at run time, so the library carries them as text.
-file(GLOB_RECURSE preludes CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/*prelude*.cuh
+file(GLOB_RECURSE preludes CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*prelude*.cuh
      src/*prelude*.h)
-foreach(prelude ${preludes})
-  set(literal ${PROJECT_BINARY_DIR}/embedded/${prelude}.inc)
+foreach(prelude ${preludes} src/ir/op_kind.h include/deuteron/tensor.h)
+  string(REGEX MATCH "/.*" name ${prelude})
+  set(literal ${PROJECT_BINARY_DIR}/embedded${name}.inc)
   add_custom_command(
     OUTPUT ${literal}
-    COMMAND ${CMAKE_COMMAND} -DINPUT=${PROJECT_SOURCE_DIR}/src/${prelude} -DOUTPUT=${literal} -P
+    COMMAND ${CMAKE_COMMAND} -DINPUT=${PROJECT_SOURCE_DIR}/${prelude} -DOUTPUT=${literal} -P
             ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
-    DEPENDS src/${prelude} cmake/embed.cmake
+    DEPENDS ${prelude} cmake/embed.cmake
     VERBATIM)
   list(APPEND literals ${literal})
 endforeach()
@@ -34,9 +38,15 @@ endforeach()
 find_package(Threads REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(deuteron STATIC ${sources} ${literals})
-target_include_directories(deuteron PUBLIC include src PRIVATE ${PROJECT_BINARY_DIR}/embedded)
+add_library(deuteron::deuteron ALIAS deuteron)
+target_include_directories(
+  deuteron
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>
+  PRIVATE ${PROJECT_BINARY_DIR}/embedded)
+target_compile_features(deuteron INTERFACE cxx_std_17)
 target_compile_options(deuteron PRIVATE ${deuteron_warnings})
 target_link_libraries(deuteron PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+include(cmake/install.cmake)
 
 # The emulator runs every instruction of every test kernel, which is too slow unoptimised.
 file(GLOB emulator_sources src/cuda/emulator/*.cpp)

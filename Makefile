@@ -3,6 +3,7 @@
 #   make bench [ARGS="--op softmax"]   the benchmark, on the GPU if there is one
 #   make test [ARGS="-k softmax"]      the C++ and Python tests
 #   make fuzz [FUZZ_SECONDS=600]       the source, IR and TTIR parsers under libFuzzer; needs clang++
+#   make races                         the C++ tests of the runtime under ThreadSanitizer
 #   make lint                          formatting, clang-tidy, ruff and mypy
 #   make format                        fixes the formatting
 
@@ -10,6 +11,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build/release
 FUZZ_BUILD ?= build/fuzz
+RACES_BUILD ?= build/races
 FUZZ_SECONDS ?= 600
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 
@@ -17,11 +19,12 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 bin := $(VENV)/bin
-cxx_files := $(shell find include src python tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh' 2>/dev/null)
+tidy := clang-tidy --quiet
+cxx_files := $(shell find examples include src python tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh' 2>/dev/null)
 build_inputs := CMakeLists.txt python/CMakeLists.txt $(wildcard cmake/*) \
-                $(filter-out tests/%,$(cxx_files))
+                $(filter-out tests/% examples/%,$(cxx_files))
 
-.PHONY: bench test fuzz fuzz-source fuzz-ir fuzz-ttir lint format install configure-tests clean
+.PHONY: bench test races fuzz fuzz-source fuzz-ir fuzz-ttir lint format install configure-tests clean
 .NOTPARALLEL:
 
 bench: install
@@ -32,8 +35,16 @@ bench: install
 test: configure-tests
 	$(bin)/cmake --build $(BUILD) --target deuteron_tests
 	$(BUILD)/deuteron_tests --gtest_brief=1
-	OMP_WAIT_POLICY=passive PYTHONPATH=tests/frontend$${PYTHONPATH:+:$$PYTHONPATH} $(bin)/pytest \
+	DEUTERON_TEST_BUILD=$(abspath $(BUILD)) OMP_WAIT_POLICY=passive \
+	  PYTHONPATH=tests/frontend$${PYTHONPATH:+:$$PYTHONPATH} $(bin)/pytest \
 	  --numprocesses=$(JOBS) --maxprocesses=8 $(or $(ARGS),-p diagnostic_coverage)
+
+races: $(VENV)/tools
+	$(bin)/cmake -S . -B $(RACES_BUILD) -G Ninja -DCMAKE_BUILD_TYPE=None -DDEUTERON_PYTHON=OFF \
+	  -DDEUTERON_TESTS=ON -DCMAKE_CXX_FLAGS=-fsanitize=thread
+	$(bin)/cmake --build $(RACES_BUILD) --target deuteron_tests
+	$(RACES_BUILD)/deuteron_tests --gtest_brief=1 \
+	  --gtest_filter='Cache.*:PublicApi.*:SpecializationTable.*:SystemCompiler.*'
 
 fuzz: fuzz-source fuzz-ir fuzz-ttir
 
@@ -52,7 +63,10 @@ lint: configure-tests
 	$(bin)/ruff format --check
 	$(bin)/ruff check
 	$(bin)/mypy
-	echo $(filter %.cpp,$(cxx_files)) | xargs -n 1 -P $(JOBS) clang-tidy -p $(BUILD) --quiet
+	echo $(filter-out examples/%,$(filter %.cpp,$(cxx_files))) | xargs -n 1 -P $(JOBS) $(tidy) -p $(BUILD)
+	$(bin)/deuteron export deuteron.ops:gemm --arg 'f32[8,8]' --arg 'f32[8,8]' -o $(BUILD)/exported
+	$(bin)/deuteron export deuteron.ops:softmax --arg 'f32[8,8]' -o $(BUILD)/exported
+	$(tidy) $(filter examples/%,$(cxx_files)) -- -std=c++17 -Iinclude -I$(BUILD)/exported
 
 format: install
 	clang-format -i $(cxx_files)
@@ -65,7 +79,7 @@ configure-tests: install
 	$(bin)/cmake -S . -B $(BUILD) -DDEUTERON_TESTS=ON
 
 clean:
-	rm -rf $(BUILD) $(FUZZ_BUILD) $(VENV)
+	rm -rf $(BUILD) $(FUZZ_BUILD) $(RACES_BUILD) $(VENV)
 
 $(VENV)/tools: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \

@@ -1,16 +1,19 @@
-"""Times the first call of each operator, in a fresh process with empty caches.
+"""Times the first call of each operator in a fresh process: with an empty cache, then a warm one.
 
 The clock starts after the imports, with the CUDA context and the inputs made, and stops when the
-result is ready. The shape is the large one of the suite on a GPU, and the tiny one on a CPU.
+call returns; the kernel may still be running then. The shape is the large one of the suite on a
+GPU, and the tiny one on a CPU. Processes get ready side by side, and take turns for the call.
 """
 
 import argparse
-import json
+import multiprocessing
 import os
-import subprocess
+import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 import torch
 
@@ -20,46 +23,73 @@ from deuteron.bench.model import Case
 from deuteron.bench.report import aligned
 
 
-def time_first_call(case: Case, device: str) -> dict[str, float]:
-    kernel, args = case.kernel, case.inputs(device)
-    synchronize = torch.get_device_module(device).synchronize
-    synchronize()
-    start = time.perf_counter()
-    kernel(*args)
-    synchronize()
-    total = time.perf_counter() - start
-    times = kernel.bind(args).compile()
-    return {"total": total, "passes": times.passes_seconds, "native": times.native_seconds}
+def cases_of(options: argparse.Namespace) -> list[Case]:
+    shapes = "suite" if options.device == "cuda" else "tiny"
+    selection = Selection(
+        options.device, shapes, ops=options.ops, only=["deuteron"], first_input=-1
+    )
+    return [
+        case
+        for case in selection.cases()
+        if options.all_variants or case.variant is case.operator.variants[0]
+    ]
 
 
-def in_fresh_process(index: int) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as cache:
-        # The second variable keeps NVRTC from answering out of the driver's own cache.
-        environment = os.environ | {"DEUTERON_CACHE_DIR": cache, "CUDA_CACHE_PATH": cache}
-        command = [sys.executable, __file__, *sys.argv[1:], "--case", str(index)]
-        child = subprocess.run(command, env=environment, stdout=subprocess.PIPE)
-    if child.returncode:
-        sys.exit(child.returncode)
-    return json.loads(child.stdout)
+def time_first_call(options: argparse.Namespace, index: int, cache: str, turn: Any) -> list[float]:
+    """In milliseconds: all of it, our passes, and the native compiler or the cache."""
+    # The second variable keeps NVRTC from answering out of the driver's own cache.
+    os.environ |= dict.fromkeys(["DEUTERON_CACHE_DIR", "CUDA_CACHE_PATH"], f"{cache}/{index}")
+    case = cases_of(options)[index]
+    kernel, args = case.kernel, case.inputs(options.device)
+    kernel.settings.autotune_effort = None  # As a user has it, who may have stored tunings.
+    synchronize = torch.get_device_module(options.device).synchronize
+    synchronize()
+    with turn:
+        start = time.perf_counter()
+        kernel(*args)
+        total = time.perf_counter() - start
+        synchronize()
+    return [seconds * 1e3 for seconds in (total, *kernel.bind(args).compile())]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ops", nargs="*", help="default: all")
     parser.add_argument("--all-variants", action="store_true", help="not only the first of each")
-    parser.add_argument("--case", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--jobs", type=int, default=1, help="processes at a time (default: 1)")
     options = parser.parse_args()
-    device, shapes = ("cuda", "suite") if torch.cuda.is_available() else ("cpu", "tiny")
-    cases = Selection(device, shapes, ops=options.ops, only=["deuteron"], first_input=-1).cases()
-    if not options.all_variants:
-        cases = [case for case in cases if case.variant is case.operator.variants[0]]
-    if options.case is not None:
-        print(json.dumps(time_first_call(cases[options.case], device)))
-        return
-    lines = [[f"first call on {device}", "total ms", "our passes ms", "native compiler ms"]]
-    for index, case in enumerate(cases):
-        seconds = in_fresh_process(index)
-        lines.append([str(case), *(f"{value * 1e3:.1f}" for value in seconds.values())])
+    options.device = "cuda" if torch.cuda.is_available() else "cpu"
+    cases = cases_of(options)
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["deuteron.bench.catalog", "deuteron.ops"])
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        context.Manager() as manager,
+        ProcessPoolExecutor(options.jobs, context, max_tasks_per_child=1) as pool,
+    ):
+        turn = manager.Lock()
+
+        def run_all() -> list[list[float]]:
+            jobs = [
+                pool.submit(time_first_call, options, i, cache, turn) for i in range(len(cases))
+            ]
+            return [job.result() for job in jobs]
+
+        rows = [[*cold, *warm] for cold, warm in zip(run_all(), run_all(), strict=True)]
+    named = list(zip(map(str, cases), rows, strict=True))
+    named += [(f.__name__, list(map(f, zip(*rows, strict=True)))) for f in (statistics.median, max)]
+    lines = [
+        [
+            f"first call on {options.device}, ms",
+            "cold",
+            "passes",
+            "native",
+            "warm",
+            "passes",
+            "native",
+        ]
+    ]
+    lines += [[name, *(f"{value:.1f}" for value in row)] for name, row in named]
     print(aligned(lines, left_columns=1))
 
 

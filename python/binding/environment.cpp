@@ -77,14 +77,14 @@ bool read(const Lookup& lookup, Call& call, Object* description) {
   return value.is_valid();
 }
 
+}  // namespace
+
 void set_storages(std::vector<Object>& objects, const std::vector<int>& storages) {
   for (Object& object : objects) {
     if (object.kind == Object::Kind::Tensor) object.storage = storages[object.input];
     set_storages(object.items, storages);
   }
 }
-
-}  // namespace
 
 bool replay(const std::vector<Lookup>& lookups, Call& call) {
   const Key& key = call.signature().key();

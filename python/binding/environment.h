@@ -30,6 +30,9 @@ struct Lookup {
 /// scalars among them join `call` under the numbers that they had the first time.
 bool replay(const std::vector<Lookup>& lookups, Call& call);
 
+/// Sets `Object::storage` in all the tensors of `objects`, from `Signature::storages`.
+void set_storages(std::vector<frontend::Object>& objects, const std::vector<int>& storages);
+
 class RecordingEnvironment : public frontend::Environment {
  public:
   /// `storages` is what `misstated_storages` gave after an earlier attempt, or empty. `history`

@@ -4,6 +4,7 @@
 
 #include "autograd.h"
 #include "python_host.h"
+#include "python_tuner.h"
 #include "runtime/stopwatch.h"
 #include "toolchain.h"
 
@@ -41,12 +42,6 @@ Backend backend_for(Device device, const Kernel::Purpose& purpose, std::optional
   return backend;
 }
 
-/// Only a back end can tell whether block sizes fit.
-void check_legal(Specialization& specialization) {
-  const nb::gil_scoped_release release;
-  specialization.block_sizes();
-}
-
 void print_to_stderr(std::string_view text) {
   nb::print(to_python(text), {}, import_from("sys", "stderr"));
 }
@@ -67,7 +62,6 @@ Kernel::Kernel(nb::handle function, nb::handle source, std::vector<bool> constex
 }
 
 void Kernel::configure(Options options) {
-  expect(!options.configs.empty(), "a kernel has no config, not even an empty one");
   options_ = std::make_shared<const Options>(std::move(options));
   pinned_.clear();
   variants_.clear();
@@ -77,7 +71,7 @@ nb::object Kernel::call(nb::handle self, nb::handle args, nb::handle kwargs) {
   Call call = start_call();
   Request request = read_request(self, args, kwargs, {}, call);
   check_runnable(call.device());
-  std::shared_ptr<Variant> variant = find_or_compile(self, request, call);
+  std::shared_ptr<Variant> variant = find_or_tune(self, request, call);
   std::vector<int> wanted = inputs_requiring_grad(call);
   if (wanted.empty())
     return run_plan(*variant->specialization, call, {self, variant->prefers_numpy});
@@ -108,7 +102,7 @@ nb::tuple Kernel::record(nb::handle self, nb::handle args, nb::handle kwargs,
   Call call = start_call();
   const Request request = read_request(self, args, kwargs, {}, call);
   check_runnable(call.device());
-  const std::shared_ptr<Variant> variant = find_or_compile(self, request, call);
+  const std::shared_ptr<Variant> variant = find_or_tune(self, request, call);
   return python::record(*variant->specialization, call, {self, variant->prefers_numpy},
                         inputs_among(call, wanted));
 }
@@ -141,6 +135,30 @@ std::shared_ptr<Kernel::Variant> Kernel::specialize(nb::handle self, nb::handle 
   Call call = start_call();
   const Request request = read_request(self, args, {}, purpose, call);
   return find_or_compile(self, request, call);
+}
+
+exporter::Variant Kernel::for_export(nb::handle self, nb::handle args, const Purpose& purpose,
+                                     nb::handle wanted) {
+  Call call = start_call();
+  const Request request = read_request(self, args, {}, purpose, call);
+  if (request.backend.emits_cuda()) register_nvrtc_folders();
+  exporter::Variant made{.code = find_or_compile(self, request, call)->specialization};
+  for (const Input& input : call.signature().inputs()) made.numbers.push_back(input.number);
+  if (!wanted.is_none()) {
+    made.wanted = inputs_among(call, nb::cast<nb::list>(wanted));
+    made.derivative = derivative_of(*made.code, call, made.wanted);
+  }
+  Call described = start_call();
+  made.arguments.resize(parameters_.size());
+  read_arguments(request, described, made.arguments.data());
+  set_storages(made.arguments, described.signature().storages());
+  return made;
+}
+
+std::vector<std::string> Kernel::parameter_names() const {
+  std::vector<std::string> names;
+  for (const Parameter& parameter : parameters_) names.push_back(str_of(parameter.name));
+  return names;
 }
 
 void Kernel::pin(nb::handle self, nb::handle args, const UserConfig& config) {
@@ -203,14 +221,34 @@ std::shared_ptr<Kernel::Variant> Kernel::find_or_compile(nb::handle self, const 
     if (std::shared_ptr<Variant> variant = find(call)) return variant;
     if (request.backend.emits_cuda()) register_nvrtc_folders();
     const auto pinned = pinned_.find({key.begin(), key.begin() + argument_words});
-    const Compiled made = compile_first_legal(
-        request, pinned != pinned_.end() ? std::vector{pinned->second} : request.options->configs,
-        key);
+    const Compiled made = pinned != pinned_.end()
+                              ? recompile(request, UserConfig(pinned->second), key)
+                              : compile_as_tuned(self, request, key);
     announce(self, request, *made.variant);
     if (std::shared_ptr<Variant> rival = find(call)) return rival;
     variants_.insert(made.key, made.variant);
   }
-  throw Error(Code::HostCode, "a global or an attribute that the kernel reads keeps changing")
+  throw changing_global();
+}
+
+std::shared_ptr<Kernel::Variant> Kernel::find_or_tune(nb::handle self, const Request& request,
+                                                      Call& call) {
+  const Call::Mark start = call.mark();
+  std::shared_ptr<Variant> variant = find_or_compile(self, request, call);
+  if (!variant->is_due_for_tuning || !may_tune_now(call.device())) return variant;
+  tune_first_call(self, request, call, *variant);
+  call.rewind(start);
+  return find_or_compile(self, request, call);
+}
+
+/// Only a back end can tell whether block sizes fit.
+void Kernel::check_legal(Specialization& specialization) {
+  const nb::gil_scoped_release release;
+  specialization.block_sizes();
+}
+
+Error Kernel::changing_global() {
+  return Error(Code::HostCode, "a global or an attribute that the kernel reads keeps changing")
       .help("pass its value as an argument");
 }
 
@@ -273,7 +311,9 @@ Kernel::Compiled Kernel::compile(const Request& request, Attempt attempt) const 
   auto specialization = std::make_shared<Specialization>(
       std::move(plan),
       Specialization::Options{request.backend, attempt.config.schedule,
-                              request.options->reserved_sms},
+                              request.options->reserved_sms, attempt.config.launches,
+                              attempt.config.backward_launches,
+                              request.options->uses_stored_tunings},
       watch.seconds());
   return {std::move(key), std::make_shared<Variant>(Variant{
                               environment.lookups(), call.described_code(), attempt.config.object,

@@ -9,21 +9,28 @@
 
 #include "call.h"
 #include "environment.h"
+#include "export/export.h"
 #include "parameters.h"
 #include "runtime/specialization.h"
 #include "runtime/specialization_table.h"
+#include "tuner/subject.h"
 #include "user_config.h"
 
 namespace deuteron::python {
 
-/// Its methods take `self`, the `deuteron.Kernel` that wraps it, and call three of that object's:
-/// `_key_number(*args)` if `has_key`, `_warn(name, text)`, and after `replace_backward`,
-/// `_call_for_custom_backward(values, sources, written)`. All need the GIL.
+/// Its methods take `self`, the `deuteron.Kernel` that wraps it, and call some of that object's:
+/// `_key_number` if `has_key`, `_warn`, `_filed_config`, `_tuner_for_call`, and after
+/// `replace_backward`, `_call_for_custom_backward`. All need the GIL.
 class Kernel {
  public:
   struct Options {
-    std::vector<UserConfig> configs;  // At least one. A call takes the first that is legal.
-    std::optional<bool> interpret;    // See `choose_backend`.
+    std::vector<UserConfig> listed;  // The user's. Of several, a call takes the fastest.
+    UserConfig unlisted;             // What holds without those, and binds the tuner.
+    Effort effort = Effort::None;    // With which a first call tunes.
+    bool forces_tuning = false;      // Even if there is a config, or a stored one.
+    bool uses_stored_tunings = false;
+    bool has_tuning_files = false;
+    std::optional<bool> interpret;  // See `choose_backend`.
     bool log = false;
     bool print_code = false;
     int reserved_sms = 0;
@@ -44,6 +51,7 @@ class Kernel {
     nb::object config;
     bool prefers_numpy = false;
     std::shared_ptr<Specialization> specialization;
+    bool is_due_for_tuning = false;
   };
 
   /// `source` is a `deuteron._source.Source`. `constexprs` has an entry for each parameter.
@@ -73,6 +81,14 @@ class Kernel {
   /// Makes `config` the only one for arguments that have the key of `args`, unless it is not legal
   /// for them.
   void pin(nb::handle self, nb::handle args, const UserConfig& config);
+
+  /// Searches as `tuner`, a `deuteron._tuning.Tuner`, says. False if the call cannot be timed.
+  bool tune(nb::handle self, nb::handle args, nb::handle tuner);
+
+  /// For `exporter::export_kernel`. `wanted` is a list of tensors, or None for no backward.
+  exporter::Variant for_export(nb::handle self, nb::handle args, const Purpose& purpose,
+                               nb::handle wanted);
+  std::vector<std::string> parameter_names() const;
 
   size_t variant_count() const { return variants_.size(); }
   nb::handle function() const { return function_; }
@@ -115,6 +131,20 @@ class Kernel {
                                const Key& key) const;
   Compiled recompile(const Request& request, const UserConfig& config, const Key& key) const;
   Compiled compile(const Request& request, Attempt attempt) const;
+  std::shared_ptr<Variant> find_or_tune(nb::handle self, const Request& request, Call& call);
+  static void check_legal(Specialization& specialization);
+  static Error changing_global();
+
+  // These are in kernel_tuning.cpp.
+  Compiled compile_untuned(const Request& request, const Key& key) const;
+  std::optional<Compiled> compile_if_legal(const Request& request, nb::handle config,
+                                           const Key& key) const;
+  Compiled compile_as_tuned(nb::handle self, const Request& request, const Key& key) const;
+  tuner::Trial trial_under(nb::handle self, const Request& request, nb::handle config) const;
+  nb::object search(nb::handle self, const Request& request, const Call& call,
+                    nb::handle tuner) const;
+  void tune_first_call(nb::handle self, const Request& request, const Call& call, Variant& variant);
+
   void announce(nb::handle self, const Request& request, const Variant& variant) const;
 
   nb::object function_;

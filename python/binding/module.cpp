@@ -10,6 +10,7 @@
 #include "mlir/export.h"
 #include "pullback.h"
 #include "python_host.h"
+#include "python_tuner.h"
 #include "syntax.h"
 #include "toolchain.h"
 
@@ -57,10 +58,16 @@ void construct(Kernel* kernel, nb::handle function, nb::handle source, std::vect
   new (kernel) Kernel(function, source, std::move(constexprs), has_key);
 }
 
-void configure(Kernel& kernel, const nb::list& configs, std::optional<bool> interpret, bool log,
-               bool print_code, int reserved_sms, bool static_shapes,
+void configure(Kernel& kernel, const nb::list& configs, nb::handle unlisted, int effort, bool force,
+               bool uses_stored_tunings, bool has_tuning_files, std::optional<bool> interpret,
+               bool log, bool print_code, int reserved_sms, bool static_shapes,
                const std::string& index_dtype, std::string dot_precision, bool fast_math) {
-  Kernel::Options options{.interpret = interpret,
+  Kernel::Options options{.unlisted = UserConfig(unlisted),
+                          .effort = static_cast<Effort>(effort),
+                          .forces_tuning = force,
+                          .uses_stored_tunings = uses_stored_tunings,
+                          .has_tuning_files = has_tuning_files,
+                          .interpret = interpret,
                           .log = log,
                           .print_code = print_code,
                           .reserved_sms = reserved_sms,
@@ -68,7 +75,7 @@ void configure(Kernel& kernel, const nb::list& configs, std::optional<bool> inte
                           .frontend = {.index_dtype = ir::parse_dtype(index_dtype),
                                        .dot_precision = std::move(dot_precision),
                                        .fast_math = fast_math}};
-  for (const nb::handle config : configs) options.configs.emplace_back(config);
+  for (const nb::handle config : configs) options.listed.emplace_back(config);
   kernel.configure(std::move(options));
 }
 
@@ -129,6 +136,26 @@ nb::tuple compile(nb::handle self, const nb::tuple& args, const std::optional<st
   return nb::make_tuple(times.passes_seconds, times.native_seconds);
 }
 
+bool tune(nb::handle self, const nb::tuple& args, nb::handle tuner) {
+  auto& kernel = nb::cast<Kernel&>(self);
+  return locating_errors(kernel, [&] { return kernel.tune(self, args, tuner); });
+}
+
+/// Each of `examples` is a tuple of arguments, and the tensors whose gradients are wanted or None.
+nb::tuple export_kernel(nb::handle self, const std::string& name, const nb::list& examples,
+                        const std::string& target) {
+  auto& kernel = nb::cast<Kernel&>(self);
+  const exporter::Files files = locating_errors(kernel, [&] {
+    exporter::Request request{name, kernel.parameter_names()};
+    for (const nb::handle it : examples)
+      request.variants.push_back(kernel.for_export(self, nb::tuple(it[0]), {target}, it[1]));
+    const nb::gil_scoped_release release;
+    return exporter::export_kernel(request);
+  });
+  return nb::make_tuple(to_python(files.header),
+                        nb::bytes(files.library.data(), files.library.size()));
+}
+
 nb::tuple record(nb::handle self, const nb::tuple& args, const nb::dict& kwargs,
                  const nb::list& wanted) {
   auto& kernel = nb::cast<Kernel&>(self);
@@ -173,13 +200,17 @@ void define_kernel(nb::module_& module) {
        {0, nullptr}}};
   nb::class_<Kernel>(module, "Kernel", nb::type_slots(kSlots.data()))
       .def("__init__", &construct, "function"_a, "source"_a, "constexprs"_a, "has_key"_a)
-      .def("_configure", &configure, "configs"_a, "interpret"_a.none(), "log"_a, "print_code"_a,
-           "reserved_sms"_a, "static_shapes"_a, "index_dtype"_a, "dot_precision"_a, "fast_math"_a)
+      .def("_configure", &configure, "configs"_a, "unlisted"_a, "effort"_a, "force"_a,
+           "uses_stored_tunings"_a, "has_tuning_files"_a, "interpret"_a.none(), "log"_a,
+           "print_code"_a, "reserved_sms"_a, "static_shapes"_a, "index_dtype"_a, "dot_precision"_a,
+           "fast_math"_a)
       .def("_pin", &pin, "args"_a, "config"_a)
       .def("_choices", &choices, "args"_a)
       .def("_to_code", &to_code, "args"_a, "emit"_a.none(), "target"_a.none(), "wanted"_a.none(),
            "backward"_a)
       .def("_compile", &compile, "args"_a, "target"_a.none(), "wanted"_a.none(), "backward"_a)
+      .def("_tune", &tune)
+      .def("_export", &export_kernel)
       .def("_record", &record)
       .def("_footprint", &footprint)
       .def("_replace_backward", &Kernel::replace_backward)
@@ -207,6 +238,7 @@ NB_MODULE(_core, module) {
   deuteron::python::define_kernel(module);
   deuteron::python::define_autodiff(module);
   deuteron::python::define_toolchain(module);
+  deuteron::python::define_tuner(module);
   deuteron::python::define_syntax(module);
   deuteron::python::define_triton(module);
 }

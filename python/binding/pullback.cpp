@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "host_code.h"
+#include "python_tuner.h"
 #include "tensor_reader.h"
 
 namespace deuteron::python {
@@ -106,6 +107,37 @@ void Pullback::check_repeatable() const {
   autograd_helper("report_unrepeatable")(kernel_);
 }
 
+/// If the kernel's settings ask for it.
+void Pullback::tune(const Call& call, const Tape& tape) const {
+  std::shared_ptr<Specialization> untuned;
+  {
+    const nb::gil_scoped_release release;
+    untuned = derivative_->backward().under({});
+  }
+  const nb::object tuner =
+      !untuned->backend().can_be_timed()
+          ? nb::none()
+          : kernel_.attr("_tuner_for_backward")(static_cast<int>(derivative_->tuning_effort()));
+  if (!tuner.is_none() && !may_tune_now(device_)) return;
+  if (!derivative_->claim_tuning() || tuner.is_none()) return;
+
+  tuner::Trial trial = make_trial(untuned, std::make_shared<TrialState>(call, Caller{kernel_}));
+  trial.tape = tape;
+  for (const auto& [place, expected] : saved_) {
+    trial.taped.push_back(
+        {tape.tensors[place].data, expected.layout.span() * ir::size_bytes(expected.dtype)});
+  }
+  const TuningJob job{tuner,
+                      device_,
+                      untuned->backend(),
+                      {Choice()},
+                      [&](const Choice& /*choice*/) { return trial; },
+                      [](const Choice& choice) { return config_of(nb::dict(), choice); }};
+  const tuner::Report report = run_tuner(job);
+  store(derivative_->tuning_key(), untuned->plan().name, job, report);
+  if (report.best) derivative_->advise_backward(report.best->launches);
+}
+
 nb::object Pullback::run(const nb::tuple& saved, const nb::tuple& gradients) const {
   expect(saved.size() == saved_.size() && gradients.size() == gradients_.size(),
          "a pullback got the wrong number of tensors");
@@ -120,6 +152,7 @@ nb::object Pullback::run(const nb::tuple& saved, const nb::tuple& gradients) con
     if (may_have_tangents) check_no_tangent(gradients[i]);
     call.read(conform(gradients[i], gradients_[i], "a gradient"), {"a gradient"}, nullptr);
   }
+  if (!derivative_->is_tuning_claimed()) tune(call, tape);
   Specialization* backward = derivative_->loaded_backward();
   if (backward == nullptr) {
     const nb::gil_scoped_release release;

@@ -51,6 +51,7 @@ class Pullback {
   bool fits(nb::handle tensor, const Expected& expected) const;
   nb::object conform(nb::handle tensor, const Expected& expected, const char* what) const;
   void check_repeatable() const;
+  void tune(const Call& call, const Tape& tape) const;
 
   std::shared_ptr<CompiledDerivative> derivative_;
   nb::object kernel_;

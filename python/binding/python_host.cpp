@@ -10,7 +10,7 @@
 namespace deuteron::python {
 namespace {
 
-thread_local bool is_rehearsing = false;
+thread_local bool rehearsing = false;
 
 bool is_foreseeable(const plan::Yield& yield) {
   using Kind = plan::Yield::Kind;
@@ -25,7 +25,8 @@ bool is_foreseeable(const plan::Yield& yield) {
 
 }  // namespace
 
-void set_rehearsing(bool is_on) { is_rehearsing = is_on; }
+void set_rehearsing(bool is_on) { rehearsing = is_on; }
+bool is_rehearsing() { return rehearsing; }
 
 PythonHost::PythonHost(const Call& call, const Caller& caller, GradientGuard& guard, Tape tape)
     : call_(call),
@@ -33,7 +34,7 @@ PythonHost::PythonHost(const Call& call, const Caller& caller, GradientGuard& gu
       guard_(guard),
       device_(call.device()),
       frame_{.tape = std::move(tape)},
-      is_rehearsing_(is_rehearsing) {}
+      is_rehearsing_(rehearsing) {}
 
 Frame& PythonHost::run(Specialization& specialization) {
   if (!specialization.is_loaded()) {
@@ -75,7 +76,7 @@ HostTensor PythonHost::allocate(ir::DType dtype, const ir::Ints& sizes, const ir
 
 void PythonHost::launch(Executable& executable, const ir::Arguments& arguments) {
   if (is_rehearsing_) return;
-  void* stream = current_stream();
+  void* stream = current_stream(device_);
   const std::optional<plan::Warning> warning = [&] {
     const nb::gil_scoped_release release;
     return executable.launch(arguments, stream);
@@ -89,7 +90,7 @@ void PythonHost::check_interrupt() {
 
 void PythonHost::read_element(const void* from, void* to, size_t bytes) {
   if (is_rehearsing_) refuse_rehearsal({});
-  void* stream = current_stream();
+  void* stream = current_stream(device_);
   const nb::gil_scoped_release release;
   copy_from(device_, to, from, bytes, stream);
 }
@@ -115,10 +116,10 @@ void PythonHost::call_back(const plan::Callback& callback, const Loc& loc, Frame
   }
 }
 
-void* PythonHost::current_stream() const {
+void* current_stream(Device device) {
   const PyTorch* torch = PyTorch::if_imported();
-  const bool has_stream = device_.kind == Device::Kind::Cuda && torch != nullptr;
-  return has_stream ? torch->current_stream(device_.index) : nullptr;
+  const bool has_stream = device.kind == Device::Kind::Cuda && torch != nullptr;
+  return has_stream ? torch->current_stream(device.index) : nullptr;
 }
 
 bool PythonHost::uses_numpy() const {

@@ -31,6 +31,7 @@ class PythonHost : public Host {
   const std::vector<nb::object>& written() const { return written_; }
   bool has_called_back() const { return has_called_back_; }
   bool uses_numpy() const;
+  Frame& frame() { return frame_; }
 
   HostTensor allocate(ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides) override;
   void launch(Executable& executable, const ir::Arguments& arguments) override;
@@ -39,7 +40,6 @@ class PythonHost : public Host {
   void call_back(const plan::Callback& callback, const Loc& loc, Frame& frame) override;
 
  private:
-  void* current_stream() const;
   nb::object build_tensor(const HostTensor& tensor, bool is_returned) const;
   nb::object build(const plan::Result& result, bool is_returned) const;
 
@@ -58,6 +58,10 @@ class PythonHost : public Host {
 /// While this is on, the plans that this thread runs launch nothing, so that only the shapes of
 /// their results mean anything. One whose host code depends on data throws.
 void set_rehearsing(bool is_on);
+bool is_rehearsing();
+
+/// PyTorch's, if the device is a GPU.
+void* current_stream(Device device);
 
 /// Runs a plan, and gives what the kernel returns.
 nb::object run_plan(Specialization& specialization, const Call& call, const Caller& caller,

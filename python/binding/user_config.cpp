@@ -1,5 +1,7 @@
 #include "user_config.h"
 
+#include <algorithm>
+
 namespace deuteron::python {
 namespace {
 
@@ -14,9 +16,36 @@ frontend::Object describe(nb::handle value) {
   return {.kind = overflow == 0 ? Kind::Int : Kind::Opaque, .number = integer};
 }
 
+int64_t integer_or_zero(nb::handle value) {
+  const frontend::Object it = describe(value);
+  return it.kind == frontend::Object::Kind::Float ? 0 : std::get<int64_t>(it.number);
+}
+
+/// Advice is never an error, so what is not of the right form is skipped.
+Launches launches_in(nb::handle config, const char* field) {
+  constexpr int64_t kMostBlock = 1 << 30;
+  Launches launches;
+  const nb::object entries = config.attr("get")(field);
+  if (!PyList_Check(entries.ptr()) && !PyTuple_Check(entries.ptr())) return launches;
+  for (const nb::handle entry : entries) {
+    Config& advice = launches.emplace_back();
+    if (!PyDict_Check(entry.ptr())) continue;
+    for (const auto [name, value] : nb::borrow<nb::dict>(entry)) {
+      if (PyLong_Check(value.ptr())) advice.hints[str_of(name)] = integer_or_zero(value);
+      if (str_of(name) != "block_sizes" || !PyList_Check(value.ptr())) continue;
+      for (const nb::handle size : value)
+        advice.block_sizes.push_back(std::clamp<int64_t>(integer_or_zero(size), 0, kMostBlock));
+    }
+  }
+  return launches;
+}
+
 }  // namespace
 
-UserConfig::UserConfig(nb::handle config) : object(nb::borrow(config)) {
+UserConfig::UserConfig(nb::handle config)
+    : object(nb::borrow(config)),
+      launches(launches_in(config, "launches")),
+      backward_launches(launches_in(config, "backward_launches")) {
   for (const nb::handle size : nb::getattr(config, "block_sizes")) {
     schedule.block_sizes.push_back(size.is_none() ? 0 : nb::cast<int64_t>(size));
   }

@@ -15,6 +15,8 @@ struct UserConfig {
 
   nb::object object;
   Config schedule;
+  Launches launches;
+  Launches backward_launches;
   std::map<std::string, frontend::Object> tunables;  // Opaque unless a number or text.
 };
 

@@ -8,9 +8,11 @@ from ._bound import BoundKernel, CompileTimes
 from ._config import Config
 from ._core import __version__
 from ._errors import Error, KernelWarning
+from ._export import export
 from ._kernel import Kernel, aot_kernel, jit, kernel
 from ._settings import RefMode, Settings
 from ._triton.launcher import TritonKernel, from_triton
+from ._tuning import Tuning
 from .language import cdiv, next_power_of_2
 
 __all__ = [
@@ -23,12 +25,14 @@ __all__ = [
     "RefMode",
     "Settings",
     "TritonKernel",
+    "Tuning",
     "__version__",
     "aot_kernel",
     "autotuner",
     "cdiv",
     "compat",
     "exc",
+    "export",
     "from_triton",
     "jit",
     "kernel",

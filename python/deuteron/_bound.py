@@ -1,13 +1,15 @@
-"""A kernel with example arguments: its code and its config, without a run."""
+"""A kernel with example arguments: its code, its config and its tuning."""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._config import Config
 from ._errors import make_error
 from ._settings import Settings, autotuning_is_disallowed
+from ._tuning import Tuner, Tuning
 
 if TYPE_CHECKING:
     from ._kernel import Kernel, Names
@@ -110,17 +112,54 @@ class BoundKernel:
     def autotune(
         self, args: Sequence[Any] | None = None, *, force: bool = True, **options: Any
     ) -> Config:
-        """Gives and pins the config that a call would use. It times nothing, and runs nothing."""
+        """Tunes with the kernel's `autotune_effort`, pins the result, and gives it in full.
+
+        Without `force`, it only picks among the kernel's configs, if it has any. The arguments stay
+        as they are. Where nothing can be timed, as in the interpreter, it gives the config in use.
+        """
         bound = self if args is None else self.kernel.bind(args)
-        if (force or not self.configs) and autotuning_is_disallowed():
-            raise make_error(
-                "config",
-                "autotuning is disallowed in this environment",
-                "give the kernel a config, or unset DEUTERON_DISALLOW_AUTOTUNING and HELION_'s",
-            )
-        config = bound._config_in_use()
-        bound.set_config(config)
-        return config
+        is_free = force or not self.configs
+        if is_free:
+            _check_allowed()
+        effort = self.settings.autotune_effort if is_free else "none"
+        tuner = Tuner(self.kernel, bound.values, effort)
+        if effort != "none" or len(self.configs) > 1:
+            self.kernel._tune(bound._args, tuner)
+        bound.set_config(tuner.result.config if tuner.result else bound._config_in_use())
+        return bound._config_in_use()
+
+    def tune(
+        self,
+        effort: str = "quick",
+        budget_seconds: float | None = None,
+        *,
+        backward: bool = False,
+        wrt: Names | None = None,
+    ) -> Tuning:
+        """Searches anew, and tells of every candidate. It pins nothing.
+
+        `backward` tunes the derived backward too, for the gradients that `wrt` names.
+        """
+        from ._search import search, with_backward
+
+        if effort not in ("quick", "full") or not (budget_seconds is None or budget_seconds >= 0):
+            problem = f"cannot tune with the effort {effort!r} and the budget {budget_seconds!r}"
+            raise make_error("argument", problem, "choose quick or full, and no negative budget")
+        _check_allowed()
+        _, wanted = self._select(backward, wrt)
+        tuning = search(self.kernel, self._args, effort, budget_seconds)
+        if tuning is None:
+            advice = "pass real tensors, and unset DEUTERON_INTERPRET and DEUTERON_EMULATE"
+            raise make_error("config", f"this call of {self.kernel.name} cannot be timed", advice)
+        if wanted is None:
+            return tuning
+        return with_backward(self.kernel, self._args, tuning, effort, budget_seconds, wrt)
+
+    @property
+    def values(self) -> tuple[Any, ...]:
+        """The arguments, followed by the defaults of the other parameters."""
+        rest = list(inspect.signature(self.kernel.fn).parameters.values())[len(self._args) :]
+        return (*self._args, *(parameter.default for parameter in rest))
 
     def _select(self, backward: bool, wrt: Names | None) -> tuple[tuple[Any, ...], Any]:
         """The arguments, and the tensors whose gradients are wanted, or None for the plain code."""
@@ -139,3 +178,12 @@ class BoundKernel:
     def _config_in_use(self) -> Config:
         given, block_sizes, tunables = self.kernel._choices(self._args)
         return Config({**given, **tunables}, block_sizes=[size or None for size in block_sizes])
+
+
+def _check_allowed() -> None:
+    if autotuning_is_disallowed():
+        raise make_error(
+            "config",
+            "autotuning is disallowed in this environment",
+            "give the kernel a config, or unset DEUTERON_DISALLOW_AUTOTUNING and HELION_'s",
+        )

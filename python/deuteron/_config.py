@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import operator
 import os
 from collections.abc import Iterator, Mapping
@@ -52,7 +53,7 @@ class Config(Mapping[str, Any]):
     `block_sizes` is binding: it has an entry for each tile without a `block_size` and for each
     `register_block_size`, in source order. The compiler picks those that are None or missing. A
     field that `register_tunable` names is binding too. Every other field is a hint, which a back
-    end follows if it can.
+    end follows if it can. `launches` and `backward_launches` hold the tuner's advice.
     """
 
     def __init__(self, fields: Mapping[str, Any] | None = None, /, **keywords: Any) -> None:
@@ -139,6 +140,25 @@ class Config(Mapping[str, Any]):
         except Error as error:
             error.args = (f"{os.fspath(path)}: {error}",)
             raise
+
+
+def laid_over(
+    base: Mapping[str, Any],
+    block_sizes: list[int],
+    tunables: dict[str, Any],
+    launches: list[tuple[list[int], dict[str, int]]],
+) -> Config:
+    """`base` with what the tuner has chosen, in which 0 is no block size."""
+    fields = {**tunables, **base}
+    if block_sizes:
+        pairs = itertools.zip_longest(Config(base).block_sizes, block_sizes)
+        fields["block_sizes"] = [given or chosen or None for given, chosen in pairs]
+    if launches:
+        fields["launches"] = [
+            ({"block_sizes": [size or None for size in sizes]} if any(sizes) else {}) | hints
+            for sizes, hints in launches
+        ]
+    return Config(fields)
 
 
 def _plain(value: Any) -> Any:

@@ -3,6 +3,7 @@ from typing import Any
 
 from ._config import Config
 from ._source import Source
+from ._tuning import Tuner
 
 __version__: str
 
@@ -16,6 +17,11 @@ class Kernel:
     def _configure(
         self,
         configs: list[Config],
+        unlisted: Config,
+        effort: int,
+        force: bool,
+        uses_stored_tunings: bool,
+        has_tuning_files: bool,
         interpret: bool | None,
         log: bool,
         print_code: bool,
@@ -38,6 +44,10 @@ class Kernel:
     def _compile(
         self, args: tuple[Any, ...], target: str | None, wanted: list[Any] | None, backward: bool
     ) -> tuple[float, float]: ...
+    def _tune(self, args: tuple[Any, ...], tuner: Tuner, /) -> bool: ...
+    def _export(
+        self, name: str, examples: list[tuple[tuple[Any, ...], Any]], target: str, /
+    ) -> tuple[str, bytes]: ...  # The header and the library.
     def _record(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], wanted: list[Any], /
     ) -> tuple[Any, ...]: ...
@@ -60,6 +70,11 @@ def count_definition_lines(text: str) -> int: ...  # Of the def that starts it; 
 def ttir_entry(path: str, text: str) -> tuple[str, int, list[Any]]: ...  # Name, line, parameters.
 def interpreting() -> bool: ...  # Whether the environment asks for the interpreter.
 def cache_directory() -> str: ...
+def cache_limit_bytes() -> int: ...
+def cache_sizes(tunings: bool, /) -> list[int]: ...  # Of the tunings, or else of the kernels.
+def cache_clear(tunings: bool, /) -> int: ...  # How many are left.
+def stored_tunings() -> list[tuple[str, str, float, float, Config]]: ...
+def serve_tuner() -> None: ...  # The life of a worker process; it never returns.
 
 # Each of these raises an Error that says what to do if the thing is missing.
 def compiler_info() -> tuple[str, str]: ...  # Command, version.

@@ -16,8 +16,17 @@ from . import _core, exc
 from ._bound import BoundKernel
 from ._config import Config
 from ._errors import make_error
-from ._settings import RefMode, Settings, changeable_copy, log_level
+from ._settings import (
+    EFFORTS,
+    RefMode,
+    Settings,
+    changeable_copy,
+    effort_of_calls,
+    log_level,
+    tuning_files,
+)
 from ._source import Source, error_at, find_source
+from ._tuning import Tuner
 from .language import constexpr
 
 if TYPE_CHECKING:
@@ -59,7 +68,8 @@ class Kernel(_core.Kernel):
                 "put @deuteron.kernel directly above a def, and give its arguments by keyword",
             )
         self._source = _source or _kernel_source(fn)
-        super().__init__(fn, self._source, _constexpr_parameters(fn), has_key=key is not None)
+        self._constexprs = _constexpr_parameters(fn)
+        super().__init__(fn, self._source, self._constexprs, has_key=key is not None)
         functools.update_wrapper(self, fn, updated=())
         self.fn = fn
         self.name = fn.__name__
@@ -68,6 +78,7 @@ class Kernel(_core.Kernel):
         self._unused_numbers = itertools.count()
         self._siblings: dict[Config, Kernel] = {}
         self._custom_backward: CustomBackward | None = None
+        self._backward_tuner: Tuner | None = None
         self._configs = _list_configs(config, configs)
         self.settings = settings or Settings()
 
@@ -91,7 +102,7 @@ class Kernel(_core.Kernel):
 
     @property
     def configs(self) -> list[Config]:
-        """A call takes the first that is legal for it. Assigning forgets what was compiled."""
+        """A call takes the one that is fastest for it. Assigning forgets what was compiled."""
         return list(self._configs)
 
     @configs.setter
@@ -167,12 +178,21 @@ class Kernel(_core.Kernel):
         """Forgets all compiled code and pinned configs. The disk cache keeps its copies."""
         settings = self.settings
         # Overrides are for the configs that Deuteron picks, which no effort leaves as they are.
-        overrides = settings.autotune_config_overrides if settings.autotune_effort != "none" else {}
+        is_tuned = settings.autotune_effort != "none"
+        overrides = settings.autotune_config_overrides if is_tuned else {}
+        self._effort = effort_of_calls(settings)
+        self._is_forced = settings.force_autotune and self._effort != "none"
+        self._tuning_files = tuning_files(settings, self._source.path) if is_tuned else []
         logs = log_level()
         self._siblings.clear()
         self._renumber()
         self._configure(
-            configs=self._configs or [Config(overrides)],
+            configs=self._configs,
+            unlisted=Config(overrides),
+            effort=EFFORTS.index(self._effort),
+            force=self._is_forced,
+            uses_stored_tunings=is_tuned,
+            has_tuning_files=bool(self._tuning_files),
             interpret=_INTERPRETS[settings.to_dict()["ref_mode"]],
             log=logs > 0,
             print_code=settings.print_output_code or logs > 1,
@@ -194,12 +214,37 @@ class Kernel(_core.Kernel):
         """The same kernel, but for its config."""
         config = Config(config)
         if config not in self._siblings:
-            self._siblings[config] = Kernel(
-                self.fn, config=config, settings=self.settings, key=self._key, _source=self._source
-            )
-            if self._custom_backward:
-                self._siblings[config]._take_backward(self._custom_backward)
+            self._siblings[config] = self._twin(config)
         return self._siblings[config]
+
+    def _twin(self, config: Config | None = None) -> Kernel:
+        """A new kernel like this one. If it is given a config, it keeps to that."""
+        settings = Settings(
+            **self.settings.to_dict() | ({} if config is None else {"force_autotune": False})
+        )
+        configs = self._configs if config is None else [config]
+        twin = Kernel(
+            self.fn, configs=configs, settings=settings, key=self._key, _source=self._source
+        )
+        if self._custom_backward:
+            twin._take_backward(self._custom_backward)
+        return twin
+
+    def _filed_config(self, values: tuple[Any, ...], target: str, device: str) -> Config | None:
+        from ._tuning_file import find
+
+        config = find(self._tuning_files, self, values, target, device)
+        return config and Config({**config, **self.settings.autotune_config_overrides})
+
+    def _tuner_for_call(self, values: tuple[Any, ...]) -> Tuner:
+        goes_beyond_configs = self._is_forced or not self._configs
+        return Tuner(self, values, self._effort if goes_beyond_configs else "none")
+
+    def _tuner_for_backward(self, level_found: int) -> Tuner | None:
+        is_due = self._is_forced or (
+            not self._configs and EFFORTS.index(self._effort) > level_found
+        )
+        return self._backward_tuner or (Tuner(self, None, self._effort) if is_due else None)
 
     def _renumber(self) -> None:
         self._number = next(_unused_kernel_numbers)
@@ -255,7 +300,7 @@ def kernel(
 ) -> Any:
     """Makes a function a kernel, which is compiled for each new kind of arguments that it meets.
 
-    `config` fixes parts of the schedule, and of `configs` the first legal one does; the cost model
+    `config` fixes parts of the schedule, and of `configs` the fastest does; the cost model
     picks the rest. `key(*args)` adds to what selects a compiled kernel. Other keywords are
     `Settings`.
     """
@@ -285,7 +330,7 @@ def aot_kernel(
     """`kernel`, with `static_shapes` off unless it is given.
 
     `batched`, `collect_fn` and `measure_fn` steer Helion's tuning ahead of time, as `key` does
-    here. They have no effect.
+    here. They have no effect: `deuteron tune` takes its shapes from the command line.
     """
     options.pop("key", None)
     if "settings" not in options:

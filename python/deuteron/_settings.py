@@ -81,8 +81,20 @@ _precision = _one_of(
 _index_dtype = _one_of(
     {"int32": "int32", "int64": "int64", "auto": None, "int": "int32", "long": "int64"}
 )
-_effort = _one_of({name: name for name in ("none", "quick", "full")})
+EFFORTS = ("none", "quick", "full")
+_effort = _one_of({name: name for name in EFFORTS})
 _amount = _not_negative(float, float("inf"))
+
+
+class _Unasked(str):
+    """The effort of a kernel for which none was given. Its calls do not tune."""
+
+
+def _paths(value: Any) -> tuple[str, ...]:
+    items = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        raise ValueError("a path, or a list of them")
+    return tuple(map(os.fspath, items))
 
 
 class _Setting(NamedTuple):
@@ -102,7 +114,8 @@ _SETTINGS = {
     "autotune_baseline_rtol": _Setting(1e-2, _amount),
     "autotune_budget_seconds": _Setting(None, _amount, _variables("AUTOTUNE_BUDGET_SECONDS")),
     "autotune_config_overrides": _Setting(Config(), Config),
-    "autotune_effort": _Setting("full", _effort, _variables("AUTOTUNE_EFFORT")),
+    "autotune_effort": _Setting(_Unasked("full"), _effort, _variables("AUTOTUNE_EFFORT")),
+    "autotune_progress_bar": _Setting(True, _flag, _variables("AUTOTUNE_PROGRESS_BAR")),
     "autotune_random_seed": _Setting(None, _integer),
     "dot_precision": _Setting("tf32", _precision, ("TRITON_F32_DEFAULT",)),
     "fast_math": _Setting(False, _flag, _variables("FAST_MATH")),
@@ -115,6 +128,7 @@ _SETTINGS = {
     "print_output_code": _Setting(False, _flag, _variables("PRINT_OUTPUT_CODE")),
     "ref_mode": _Setting(None, _one_of({mode.value: mode for mode in RefMode})),
     "static_shapes": _Setting(True, _flag, _variables("STATIC_SHAPES")),
+    "tuning_file": _Setting((), _paths),
 }
 
 # Helion's settings that change no result, and mean nothing here, with Helion's defaults.
@@ -150,6 +164,7 @@ class Settings:
     persistent_reserved_sms: int
     print_output_code: bool
     static_shapes: bool
+    tuning_file: Any
 
     def __init__(self, **given: Any) -> None:
         for name in [*_SETTINGS, *given]:
@@ -185,6 +200,19 @@ def changeable_copy(settings: Settings, on_change: Callable[[], None]) -> Settin
     own = copy.copy(settings)
     vars(own)["_on_change"] = on_change
     return own
+
+
+def effort_of_calls(settings: Settings) -> str:
+    """With which a first call tunes."""
+    is_asked = settings.force_autotune or not isinstance(settings.autotune_effort, _Unasked)
+    return settings.autotune_effort if is_asked and not autotuning_is_disallowed() else "none"
+
+
+def tuning_files(settings: Settings, source_path: str) -> list[str]:
+    """The kernel's own, which lie relative to its source, and then those of the environment."""
+    own = [os.path.join(os.path.dirname(source_path), path) for path in settings.tuning_file]
+    shared = filter(None, os.environ.get("DEUTERON_TUNING_FILE", "").split(os.pathsep))
+    return [os.path.abspath(it) for it in (*own, *shared)]
 
 
 def autotuning_is_disallowed() -> bool:
@@ -225,7 +253,7 @@ def _resolve(name: str, given: Any) -> Any:
 def _first_value(name: str, setting: _Setting, given: Any) -> Any:
     variables = ((it, os.environ.get(it, "").strip() or None) for it in setting.variables)
     for origin, value in [(name, given), *variables]:
-        if value is None:
+        if value is None or isinstance(value, _Unasked):
             continue
         try:
             return setting.parse(value)

@@ -54,9 +54,11 @@ class IntegerFragment(_RangeFragment):
 class PowerOfTwoFragment(_RangeFragment):
     """The powers of two from `low` to `high`. The default is `low`, unless given."""
 
+    powers_of_two = True
+
 
 class EnumFragment(ConfigSpecFragment):
-    """One of `choices`, by default the first."""
+    """One of `choices`, by default the first. The tuner tries `search_choices`, or else all."""
 
     def __init__(self, choices: Sequence[Any], search_choices: Sequence[Any] | None = None) -> None:
         if not choices:
@@ -70,3 +72,4 @@ class BooleanFragment(ConfigSpecFragment):
     """False, which is the default, or True."""
 
     default_val = False
+    search_choices = (False, True)

@@ -75,6 +75,7 @@ Program generate(const ir::Kernel& kernel, const Target& target, const Config& c
   if (program.scratch_bytes > kMostScratchBytes) throw largest.refusal();
   program.flags = flags_for(target.isa);
   program.block_sizes = chosen.block_sizes;
+  program.estimate_us = chosen.estimate_us;
   return program;
 }
 

@@ -8,28 +8,35 @@
 namespace deuteron::cpu {
 namespace {
 
-SharedLibrary build(const Program& program) {
-  static std::atomic<bool> lacks_openmp = false;
+std::atomic<bool> lacks_openmp = false;
+
+template <typename Compile>
+auto build(const Program& program, Compile compile) {
   const std::string source = program.full_source();
   if (!lacks_openmp) {
     std::vector<std::string> flags = program.flags;
     flags.emplace_back("-fopenmp");
     try {
-      return compile_and_load(source, flags);
+      return compile(source, flags);
     } catch (const Error& error) {
       // If OpenMP is not the cause, the second build fails too, and reports what is.
       if (error.code() != Code::Toolchain) throw;
     }
   }
-  const SharedLibrary library = compile_and_load(source, program.flags);
+  auto library = compile(source, program.flags);
   lacks_openmp = true;
   return library;
 }
 
 }  // namespace
 
+std::string build_library(const Program& program) { return build(program, compile_library); }
+
 LoadedKernel::LoadedKernel(const Program& program)
-    : entry_(build(program).function<Entry>(program.entry)) {}
+    : entry_(build(program, compile_and_load).function<Entry>(program.entry)) {}
+
+LoadedKernel::LoadedKernel(const Program& program, std::string_view library)
+    : entry_(load_library(library).function<Entry>(program.entry)) {}
 
 void LoadedKernel::launch(const ir::Arguments& arguments) const {
   thread_local std::vector<int64_t> scalars;  // Kept, to spare each launch an allocation.

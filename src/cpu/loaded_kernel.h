@@ -8,10 +8,15 @@
 
 namespace deuteron::cpu {
 
+/// The bytes of what `LoadedKernel` would build.
+std::string build_library(const Program& program);
+
 class LoadedKernel {
  public:
   /// Builds with OpenMP, or for one thread if the compiler has none. Throws `Toolchain`.
   explicit LoadedKernel(const Program& program);
+  /// `library` is what `build_library` gave.
+  LoadedKernel(const Program& program, std::string_view library);
 
   /// Returns when the work is done. Any number of threads may launch at once.
   void launch(const ir::Arguments& arguments) const;

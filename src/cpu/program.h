@@ -34,6 +34,7 @@ struct Program {
 
   /// As `Config::block_sizes`, with 0 for the axes that this kernel does not have.
   std::vector<int64_t> block_sizes;
+  double estimate_us = 0;
 
   /// What the system compiler builds: the prelude and `source`.
   std::string full_source() const;

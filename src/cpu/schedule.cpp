@@ -18,6 +18,7 @@ namespace {
 using namespace ir;
 
 // Orders of magnitude, not measurements: the model only has to rank block sizes.
+constexpr double kCyclesPerUs = 3000;
 constexpr double kNestCycles = 20;        // To enter a loop nest.
 constexpr double kRowCycles = 2;          // To start its innermost loop.
 constexpr double kFoldCycles = 12;        // To combine a vector's lanes.
@@ -333,7 +334,8 @@ Schedule schedule(Kernel& kernel, const Target& target, const Config& config) {
   // One thread prints its lines in the order of the iterations.
   const bool prints = !ops_of_kind(kernel.root, OpKind::Print).empty();
   return {block_sizes_of(kernel),
-          prints ? INT32_MAX : std::max<int64_t>(static_cast<int64_t>(grain), 1)};
+          prints ? INT32_MAX : std::max<int64_t>(static_cast<int64_t>(grain), 1),
+          model.launch_cycles() / kCyclesPerUs};
 }
 
 }  // namespace deuteron::cpu

@@ -12,6 +12,7 @@ namespace deuteron::cpu {
 struct Schedule {
   std::vector<int64_t> block_sizes;  // As `Program::block_sizes`.
   int64_t grain = 1;                 // The fewest iterations of the root that are worth a thread.
+  double estimate_us = 0;
 };
 
 /// Turns very long slices into loops, and gives every axis without factors a block: the config's,

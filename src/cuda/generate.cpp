@@ -10,6 +10,7 @@
 #include "passes/tile_slice.h"
 #include "passes/version_slice.h"
 #include "schedule/configured_blocks.h"
+#include "schedule/cuda_variations.h"
 #include "schedule/shared_loops.h"
 
 namespace deuteron::cuda {
@@ -17,6 +18,7 @@ namespace {
 
 // Half of what a launch may have. On an H100 the driver then sets aside most of the memory.
 constexpr int64_t kMostLocalBytes = 256 << 10;
+constexpr double kUnlikely = 2.5;
 
 std::variant<Program, Unfit> lower(ir::Kernel kernel, const Target& target,
                                    const CudaSchedule& schedule) try {
@@ -34,6 +36,7 @@ std::variant<Program, Unfit> lower(ir::Kernel kernel, const Target& target,
 
   Lowering lowering{target, schedule, Mapping(kernel, schedule)};
   lowering.program.block_sizes = block_sizes;
+  lowering.program.schedule = schedule;
   if (schedule.flattened) lowering.flat_loops = independent_loops(kernel);
   run("expand_scans", expand_scans, lowering);
   run("use_tensor_cores", use_tensor_cores, lowering);
@@ -89,6 +92,19 @@ Program generate(const ir::Kernel& kernel, const Target& target, const Config& c
   throw Error(Code::Config, first->loc.source ? first->loc : kernel.loc,
               fmt("this kernel does not fit {}: {}", target.arch(), first->reason))
       .help("use smaller block sizes, or loop over long dimensions with dl.tile");
+}
+
+std::vector<Config> likely_configs(const ir::Kernel& kernel, const Target& target,
+                                   const Config& config) {
+  ir::Kernel oriented = kernel.clone();
+  PassRunner{oriented}("orient_dots", orient_dots);
+  const std::vector<CudaSchedule> ranked = rank_cuda_schedules(oriented, target, config);
+  std::vector<Config> configs;
+  for (const CudaSchedule& schedule : ranked) {
+    if (schedule.estimate_us <= kUnlikely * ranked[0].estimate_us)
+      configs.push_back(config_for(oriented, schedule));
+  }
+  return configs;
 }
 
 }  // namespace deuteron::cuda

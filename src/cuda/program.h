@@ -7,8 +7,7 @@
 #include <vector>
 
 #include "ir/ir.h"
-#include "schedule/config.h"
-#include "schedule/gpu.h"
+#include "schedule/cuda_schedule.h"
 
 namespace deuteron::cuda {
 
@@ -63,6 +62,7 @@ struct Program {
 
   /// As `Config::block_sizes`, with 0 for the axes that this kernel does not have.
   std::vector<int64_t> block_sizes;
+  CudaSchedule schedule;
 
   /// The blocks of the one-dimensional grid; 0 means that there is nothing to launch.
   int64_t block_count(const ir::Arguments& arguments) const;
@@ -73,5 +73,10 @@ struct Program {
 
 /// Schedules, lowers and emits a kernel that has been through `optimize`.
 Program generate(const ir::Kernel& kernel, const Target& target, const Config& config);
+
+/// The schedules that `generate` would try, as configs, but for those that the cost model takes to
+/// be several times as slow as the best.
+std::vector<Config> likely_configs(const ir::Kernel& kernel, const Target& target,
+                                   const Config& config);
 
 }  // namespace deuteron::cuda

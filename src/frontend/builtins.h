@@ -52,6 +52,7 @@ class BuiltinTable {
 
 void add_python_builtins(BuiltinTable& table);
 void add_language_builtins(BuiltinTable& table);
+void add_tunable_builtins(BuiltinTable& table);
 void add_creation_builtins(BuiltinTable& table);
 void add_view_builtins(BuiltinTable& table);
 void add_part_builtins(BuiltinTable& table);

@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "frontend/arithmetic.h"
-#include "frontend/attributes.h"
 #include "frontend/builtins.h"
 #include "frontend/containers.h"
 #include "frontend/creation.h"
@@ -102,59 +101,6 @@ Value specialize(Context& context, const Value& value) {
   return known ? *known : integer(context.static_int(value, "what is specialised"));
 }
 
-/// The value of a tunable that the config does not name.
-Value default_of(Context& context, const Value& fragment) {
-  if (const std::optional<Value> value = find_attribute(context, fragment, "default_val"))
-    return *value;
-  throw context.error(Code::Type, fmt("a tunable needs a fragment, not {}", describe(fragment)))
-      .help(
-          "use PowerOfTwoFragment, IntegerFragment, EnumFragment or BooleanFragment, from "
-          "deuteron.autotuner");
-}
-
-Value register_tunable(Call& call) {
-  Context& context = call.context;
-  const Values a = call.bind("name fragment");
-  const Value fallback = default_of(context, a[1]);
-  const std::string name = static_text(context, a[0]);
-  const auto found = context.host.options.tunables.find(name);
-  if (found == context.host.options.tunables.end()) {
-    if (!fallback.is_scalar()) return fallback;
-    const Value constant = specialize(context, fallback);
-    context.host.plan.tunable_defaults[name] = constant.get<Expr>();
-    return constant;
-  }
-  const Object& chosen = found->second;
-  if (chosen.kind >= Object::Kind::Bool && chosen.kind <= Object::Kind::Float) {
-    return context.host.scalar_input(chosen, name);
-  }
-  if (chosen.kind == Object::Kind::Text && find_attribute(context, a[1], "choices"))
-    return chosen.text;
-  throw context.error(Code::Config, fmt("the config's '{}' is no number", name))
-      .help("give it one of the fragment's values");
-}
-
-void add_tunables(BuiltinTable& table) {
-  table.add("dl.register_tunable", register_tunable);
-  table.add("deuteron.autotuner.PowerOfTwoFragment deuteron.autotuner.IntegerFragment",
-            [](Call& call) {
-              const Values a = call.bind("low high default_val?");
-              const Term wanted{&call.context, a[2].is<None>() ? a[0] : a[2]};
-              const Term clamped = wanted.apply(OpKind::Min, {&call.context, a[1]})
-                                       .apply(OpKind::Max, {&call.context, a[0]});
-              return make_record({{"low", a[0]}, {"high", a[1]}, {"default_val", clamped.value}});
-            });
-  table.add("deuteron.autotuner.EnumFragment", [](Call& call) {
-    const Value choices = call.bind("choices search_choices?")[0];
-    return make_record(
-        {{"choices", choices}, {"default_val", container_item(call.context, choices, integer(0))}});
-  });
-  table.add("deuteron.autotuner.BooleanFragment", [](Call& call) {
-    call.bind("");
-    return make_record({{"default_val", boolean(false)}});
-  });
-}
-
 Value arange(Call& call) {
   Context& context = call.context;
   Device& device = context.require_device(call.title());
@@ -206,7 +152,7 @@ void add_language_builtins(BuiltinTable& table) {
         call.context.items(make_range(call.context, call.bind("begin_or_end end? step?"))));
   });
   table.add("dl.register_block_size", register_block_size);
-  add_tunables(table);
+  add_tunable_builtins(table);
   table.add("dl.specialize",
             [](Call& call) { return specialize(call.context, call.bind("value")[0]); });
   table.add("dl.constexpr", [](Call& call) { return call.bind("value")[0]; });

@@ -315,8 +315,10 @@ ir::Axis* Device::product(const Shape& factors) {
 ir::Axis* Device::tile_axis(int part, const std::string& name, int64_t block) {
   const Loc& loc = host.loc;
   int tunable = block == 0 ? host.tunable(part, name) : -1;
-  if (tunable >= 0 && host.pinned_block(tunable) > 0)
-    block = host.pinned_block(std::exchange(tunable, -1));
+  if (tunable >= 0 && host.pinned_block(tunable) > 0) {
+    block = host.pinned_block(tunable);
+    host.note_constant_block({std::exchange(tunable, -1), 1, ir::Axis::kUnbounded}, block);
+  }
   return axis(fmt("{}:{}:{}:{}:{}", loc.source->path, loc.line, loc.column, part, block),
               {.name = name, .block = block, .tunable = tunable, .size_hint = 1});
 }

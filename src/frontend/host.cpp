@@ -354,6 +354,13 @@ int Host::tunable(int part, const std::string& name) {
   return entry->second;
 }
 
+void Host::note_constant_block(const BlockSize& size, int64_t block) {
+  std::vector<int64_t>& others = plan.tunables[size.tunable].other_constants;
+  others = {block * 2, block / 2, block * 4, block / 4};
+  std::erase_if(others,
+                [&](int64_t it) { return it < size.least || it > next_power_of_two(size.most); });
+}
+
 Expr Host::register_block_size(int64_t least, int64_t most) {
   const BlockSize size{tunable(0, "block"), next_power_of_two(least), std::max(most, least)};
   plan::Tunable& entry = plan.tunables[size.tunable];
@@ -362,6 +369,7 @@ Expr Host::register_block_size(int64_t least, int64_t most) {
     entry.slot = new_slot(DType::I64, entry.fallback, {entry.name, false, 1, size}).slot;
     if (const int64_t block = pinned_block(size.tunable)) {
       specialized_.emplace_back(slot_expr(entry.slot, DType::I64), integer(block));
+      note_constant_block(size, block);
     }
   }
   return slot_expr(entry.slot, DType::I64);

@@ -117,6 +117,8 @@ class Host {
 
   /// The block size of a tunable that is pinned, or else 0.
   int64_t pinned_block(int tunable) const;
+  /// Tells the tuner which other sizes a pinned block may have.
+  void note_constant_block(const BlockSize& size, int64_t block);
   void name_block_size(const Expr& expr, const std::string& name);
 
   // Index arithmetic.

@@ -252,7 +252,13 @@ struct Tunable {
   /// the first kernel with an axis of this number, else `fallback`.
   ScalarSlot slot = -1;
   int64_t fallback = 0;
+  /// If the front end needed it as a constant, and so no schedule picks it: sizes that are worth
+  /// another compilation.
+  std::vector<int64_t> other_constants;
 };
+
+/// A value of a `dl.register_tunable`.
+using Setting = std::variant<bool, int64_t, double, std::string>;
 
 struct Warning {
   std::string name;  // What `ignore_warnings` calls it.
@@ -273,6 +279,7 @@ struct Plan {
   std::vector<ir::Kernel> kernels;  // Not yet optimised. Fills and copies are kernels too.
   Block body;
   std::vector<Warning> warnings;
+  std::map<std::string, std::vector<Setting>> tunable_choices;  // What else each could be.
 };
 
 }  // namespace deuteron::plan

@@ -10,6 +10,7 @@
 #include "cpu/program.h"
 #include "runtime/cuda_device.h"
 #include "runtime/switches.h"
+#include "runtime/system_compiler.h"
 #include "support/error.h"
 
 namespace deuteron {
@@ -113,6 +114,21 @@ cuda::Target cuda_target(const Backend& backend) {
   }
   return {named->capability, device.target.sm_count,
           std::min(named->smem_bytes, device.target.smem_bytes)};
+}
+
+cuda::Target cuda_target(const Backend& backend, int reserved_sms) {
+  cuda::Target target = cuda_target(backend);
+  target.sm_count = std::max(target.sm_count - reserved_sms, 1);
+  return target;
+}
+
+std::string target_name(const Backend& backend) {
+  return backend.emits_cuda() ? cuda_target(backend).arch() : "cpu";
+}
+
+std::string device_name(const Backend& backend) {
+  if (!backend.emits_cuda()) return processor_name();
+  return backend.gpu >= 0 ? cuda_device(backend.gpu).name : "";
 }
 
 int processor_count(const Backend& backend) {

@@ -18,6 +18,8 @@ struct Backend {
   bool checks_races = false;  // Of Interpreter.
 
   bool emits_cuda() const { return kind == Kind::Emulator || kind == Kind::Cuda; }
+  /// Whether it runs code, at a speed that means something.
+  bool can_be_timed() const { return kind == Kind::Cpu || (kind == Kind::Cuda && gpu >= 0); }
 };
 
 /// Whether DEUTERON_INTERPRET, or else HELION_INTERPRET, is on.
@@ -37,6 +39,14 @@ Backend parse_backend(std::string_view target);
 Backend cuda_backend(Device device);
 
 cuda::Target cuda_target(const Backend& backend);
+/// With `reserved_sms` of its multiprocessors left to other work.
+cuda::Target cuda_target(const Backend& backend, int reserved_sms);
+
+/// "cpu", or the architecture that CUDA is generated for.
+std::string target_name(const Backend& backend);
+
+/// The model of the GPU or the CPU; empty if there is no GPU to ask.
+std::string device_name(const Backend& backend);
 
 /// The multiprocessors of a GPU, or the threads of the CPU.
 int processor_count(const Backend& backend);

@@ -8,6 +8,7 @@
 
 #include "autodiff/differentiate.h"
 #include "runtime/specialization.h"
+#include "runtime/stored_tunings.h"
 
 namespace deuteron {
 
@@ -26,6 +27,15 @@ class CompiledDerivative {
   /// Null until `backward()` is loaded. It never waits.
   Specialization* loaded_backward() const;
 
+  /// True for one caller alone, who may then tune the backward.
+  bool claim_tuning() { return !is_claimed_.exchange(true); }
+  bool is_tuning_claimed() const { return is_claimed_.load(); }
+  /// Where the backward's tuning is stored, and with what effort it has been found.
+  std::string tuning_key();
+  Effort tuning_effort() const { return effort_; }
+  /// From now on, `backward()` follows this advice.
+  void advise_backward(Launches launches);
+
   /// Whether the backward gives the same bits on every run.
   bool is_repeatable() const { return is_repeatable_; }
 
@@ -33,11 +43,13 @@ class CompiledDerivative {
   Specialization forward_;
   const std::vector<autodiff::Derivative::Output> outputs_;
   const bool is_repeatable_;
-  const int reserved_sms_;
 
   std::mutex mutex_;
   plan::Plan backward_plan_;  // Until `backward_` takes it.
   std::unique_ptr<Specialization> backward_;
+  std::vector<std::unique_ptr<Specialization>> retired_;  // Other threads may be running them.
+  std::atomic<bool> is_claimed_ = false;
+  std::atomic<Effort> effort_ = Effort::None;
   std::atomic<Specialization*> published_ = nullptr;
 };
 

@@ -29,7 +29,9 @@ class RelaxedCapture {
   int mode_ = Driver::kCaptureRelaxed;
 };
 
-/// A `CUtensorMapDataType`. A copy only needs the width, so integers all pass as unsigned.
+}  // namespace
+
+// A copy only needs the width, so integers all pass as unsigned.
 int tensor_map_dtype(ir::DType dtype) {
   switch (dtype) {
     case ir::DType::F16:
@@ -54,24 +56,19 @@ int tensor_map_dtype(ir::DType dtype) {
   }
 }
 
-}  // namespace
-
 /// The module is never unloaded, nor the context released: a captured graph may replay the kernel
 /// after its owner has gone, and at exit the driver may have shut down first.
 class CudaKernel::Loaded {
  public:
-  Loaded(cuda::Program program, int device)
+  Loaded(cuda::Program program, int device, const std::string& cubin)
       : driver_(Driver::get()),
         program_(std::move(program)),
         starts_early_(program_.starts_early && cuda_driver_version() >= kCapturesEarlyStarts),
         encoded_(program_.tensor_maps.size()) {
-    const DeviceCode code =
-        compile_cuda(program_.device_source(), cuda_device(device).target.arch());
     const RelaxedCapture relaxed(driver_);
-    driver_.check(driver_.device_primary_ctx_retain(&context_, driver_.device(device)),
-                  fmt("use GPU {}", device));
+    context_ = driver_.context_of(device);
     const CurrentContext current(driver_, context_);
-    load(code.cubin);
+    load(cubin);
   }
 
   void launch(const ir::Arguments& arguments, void* stream) {
@@ -151,8 +148,12 @@ class CudaKernel::Loaded {
   std::vector<Encoded> encoded_;  // The latest encoding of each tensor map.
 };
 
-CudaKernel::CudaKernel(cuda::Program program, int device)
-    : loaded_(std::make_unique<Loaded>(std::move(program), device)) {}
+CudaKernel::CudaKernel(const cuda::Program& program, int device)
+    : CudaKernel(program, device,
+                 compile_cuda(program.device_source(), cuda_device(device).target.arch()).cubin) {}
+
+CudaKernel::CudaKernel(const cuda::Program& program, int device, const std::string& cubin)
+    : loaded_(std::make_unique<Loaded>(program, device, cubin)) {}
 
 CudaKernel::~CudaKernel() = default;
 

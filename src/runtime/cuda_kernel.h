@@ -7,10 +7,15 @@
 
 namespace deuteron {
 
+/// The `CUtensorMapDataType` of a tensor map.
+int tensor_map_dtype(ir::DType dtype);
+
 class CudaKernel {
  public:
   /// `program` was generated for `cuda_device(device).target`.
-  CudaKernel(cuda::Program program, int device);
+  CudaKernel(const cuda::Program& program, int device);
+  /// `cubin` is what NVRTC made of it.
+  CudaKernel(const cuda::Program& program, int device, const std::string& cubin);
   ~CudaKernel();
   CudaKernel(const CudaKernel&) = delete;
   CudaKernel& operator=(const CudaKernel&) = delete;

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "runtime/driver.h"
-#include "support/text.h"
 
 namespace deuteron {
 namespace {
@@ -12,10 +11,7 @@ using Copy = decltype(&Driver::memcpy_to_host_async);
 
 void copy_and_wait(Copy copy, void* to, const void* from, size_t bytes, int gpu, void* stream) {
   const Driver& driver = Driver::get();
-  void* context = nullptr;  // Never released, as a kernel's is not.
-  driver.check(driver.device_primary_ctx_retain(&context, driver.device(gpu)),
-               fmt("use GPU {}", gpu));
-  const CurrentContext current(driver, context);
+  const CurrentContext current(driver, driver.context_of(gpu));
   constexpr const char* kHelp = "the host cannot wait for a GPU while a CUDA graph is captured";
   driver.check((driver.*copy)(to, from, bytes, stream), "copy between the host and the GPU");
   driver.check(driver.stream_synchronize(stream), "wait for the GPU", kHelp);
@@ -37,6 +33,22 @@ void copy_from(Device device, void* to, const void* from, size_t bytes, void* st
   } else {
     std::memcpy(to, from, bytes);
   }
+}
+
+void copy_to(Device device, void* to, const void* from, size_t bytes, void* stream) {
+  if (device.kind == Device::Kind::Cuda) {
+    copy_to_gpu(to, from, bytes, device.index, stream);
+  } else {
+    std::memcpy(to, from, bytes);
+  }
+}
+
+bool is_capturing(int gpu, void* stream) {
+  const Driver& driver = Driver::get();
+  const CurrentContext current(driver, driver.context_of(gpu));
+  int status = 0;
+  driver.call("cuStreamIsCapturing", "query a stream", stream, &status);
+  return status != 0;
 }
 
 }  // namespace deuteron

@@ -15,12 +15,15 @@ constexpr std::string_view kNoGpuHelp =
     "check that nvidia-smi lists a GPU and that CUDA_VISIBLE_DEVICES does not hide it; CPU tensors "
     "need no GPU";
 
-template <typename Function>
-void resolve(void* library, const char* name, Function*& function) {
-  function = reinterpret_cast<Function*>(dlsym(library, name));
-  if (function != nullptr) return;
+void* require(void* library, const char* name) {
+  if (void* function = dlsym(library, name)) return function;
   throw Error(Code::Device, fmt("the NVIDIA driver lacks {}", name))
       .help("install a driver for CUDA 12 or later (release 525 or later)");
+}
+
+template <typename Function>
+void resolve(void* library, const char* name, Function*& function) {
+  function = reinterpret_cast<Function*>(require(library, name));
 }
 
 Driver load(const std::string& file) {
@@ -31,7 +34,7 @@ Driver load(const std::string& file) {
             "install the driver, or start the container with access to the GPU; CPU tensors need "
             "no driver");
   }
-  Driver driver{};
+  Driver driver{.library = library};
   resolve(library, "cuInit", driver.init);
   resolve(library, "cuDriverGetVersion", driver.driver_get_version);
   resolve(library, "cuGetErrorName", driver.get_error_name);
@@ -69,6 +72,8 @@ const Driver& Driver::get() {
   return loaded->at(named);
 }
 
+void* Driver::function(const char* name) const { return require(library, name); }
+
 void Driver::check(int status, std::string_view action, std::string_view help) const {
   if (status == 0) return;
   Error error(Code::Device, fmt("cannot {}: {}", action, describe(status)));
@@ -88,6 +93,12 @@ int Driver::device(int ordinal) const {
   int handle = 0;
   check(device_get(&handle, ordinal), fmt("find GPU {}", ordinal), kNoGpuHelp);
   return handle;
+}
+
+void* Driver::context_of(int ordinal) const {
+  void* context = nullptr;
+  check(device_primary_ctx_retain(&context, device(ordinal)), fmt("use GPU {}", ordinal));
+  return context;
 }
 
 }  // namespace deuteron

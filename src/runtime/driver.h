@@ -50,7 +50,17 @@ struct Driver {
   std::string describe(int status) const;
   /// The handle of the device with this number.
   int device(int ordinal) const;
+  /// The primary context of the device with this number. It is never released.
+  void* context_of(int ordinal) const;
 
+  /// Calls a function that only rare paths need, by its name. The types must be exact.
+  template <typename... Args>
+  void call(const char* name, std::string_view action, Args... args) const {
+    check(reinterpret_cast<int (*)(Args...)>(function(name))(args...), action);
+  }
+  void* function(const char* name) const;
+
+  void* library;
   int (*init)(unsigned flags);
   int (*driver_get_version)(int* version);
   int (*get_error_name)(int status, const char** name);

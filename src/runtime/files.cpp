@@ -1,11 +1,13 @@
 #include "runtime/files.h"
 
-#include <dirent.h>
 #include <fcntl.h>
+#include <ftw.h>
+#include <sched.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <climits>
 #include <cstdio>
@@ -61,6 +63,12 @@ std::string environment_variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+int usable_cores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(getpid(), sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+  return std::max(1, static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)));
+}
+
 std::optional<std::string> read_file(const std::string& path) {
   return read_if(path, [](const struct stat&) { return true; });
 }
@@ -109,11 +117,12 @@ ScratchFolder::ScratchFolder(const std::string& last_resort) {
 }
 
 ScratchFolder::~ScratchFolder() {
-  if (DIR* folder = opendir(path_.c_str())) {
-    while (const dirent* entry = readdir(folder)) unlinkat(dirfd(folder), entry->d_name, 0);
-    closedir(folder);
-  }
-  rmdir(path_.c_str());
+  constexpr int kOpenFolders = 4;
+  const auto remove_one = [](const char* path, const struct stat*, int, FTW*) {
+    std::remove(path);
+    return 0;
+  };
+  nftw(path_.c_str(), remove_one, kOpenFolders, FTW_DEPTH | FTW_PHYS);
 }
 
 std::string ScratchFolder::write(std::string_view name, std::string_view bytes) const {

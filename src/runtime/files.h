@@ -10,6 +10,9 @@ namespace deuteron {
 /// Empty if the variable is not set.
 std::string environment_variable(const char* name);
 
+/// The cores that this process may run on.
+int usable_cores();
+
 /// Nothing unless `path` is a plain file that can be read.
 std::optional<std::string> read_file(const std::string& path);
 /// As `read_file`, but also nothing if another user could have written the file.
@@ -24,7 +27,7 @@ bool make_folders(const std::string& path);
 /// Changes whenever the file does: its real path, size and time. Empty if there is no such file.
 std::string file_identity(const std::string& path);
 
-/// A fresh private folder from which code can be loaded. It is removed with the files in it.
+/// A fresh private folder from which code can be loaded. It is removed with all that is in it.
 class ScratchFolder {
  public:
   /// Tries `TMPDIR`, the usual temporary folders and `last_resort`; then throws `Toolchain`.

@@ -1,10 +1,8 @@
 #include "runtime/generated_kernel.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "cpu/loaded_kernel.h"
-#include "cpu/program.h"
 #include "cuda/emulator/emulator.h"
 #include "interpreter/interpreter.h"
 #include "ir/printer.h"
@@ -54,6 +52,7 @@ class ForInterpreter : public GeneratedKernel {
   const std::vector<int64_t>& block_sizes() const override { return block_sizes_; }
   std::string source() const override { return ir::print(*bound_); }
   std::unique_ptr<Executable> load() const override { return interpreted_kernel(bound_, backend_); }
+  NativeProgram program() const override { internal_error("the interpreter has no native code"); }
 
  private:
   Backend backend_;
@@ -71,6 +70,7 @@ class ForCpu : public GeneratedKernel {
   std::unique_ptr<Executable> load() const override {
     return std::make_unique<HostExecutable<cpu::LoadedKernel>>(program_);
   }
+  NativeProgram program() const override { return program_; }
 
  private:
   cpu::Program program_;
@@ -79,10 +79,10 @@ class ForCpu : public GeneratedKernel {
 class ForCuda : public GeneratedKernel {
  public:
   ForCuda(const ir::Kernel& kernel, const Backend& backend, const Config& config, int reserved_sms)
-      : backend_(backend), target_(cuda_target(backend)), shapes_(cuda::tensor_shapes(kernel)) {
-    target_.sm_count = std::max(target_.sm_count - reserved_sms, 1);
-    program_ = cuda::generate(kernel, target_, config);
-  }
+      : backend_(backend),
+        target_(cuda_target(backend, reserved_sms)),
+        shapes_(cuda::tensor_shapes(kernel)),
+        program_(cuda::generate(kernel, target_, config)) {}
 
   const std::vector<int64_t>& block_sizes() const override { return program_.block_sizes; }
   std::string source() const override { return program_.device_source(); }
@@ -94,6 +94,7 @@ class ForCuda : public GeneratedKernel {
     compile_cuda(source(), target_.arch());
     return nullptr;
   }
+  NativeProgram program() const override { return program_; }
 
  private:
   Backend backend_;
@@ -103,6 +104,14 @@ class ForCuda : public GeneratedKernel {
 };
 
 }  // namespace
+
+std::string identity_of(const NativeProgram& program) {
+  const auto* it = std::get_if<cuda::Program>(&program);
+  if (it == nullptr) return std::get<cpu::Program>(program).source;
+  const auto stride_of = [](const cuda::GridRange& range) { return to_text(range.stride); };
+  return fmt("{} {} {} {}\n{}", it->threads, it->smem_bytes, it->max_clusters,
+             join(it->grid, " ", stride_of), it->source);
+}
 
 std::unique_ptr<GeneratedKernel> generate_kernel(const ir::Kernel& kernel, const Backend& backend,
                                                  const Config& config, int reserved_sms) {

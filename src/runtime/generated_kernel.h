@@ -3,13 +3,20 @@
 
 #include <memory>
 #include <string>
+#include <variant>
 #include <vector>
 
+#include "cpu/program.h"
 #include "runtime/backend.h"
 #include "runtime/executable.h"
 #include "schedule/config.h"
 
 namespace deuteron {
+
+using NativeProgram = std::variant<cpu::Program, cuda::Program>;
+
+/// Equal for programs that are compiled and launched alike.
+std::string identity_of(const NativeProgram& program);
 
 class GeneratedKernel {
  public:
@@ -24,6 +31,9 @@ class GeneratedKernel {
   /// Runs the native compiler, unless the disk cache has its output. Gives null when the code is
   /// for a GPU that this machine lacks.
   virtual std::unique_ptr<Executable> load() const = 0;
+
+  /// The interpreter has none.
+  virtual NativeProgram program() const = 0;
 };
 
 /// Schedules, lowers and emits a kernel that has been through `optimize`. The schedule leaves

@@ -25,6 +25,12 @@ Layout Layout::contiguous(std::span<const int64_t> sizes) {
 
 bool Layout::is_empty() const { return std::find(sizes.begin(), sizes.end(), 0) != sizes.end(); }
 
+int64_t Layout::span() const {
+  int64_t last = 0;
+  for (size_t i = 0; i < sizes.size(); ++i) last += (sizes[i] - 1) * strides[i];
+  return is_empty() ? 0 : last + 1;
+}
+
 bool Layout::may_overlap_itself() const {
   if (is_empty()) return false;
   const ir::Ints order = slowest_first(strides);

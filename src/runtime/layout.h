@@ -19,6 +19,9 @@ struct Layout {
 
   bool is_empty() const;
 
+  /// The elements from the first to the last, with those that it steps over.
+  int64_t span() const;
+
   /// False only if no two elements share an address, as those of an expanded tensor do.
   bool may_overlap_itself() const;
 

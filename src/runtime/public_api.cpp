@@ -137,9 +137,15 @@ void collect_tensors(const plan::Result& result, const Frame& frame, std::vector
 
 class Kernel::Compiled {
  public:
-  explicit Compiled(Source source)
+  Compiled(Source source, KernelOptions options)
       : function_{.kind = Object::Kind::Function,
-                  .source = std::make_shared<const Source>(std::move(source))} {
+                  .source = std::make_shared<const Source>(std::move(source))},
+        options_(std::move(options)) {
+    const std::string& precision = options_.dot_precision;
+    if (precision != "tf32" && precision != "tf32x3" && precision != "ieee") {
+      throw Error(Code::Config, fmt("dot_precision is '{}'", precision))
+          .help("make it tf32, tf32x3 or ieee");
+    }
     const frontend::Node block = frontend::parse_statements(function_.source);
     if (block.children.size() != 1 || block[0].kind != frontend::Syntax::Def) {
       throw Error(Code::Syntax, Loc{function_.source, 1, 1}, "a kernel's source must be one def")
@@ -165,7 +171,7 @@ class Kernel::Compiled {
           fmt("the kernel takes {} arguments, not {}", parameters_.size(), arguments.size()))
           .help("give one for each parameter, even if it has a default");
     }
-    Signature signature;
+    Signature signature(options_.static_shapes);
     std::vector<Object> objects;
     objects.reserve(arguments.size());
     for (size_t i = 0; i < arguments.size(); ++i) {
@@ -194,7 +200,11 @@ class Kernel::Compiled {
     const std::lock_guard lock(compiling_);
     if (auto found = table_.find(signature.key(), accepts)) return found;
 
-    const frontend::Options options{to_text(*signature.device()), processor_count(backend)};
+    const frontend::Options options{.device = to_text(*signature.device()),
+                                    .processor_count = processor_count(backend),
+                                    .dot_precision = options_.dot_precision,
+                                    .fast_math = options_.fast_math,
+                                    .block_sizes = options_.block_sizes};
     const Stopwatch watch;
     const std::vector<int> storages = signature.storages();
     for (Object& object : objects) {
@@ -202,13 +212,15 @@ class Kernel::Compiled {
     }
     StandardNames names;
     plan::Plan plan = frontend::compile(function_, objects, names, options);
-    auto made = std::make_shared<Specialization>(std::move(plan), Specialization::Options{backend},
-                                                 watch.seconds());
+    auto made = std::make_shared<Specialization>(
+        std::move(plan), Specialization::Options{backend, {options_.block_sizes, options_.hints}},
+        watch.seconds());
     table_.insert(signature.key(), made);
     return made;
   }
 
   Object function_;
+  const KernelOptions options_;
   Loc definition_;
   std::vector<Parameter> parameters_;
   std::mutex compiling_;
@@ -216,7 +228,11 @@ class Kernel::Compiled {
 };
 
 Kernel::Kernel(std::string source, std::string path)
-    : compiled_(std::make_shared<Compiled>(Source{std::move(path), std::move(source)})) {}
+    : Kernel(std::move(source), std::move(path), {}) {}
+
+Kernel::Kernel(std::string source, std::string path, KernelOptions options)
+    : compiled_(std::make_shared<Compiled>(Source{std::move(path), std::move(source)},
+                                           std::move(options))) {}
 
 std::vector<Tensor> Kernel::operator()(const std::vector<Argument>& arguments,
                                        const CallOptions& options) const {

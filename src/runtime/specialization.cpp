@@ -60,8 +60,25 @@ void share_block_sizes(const plan::Plan& plan, const std::vector<int64_t>& chose
 }  // namespace
 
 Specialization::Specialization(plan::Plan plan, Options options, double frontend_seconds)
-    : plan_(std::move(plan)), options_(std::move(options)), times_{frontend_seconds} {
+    : shared_plan_(std::make_shared<const plan::Plan>(std::move(plan))),
+      plan_(*shared_plan_),
+      options_(std::move(options)),
+      times_{frontend_seconds} {
   check_block_sizes(plan_, options_.config.block_sizes);
+}
+
+Specialization::Specialization(const Specialization& other, Options options)
+    : shared_plan_(other.shared_plan_),
+      plan_(*shared_plan_),
+      options_(std::move(options)),
+      optimized_(other.optimized_) {}
+
+std::unique_ptr<Specialization> Specialization::under(Launches launches) {
+  Options options = options_;
+  options.launches = std::move(launches);
+  const std::lock_guard lock(mutex_);
+  optimize_kernels();
+  return std::unique_ptr<Specialization>(new Specialization(*this, std::move(options)));
 }
 
 std::vector<ir::Number> Specialization::scalar_inputs(const std::vector<Input>& inputs) const {
@@ -93,18 +110,63 @@ bool Specialization::accepts(const std::vector<Input>& inputs) const {
 }
 
 void Specialization::optimize_kernels() {
-  if (optimized_.size() == plan_.kernels.size()) return;
+  if (optimized_ != nullptr) return;
   const Stopwatch watch;
-  std::vector<ir::Kernel> kernels;
-  repeated_tensors_.assign(plan_.kernels.size(), {});
-  for (size_t i = 0; i < plan_.kernels.size(); ++i) {
-    optimize(kernels.emplace_back(plan_.kernels[i].clone()));
+  Optimized made;
+  for (const ir::Kernel& original : plan_.kernels) {
+    ir::Kernel& kernel = made.kernels.emplace_back(original.clone());
+    optimize(kernel);
     // The interpreter checks bounds, which only the tensors that were passed have.
-    if (backend().kind != Backend::Kind::Interpreter)
-      repeated_tensors_[i] = triton::raise_accesses(kernels.back());
+    made.repeated_tensors.push_back(backend().kind == Backend::Kind::Interpreter
+                                        ? std::vector<int>()
+                                        : triton::raise_accesses(kernel));
   }
-  optimized_ = std::move(kernels);
+  optimized_ = std::make_shared<const Optimized>(std::move(made));
   times_.passes_seconds += watch.seconds();
+}
+
+/// Lowers those of the config's block sizes that are too large for the tile round them.
+std::unique_ptr<GeneratedKernel> Specialization::generate(size_t index, Config& config) const {
+  const auto generate_once = [&] {
+    return generate_kernel(optimized_->kernels[index], backend(), config, options_.reserved_sms);
+  };
+  clamp_nested_blocks(plan_, plan_.kernels[index], config.block_sizes);
+  std::unique_ptr<GeneratedKernel> kernel = generate_once();
+
+  // The cost model may break that rule too, which matters only where it would show.
+  std::vector<int64_t> chosen = kernel->block_sizes();
+  chosen.resize(plan_.tunables.size());
+  if (!clamp_nested_blocks(plan_, plan_.kernels[index], chosen)) return kernel;
+  for (size_t k = 0; k < chosen.size(); ++k) {
+    if (chosen[k] != 0) config.block_sizes[k] = chosen[k];
+  }
+  return generate_once();
+}
+
+/// Null if there is no advice for the kernel, or none that will do.
+std::unique_ptr<GeneratedKernel> Specialization::generate_as_advised(size_t index,
+                                                                     const Config& config) const {
+  if (options_.launches.size() != plan_.kernels.size()) return nullptr;
+  const Config& advice = options_.launches[index];
+  if (advice == Config()) return nullptr;
+  Config own{config.block_sizes, options_.config.hints};
+  own.hints.insert(advice.hints.begin(), advice.hints.end());
+  own.hints.insert(config.hints.begin(), config.hints.end());
+  for (const ir::Axis* axis : plan_.kernels[index].axes) {
+    const int k = axis->tunable;
+    if (k < 0 || k >= std::ssize(advice.block_sizes) || own.block_sizes[k] != 0) continue;
+    const int64_t size = advice.block_sizes[k];
+    const bool is_seen = axis->observable || is_registered(plan_.tunables[k]);
+    if (size >= axis->min_block && (axis->max_block == 0 || size <= axis->max_block) &&
+        (!is_seen || is_power_of_two(size)))
+      own.block_sizes[k] = size;
+  }
+  try {
+    return generate(index, own);
+  } catch (const Error& error) {
+    if (error.code() != Code::Config) throw;
+    return nullptr;
+  }
 }
 
 void Specialization::generate_kernels() {
@@ -114,25 +176,12 @@ void Specialization::generate_kernels() {
   Config config = options_.config;
   config.block_sizes.resize(plan_.tunables.size());
   std::vector<std::unique_ptr<GeneratedKernel>> kernels;
-  for (size_t i = 0; i < optimized_.size(); ++i) {
+  for (size_t i = 0; i < plan_.kernels.size(); ++i) {
     // It saves a microsecond after another launch of the plan, and costs a little by itself.
     if (!options_.config.hints.contains("early_start"))
       config.hints["early_start"] = std::cmp_equal(i, first_kernel(plan_)) ? 0 : 1;
-    const auto generate = [&] {
-      return generate_kernel(optimized_[i], options_.backend, config, options_.reserved_sms);
-    };
-    clamp_nested_blocks(plan_, plan_.kernels[i], config.block_sizes);
-    kernels.push_back(generate());
-
-    // The cost model may break that rule too, which matters only where it would show.
-    std::vector<int64_t> chosen = kernels.back()->block_sizes();
-    chosen.resize(plan_.tunables.size());
-    if (clamp_nested_blocks(plan_, plan_.kernels[i], chosen)) {
-      for (size_t k = 0; k < chosen.size(); ++k) {
-        if (chosen[k] != 0) config.block_sizes[k] = chosen[k];
-      }
-      kernels.back() = generate();
-    }
+    std::unique_ptr<GeneratedKernel> kernel = generate_as_advised(i, config);
+    kernels.push_back(kernel != nullptr ? std::move(kernel) : generate(i, config));
     share_block_sizes(plan_, kernels.back()->block_sizes(), config.block_sizes);
   }
   generated_ = std::move(kernels);
@@ -140,24 +189,30 @@ void Specialization::generate_kernels() {
   times_.passes_seconds += watch.seconds();
 }
 
-std::string Specialization::ir() {
+const std::vector<ir::Kernel>& Specialization::optimized() {
   const std::lock_guard lock(mutex_);
   optimize_kernels();
-  return join(optimized_, "\n", [](const ir::Kernel& kernel) { return ir::print(kernel); });
+  return optimized_->kernels;
+}
+
+const std::vector<std::unique_ptr<GeneratedKernel>>& Specialization::generated() {
+  const std::lock_guard lock(mutex_);
+  if (!is_loaded()) generate_kernels();
+  return generated_;
+}
+
+std::string Specialization::ir() {
+  return join(optimized(), "\n", [](const ir::Kernel& kernel) { return ir::print(kernel); });
 }
 
 std::string Specialization::source() {
-  const std::lock_guard lock(mutex_);
-  if (!is_loaded()) generate_kernels();
-  return join(generated_, "\n", [](const auto& kernel) { return kernel->source(); });
+  return join(generated(), "\n", [](const auto& kernel) { return kernel->source(); });
 }
 
 std::string Specialization::ptx() {
   expect(backend().emits_cuda(), "only CUDA has PTX");
-  const std::lock_guard lock(mutex_);
-  if (!is_loaded()) generate_kernels();
   const std::string arch = cuda_target(backend()).arch();
-  return join(generated_, "\n",
+  return join(generated(), "\n",
               [&](const auto& kernel) { return compile_cuda(kernel->source(), arch).ptx; });
 }
 
@@ -192,6 +247,24 @@ void Specialization::load() {
   loaded_.store(true, std::memory_order_release);
 }
 
+void Specialization::load_stand_ins(std::vector<std::unique_ptr<Executable>> executables) {
+  const std::lock_guard lock(mutex_);
+  generate_kernels();
+  executables_ = std::move(executables);
+  loaded_.store(true, std::memory_order_release);
+}
+
+/// Without those that only repeat the tuner's advice, which say nothing of what the kernel means.
+std::vector<int64_t> Specialization::block_sizes_from_user() const {
+  std::vector<int64_t> sizes = options_.config.block_sizes;
+  for (const Config& advice : options_.launches) {
+    for (size_t i = 0; i < std::min(sizes.size(), advice.block_sizes.size()); ++i) {
+      if (sizes[i] == advice.block_sizes[i]) sizes[i] = 0;
+    }
+  }
+  return sizes;
+}
+
 std::shared_ptr<CompiledDerivative> Specialization::known_derivative(
     const std::vector<Input>& inputs, const std::vector<int>& wanted, bool deterministic) const {
   const std::lock_guard lock(derived_mutex_);
@@ -213,7 +286,7 @@ std::shared_ptr<CompiledDerivative> Specialization::derivative(const std::vector
     const Stopwatch watch;
     autodiff::Derivative plans =
         autodiff::differentiate(plan_, {wanted, deterministic, processor_count(backend()),
-                                        options_.config.block_sizes, scalar_inputs(inputs)});
+                                        block_sizes_from_user(), scalar_inputs(inputs)});
     derived.derivative = std::make_shared<CompiledDerivative>(std::move(plans), options_,
                                                               deterministic, watch.seconds());
   } catch (const Error& error) {

@@ -29,11 +29,18 @@ class Specialization {
     Backend backend;
     Config config;
     int reserved_sms = 0;
+    Launches launches;
+    Launches backward_launches;
+    bool uses_stored_tunings = false;  // For a backward that has no such advice.
   };
 
   Specialization(plan::Plan plan, Options options, double frontend_seconds);
 
+  /// A new one for the same plan, which shares the work that does not depend on `launches`.
+  std::unique_ptr<Specialization> under(Launches launches);
+
   const plan::Plan& plan() const { return plan_; }
+  const Options& options() const { return options_; }
   const Backend& backend() const { return options_.backend; }
 
   /// Whether the plan's guards hold for a call that has its key.
@@ -48,7 +55,13 @@ class Specialization {
   /// kernel has. It generates the code, and so throws if the config is not legal.
   std::vector<int64_t> block_sizes();
 
+  /// Each of the plan's kernels, before and after its schedule.
+  const std::vector<ir::Kernel>& optimized();
+  const std::vector<std::unique_ptr<GeneratedKernel>>& generated();
+
   void load();
+  /// Instead of `load`, for code that is to run elsewhere.
+  void load_stand_ins(std::vector<std::unique_ptr<Executable>> executables);
   bool is_loaded() const { return loaded_.load(std::memory_order_acquire); }
   CompileTimes times();
 
@@ -65,7 +78,9 @@ class Specialization {
   /// These need `is_loaded()`, and `executable` a back end that can run here.
   Executable& executable(int kernel) const { return *executables_[kernel]; }
   /// The kernel takes these of its launch's tensors once more, after all the others.
-  const std::vector<int>& repeated_tensors(int kernel) const { return repeated_tensors_[kernel]; }
+  const std::vector<int>& repeated_tensors(int kernel) const {
+    return optimized_->repeated_tensors[kernel];
+  }
   /// The plan's scalar slots, as they stand before its first statement.
   std::vector<ir::Number> initial_scalars(const std::vector<Input>& inputs) const;
 
@@ -77,16 +92,26 @@ class Specialization {
     std::optional<Error> refusal;
   };
 
+  struct Optimized {
+    std::vector<ir::Kernel> kernels;
+    std::vector<std::vector<int>> repeated_tensors;
+  };
+
+  Specialization(const Specialization& other, Options options);
+
   void optimize_kernels();
+  std::unique_ptr<GeneratedKernel> generate(size_t index, Config& config) const;
+  std::unique_ptr<GeneratedKernel> generate_as_advised(size_t index, const Config& config) const;
+  std::vector<int64_t> block_sizes_from_user() const;
   void generate_kernels();
   std::vector<ir::Number> scalar_inputs(const std::vector<Input>& inputs) const;
 
-  const plan::Plan plan_;
+  const std::shared_ptr<const plan::Plan> shared_plan_;
+  const plan::Plan& plan_;
   const Options options_;
 
   std::mutex mutex_;
-  std::vector<ir::Kernel> optimized_;
-  std::vector<std::vector<int>> repeated_tensors_;
+  std::shared_ptr<const Optimized> optimized_;
   std::vector<std::unique_ptr<GeneratedKernel>> generated_;
   std::vector<int64_t> block_sizes_;  // The config's, and the registered ones once generated.
   std::vector<std::unique_ptr<Executable>> executables_;

@@ -56,6 +56,16 @@ class SpecializationTable {
     }
   }
 
+  /// Drops one entry under `key`.
+  void remove(const Key& key, const Entry* entry) {
+    std::shared_ptr<const Node> old;  // Outlives the lock, as above.
+    const std::lock_guard lock(mutex_);
+    const auto found = lists_.find(key);
+    if (found == lists_.end()) return;
+    old = found->second;
+    found->second = without(old, entry);
+  }
+
   void clear() { erase({}); }
 
   size_t size() const {
@@ -73,6 +83,13 @@ class SpecializationTable {
     std::shared_ptr<const Node> next;
   };
   using Lists = std::unordered_map<Key, std::shared_ptr<const Node>, KeyHash>;
+
+  static std::shared_ptr<const Node> without(const std::shared_ptr<const Node>& list,
+                                             const Entry* entry) {
+    if (list == nullptr) return nullptr;
+    if (list->entry.get() == entry) return list->next;
+    return std::make_shared<const Node>(Node{list->entry, without(list->next, entry)});
+  }
 
   std::shared_ptr<const Node> first_node(const Key& key) const {
     const std::lock_guard lock(mutex_);

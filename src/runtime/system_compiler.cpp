@@ -78,7 +78,7 @@ std::string compiler_identity(const Words& compiler) {
 }
 
 /// What `-march=native` depends on: the first processor's model and features.
-std::string processor_identity() {
+std::string read_processor_identity() {
   std::string identity;
   FILE* file = std::fopen("/proc/cpuinfo", "re");
   if (file == nullptr) return identity;
@@ -90,6 +90,11 @@ std::string processor_identity() {
     }
   }
   std::fclose(file);
+  return identity;
+}
+
+const std::string& processor_identity() {
+  static const std::string identity = read_processor_identity();
   return identity;
 }
 
@@ -123,18 +128,36 @@ Outcome run(Words command, const ScratchFolder& scratch) {
   return {status == 0, read_file(log).value_or("").substr(0, kMostMessageBytes)};
 }
 
-std::string build(const Words& compiler, std::string_view source, const Words& flags) {
-  const ScratchFolder scratch(cache_directory());
-  const std::string output = scratch.path("kernel.so");
-  Words command = compiler;
-  command.insert(command.end(), {scratch.write("kernel.cpp", source), "-o", output});
-  command.insert(command.end(), flags.begin(), flags.end());
-  const Outcome outcome = run(command, scratch);
-  if (auto library = read_file(output); library && outcome.succeeded) return *library;
-  throw Error(Code::Toolchain, fmt("the C++ compiler failed: {} {}\n{}", join(compiler, " "),
-                                   join(flags, " "), outcome.messages))
+Error failure_of(const Words& command, const Outcome& outcome) {
+  return Error(Code::Toolchain,
+               fmt("the C++ compiler failed: {}\n{}", join(command, " "), outcome.messages))
       .help("check that it can build a shared library, or set DEUTERON_CXX to another compiler");
 }
+
+/// Of a shared library.
+struct Build {
+  Build(std::string_view source, const Words& more_flags) : source(source) {
+    flags.insert(flags.end(), more_flags.begin(), more_flags.end());
+    key = cache_key(
+        {"c++", compiler_identity(compiler), processor_identity(), join(flags, "\n"), source});
+  }
+
+  std::string run() const {
+    const ScratchFolder scratch(cache_directory());
+    const std::string output = scratch.path("kernel.so");
+    Words command = compiler;
+    command.insert(command.end(), {scratch.write("kernel.cpp", source), "-o", output});
+    command.insert(command.end(), flags.begin(), flags.end());
+    const Outcome outcome = deuteron::run(command, scratch);
+    if (auto library = read_file(output); library && outcome.succeeded) return *library;
+    throw failure_of(command, outcome);
+  }
+
+  std::string_view source;
+  Words compiler = find_compiler();
+  Words flags{"-std=c++17", "-shared", "-fPIC", "-pipe"};
+  std::string key;
+};
 
 /// Loads a private copy, so that nothing that happens to the cache can harm running code.
 /// Null on failure, with the reason in `failure`.
@@ -165,26 +188,45 @@ CompilerInfo system_compiler_info() {
   return {join(compiler, " "), text.substr(0, text.find('\n'))};
 }
 
-SharedLibrary compile_and_load(std::string_view source, const std::vector<std::string>& flags) {
-  static const std::string processor = processor_identity();
-  const Words compiler = find_compiler();
-  Words all_flags{"-std=c++17", "-shared", "-fPIC", "-pipe"};
-  all_flags.insert(all_flags.end(), flags.begin(), flags.end());
-  const std::string key =
-      cache_key({"c++", compiler_identity(compiler), processor, join(all_flags, "\n"), source});
+std::string processor_name() {
+  const std::string& identity = processor_identity();
+  const size_t colon = identity.find(": ", identity.find("model name"));
+  if (colon == std::string::npos) return "CPU";
+  return identity.substr(colon + 2, identity.find('\n', colon) - colon - 2);
+}
 
+void run_compiler(const std::vector<std::string>& arguments) {
+  Words command = find_compiler();
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  const Outcome outcome = run(command, ScratchFolder(cache_directory()));
+  if (!outcome.succeeded) throw failure_of(command, outcome);
+}
+
+std::string compile_library(std::string_view source, const std::vector<std::string>& flags) {
+  const Build job(source, flags);
+  if (auto cached = cache_load(job.key)) return std::move(*cached);
+  std::string library = job.run();
+  cache_store(job.key, library);
+  return library;
+}
+
+SharedLibrary load_library(std::string_view bytes) {
   std::string failure;
-  if (const auto cached = cache_load(key)) {
+  if (void* handle = load(bytes, failure)) return SharedLibrary(handle);
+  throw Error(Code::Toolchain, fmt("cannot load what {} built: {}", find_compiler()[0], failure))
+      .help("set DEUTERON_CXX to a compiler for this machine whose libraries are installed");
+}
+
+SharedLibrary compile_and_load(std::string_view source, const std::vector<std::string>& flags) {
+  const Build job(source, flags);
+  if (const auto cached = cache_load(job.key)) {
+    std::string failure;
     if (void* handle = load(*cached, failure)) return SharedLibrary(handle);
   }
-  const std::string library = build(compiler, source, all_flags);
-  void* handle = load(library, failure);
-  if (handle == nullptr) {
-    throw Error(Code::Toolchain, fmt("cannot load what {} built: {}", compiler[0], failure))
-        .help("set DEUTERON_CXX to a compiler for this machine whose libraries are installed");
-  }
-  cache_store(key, library);
-  return SharedLibrary(handle);
+  const std::string library = job.run();
+  const SharedLibrary loaded = load_library(library);
+  cache_store(job.key, library);
+  return loaded;
 }
 
 }  // namespace deuteron

@@ -37,6 +37,17 @@ struct CompilerInfo {
 /// The variables may hold several words, as in "ccache g++". Throws `Toolchain` if there is none.
 CompilerInfo system_compiler_info();
 
+/// The model of this machine's CPU.
+std::string processor_name();
+
+/// Runs the compiler on `arguments`, which are passed as they are, through no shell. Throws
+/// `Toolchain`, with its messages, if it fails.
+void run_compiler(const std::vector<std::string>& arguments);
+
+/// The two halves of `compile_and_load`, for a library that another process is to load.
+std::string compile_library(std::string_view source, const std::vector<std::string>& flags);
+SharedLibrary load_library(std::string_view bytes);
+
 /// Builds `source` with `-std=c++17 -shared -fPIC` and then `flags`, which may name libraries, and
 /// loads it. Throws `Toolchain`, with the compiler's messages, if that fails. Thread-safe.
 SharedLibrary compile_and_load(std::string_view source, const std::vector<std::string>& flags);

@@ -14,6 +14,12 @@ struct Config {
 
   /// Never an error: a back end follows the hints that it knows, where they are legal.
   std::map<std::string, int64_t> hints;
+
+  bool operator==(const Config&) const = default;
 };
+
+/// Advice for each of a plan's kernels, which fills in what the plan's own config leaves open. An
+/// entry under which its kernel does not compile is ignored, as is a list of another length.
+using Launches = std::vector<Config>;
 
 }  // namespace deuteron

@@ -7,6 +7,7 @@
 #include "runtime/files.h"
 #include "runtime/sandbox.h"
 #include "runtime/sha256.h"
+#include "runtime/stored_tunings.h"
 #include "runtime/system_compiler.h"
 
 namespace deuteron {
@@ -82,6 +83,48 @@ TEST_F(Cache, NeverShowsHalfAnEntry) {
     EXPECT_TRUE(seen == first || seen == second);
   }
   writer.join();
+}
+
+TEST_F(Cache, StaysWithinItsLimit) {
+  const std::string bytes(30000, 'a');
+  const auto key = [](int i) { return cache_key({to_text(i)}); };
+  const auto total_bytes = [] {
+    int64_t sum = 0;
+    for (const CacheEntry& it : cache_entries(Shelf::Kernels)) sum += it.size_bytes;
+    return sum;
+  };
+  cache_store(key(-1), "tuning", Shelf::Tunings);
+  for (int i = 0; i < 20; ++i) cache_store(key(i), bytes);
+  ASSERT_TRUE(publish_file(entry("notes.txt"), bytes));
+  fs::remove(path("cache/usage-1"));  // As an older release leaves it.
+  set("DEUTERON_CACHE_MAX_MB", "0.3");
+  for (int i = 20; i < 60; ++i) {
+    for (const auto& file : fs::directory_iterator(entry("")))
+      fs::last_write_time(file, file.last_write_time() - std::chrono::seconds(1));
+    EXPECT_EQ(cache_load(key(0)), bytes) << i;
+    cache_store(key(i), bytes);
+    EXPECT_LE(total_bytes(), 300000);
+    EXPECT_EQ(cache_load(key(i)), bytes);
+  }
+  EXPECT_GT(total_bytes(), 150000);
+  EXPECT_EQ(cache_load(key(-1), Shelf::Tunings), "tuning");
+  EXPECT_EQ(cache_clear(Shelf::Kernels), 0);
+  EXPECT_TRUE(fs::exists(entry("notes.txt")));
+  set("DEUTERON_CACHE_MAX_MB", "1 GB");
+  EXPECT_TRUE(fails_with(Code::Config, "number of megabytes", [] { cache_limit_bytes(); }));
+}
+
+TEST_F(Cache, ReadsFormatOneOfTunings) {
+  const auto word = [](char value) { return value + std::string(7, '\0'); };
+  const std::string zero_us = word(0);
+  cache_store("key",
+              word(1) + "k" + word(3) + "CPU" + "\1\0\0\0\xFF\xFF\xFF\xFF"s + word(0) + word(1) +
+                  word(1) + "n" + word(1) + word(7) + word(1) + word(1) + word(16) + word(1) +
+                  word(7) + "threads" + word(64) + zero_us + zero_us,
+              Shelf::Tunings);
+  const StoredTuning tuning = load_tuning("key").value();
+  EXPECT_EQ(tuning.effort, Effort::Quick);
+  EXPECT_EQ(tuning.choice, (Choice{-1, {}, {{"n", int64_t{7}}}, {{{16}, {{"threads", 64}}}}}));
 }
 
 /// Compiles through a script that counts its runs.

@@ -11,6 +11,7 @@
 #include "runtime/nvrtc.h"
 #include "runtime/sandbox.h"
 #include "runtime/system_compiler.h"
+#include "tuner/trial_device.h"
 
 namespace deuteron {
 namespace {
@@ -180,6 +181,11 @@ TEST_F(WithNvrtc, AssemblesEveryWrittenInstruction) {
   })"};
   EXPECT_NE(compile_cuda(program.device_source(), "sm_90a").ptx.find("st.async"),
             std::string::npos);
+}
+
+TEST_F(WithNvrtc, CompilesTheTunersComparison) {
+  const DeviceCode code = compile_cuda(tuner::comparing_program().device_source(), "sm_80");
+  EXPECT_NE(code.ptx.find("compare_arrays"), std::string::npos);
 }
 
 TEST_F(WithNvrtc, ReportsTheCompilersMessages) {

@@ -91,13 +91,29 @@ TEST_F(PublicApi, ResultsOwnWhatTheCallersAllocatorGave) {
 }
 
 TEST_F(PublicApi, ServesManyThreads) {
-  std::vector<std::jthread> threads;
-  threads.reserve(4);
-  for (int i = 0; i < 4; ++i) {
-    threads.emplace_back([&, i] {
-      EXPECT_EQ(values_of(row_sums({matrix, i, false, {}})[0])[0], static_cast<float>(6 * i));
-    });
+  for (const char* interprets : {"1", "0"}) {
+    set("DEUTERON_INTERPRET", interprets);
+    std::vector<std::jthread> threads;
+    threads.reserve(8);
+    for (int i = 0; i < 8; ++i) {
+      threads.emplace_back([&, i] {
+        for (int call = 0; call < 50; ++call) {
+          const bool negates = (i + call) % 2 != 0;
+          EXPECT_EQ(values_of(row_sums({matrix, i, negates, {}})[0])[0],
+                    static_cast<float>(negates ? -6 * i : 6 * i));
+        }
+      });
+    }
   }
+}
+
+TEST_F(PublicApi, TakesSettingsAndAConfig) {
+  constexpr const char* kBlock =
+      "def f(x):\n  for t in dl.tile(x.size(0)):\n    x[t, :] = t.block_size";
+  Kernel(kBlock, "f.py", {.static_shapes = false, .block_sizes = {64}})({matrix});
+  EXPECT_EQ(memory, (std::vector<float>{9, 64, 64, 64, 64, 64, 64}));
+  EXPECT_TRUE(fails_with(Code::Config, "tf32x3",
+                         [&] { Kernel(kBlock, "f.py", {.dot_precision = "low"}); }));
 }
 
 TEST_F(PublicApi, ExplainsWhatItRefuses) {

@@ -125,7 +125,7 @@ def test_a_loop_within_a_tile_is_clamped_to_it(backend):
 
 
 @interpreted
-def test_configs_takes_its_first_legal_entry(backend):
+def test_the_interpreter_takes_the_first_legal_of_configs(backend):
     configs = [Config(block_sizes=[2, 2, 2]), Config(block_sizes=[16, 4]), Config(block_size=8)]
     kernel = deuteron.kernel(blocks, configs=configs)
     assert blocks_of(kernel) == [16, 4] and kernel.configs == configs
@@ -193,12 +193,12 @@ def test_bound_kernels_take_configs(backend):
     assert kernel.variant_count == 0 and blocks_of(kernel) == [8, 8]
 
 
-def test_autotune_gives_the_config_in_use_and_touches_nothing(backend):
-    kernel = deuteron.kernel(blocks)
+def test_autotune_keeps_blocks_that_shape_the_result(backend):
+    kernel = deuteron.kernel(blocks, autotune_budget_seconds=1)
     x = torch.zeros(40, 40, dtype=torch.int32, device=backend.device)
     config = kernel.autotune((x,))
     assert not x.any() and x._version == 0
-    assert config == kernel.bind((x,)).config_spec.default_config()
+    assert config.block_sizes == kernel.bind((x,)).config_spec.default_config().block_sizes
     assert blocks_of(kernel, device=backend.device) == config.block_sizes
 
 

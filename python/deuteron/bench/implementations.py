@@ -28,8 +28,17 @@ def _runs_on(device: str, only_on: str | None, needs: str) -> bool:
     return only_on in (None, device) and (not needs or is_installed(needs))
 
 
+@cache
+def untuned(kernel: Kernel) -> Kernel:
+    """A copy that heeds no stored tuning."""
+    twin = kernel._twin()
+    twin.settings.autotune_effort = "none"
+    return twin
+
+
 def ours(kernel: Kernel, name: str = "deuteron", note: str = "") -> Implementation:
     """A kernel as a user gets it: untuned, with the cost model's choice."""
+    kernel = untuned(kernel)
     return Implementation(name, lambda device: {"": _calling(kernel)}, kernel=kernel, note=note)
 
 

@@ -10,9 +10,17 @@ from collections.abc import Sequence
 
 from deuteron import Error, __version__
 
-from . import bench, compile, doctor, run
+from . import bench, cache, compile, doctor, export, run, tune
 
-_COMMANDS = {"bench": bench, "compile": compile, "doctor": doctor, "run": run}
+_COMMANDS = {
+    "bench": bench,
+    "cache": cache,
+    "compile": compile,
+    "doctor": doctor,
+    "export": export,
+    "run": run,
+    "tune": tune,
+}
 _BENCH_EXTRA = {"numpy", "torch", "tqdm"}
 
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import math
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from deuteron import Error
+from ._arguments import at_least, choose_device
 
 if TYPE_CHECKING:
     from deuteron.bench.catalog import Selection
@@ -19,15 +17,6 @@ if TYPE_CHECKING:
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
-
-
-def _at_least(least: int, kind: Callable[[str], float]) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not least <= kind(text) < math.inf:
-            raise argparse.ArgumentTypeError(f"must be a number from {least} up, not {text}")
-        return kind(text)
-
-    return number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,10 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: suite on a GPU, tiny on a CPU",
     )
     add("--input-id", type=int, default=0, metavar="I", help="first shape; -1 is the largest")
-    add("--num-inputs", type=_at_least(1, int), metavar="N", help="how many shapes (default: all)")
-    add("--warmup", type=_at_least(0, float), default=25, metavar="MS", help="default: 25")
-    add("--iter", type=_at_least(0, float), default=100, metavar="MS", help="default: 100")
-    add("--jobs", type=_at_least(1, int), metavar="N", help="worker processes (default: cores)")
+    add("--num-inputs", type=at_least(1, int), metavar="N", help="how many shapes (default: all)")
+    add("--warmup", type=at_least(0, float), default=25, metavar="MS", help="default: 25")
+    add("--iter", type=at_least(0, float), default=100, metavar="MS", help="default: 100")
+    add("--jobs", type=at_least(1, int), metavar="N", help="worker processes (default: cores)")
     add_names(
         "--metrics",
         "latency,copy_share,read_share,ratio (the default),speedup,accuracy,spread,tflops,gbps,"
@@ -70,23 +59,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _device(requested: str | None) -> str:
-    import torch
-
-    if requested != "cpu" and torch.cuda.is_available():
-        return "cuda"
-    if requested == "cuda":
-        raise Error(
-            "PyTorch finds no CUDA device\n"
-            "help: `deuteron doctor` says what is missing; --device cpu needs no GPU"
-        )
-    return "cpu"
-
-
 def _selection(options: argparse.Namespace) -> Selection:
     from deuteron.bench.catalog import Selection
 
-    device = _device(options.device)
+    device = choose_device(options.device)
     shapes = options.shapes or ("suite" if device == "cuda" else "tiny")
     selection = Selection(
         device=device,

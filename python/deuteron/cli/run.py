@@ -6,9 +6,7 @@ from typing import Any
 
 from deuteron import Error, from_triton
 
-from ._arguments import DTYPES, read_argument, read_grid
-
-_NOT_IN_NUMPY = ("bf16", "e4m3", "e5m2")  # Their files hold float32.
+from ._arguments import NOT_IN_NUMPY, read_argument, read_grid, read_npy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,22 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where each tensor that the kernel writes goes, as PARAMETER.npy; else it is printed",
     )
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-
-
-def _load(path: str, dtype: str, device: str) -> Any:
-    import numpy as np
-    import torch
-
-    try:
-        array = np.load(path, allow_pickle=False)
-        # A kernel knows only an address, and takes the elements to lie row by row.
-        tensor = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
-    except (OSError, ValueError, EOFError, TypeError, AttributeError) as error:
-        reason = getattr(error, "strerror", None) or "it holds no array of numbers"
-        raise Error(f"cannot read {path}: {reason}\nhelp: write it with numpy.save") from None
-    if dtype in _NOT_IN_NUMPY and tensor.dtype == torch.float32:
-        tensor = tensor.to(getattr(torch, DTYPES[dtype]))
-    return tensor.to(device)
 
 
 def _save(array: Any, path: Path) -> None:
@@ -67,7 +49,7 @@ def run(options: argparse.Namespace) -> int:
     ports = kernel.fn.ports
     dtypes = [port.dtype for port in ports] + [""] * len(options.arg)
     args = [
-        _load(text, dtype, options.device)
+        read_npy(text, options.device, dtype)
         if text.endswith(".npy")
         else read_argument(text, options.device)
         for text, dtype in zip(options.arg, dtypes, strict=False)
@@ -77,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
     for port, tensor in zip(ports, args, strict=True):
         if not any(tensor is it for it in written):
             continue
-        array = (tensor.float() if port.dtype in _NOT_IN_NUMPY else tensor).cpu().numpy()
+        array = (tensor.float() if port.dtype in NOT_IN_NUMPY else tensor).cpu().numpy()
         if options.out:
             _save(array, options.out / f"{port.name}.npy")
         else:
