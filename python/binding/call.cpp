@@ -98,6 +98,9 @@ void Call::read(nb::handle object, Origin origin, Object* description) {
     return read_handle(Kind::Opaque, object, {origin.name, true}, description);
   }
   if (read_plain(object, origin, description)) return;
+  if (const std::optional<ir::DType> dtype =
+          torch_ != nullptr ? torch_->to_dtype(object) : std::nullopt)
+    return read_dtype(*dtype, description);
   if (const std::optional<ir::DType> dtype = numpy::to_dtype(object)) {
     return read_dtype(*dtype, description);
   }
@@ -164,9 +167,7 @@ bool Call::read_plain(nb::handle object, Origin origin, Object* description) {
 
 bool Call::read_torch(nb::handle object, Origin origin, Object* description) {
   if (torch_ == nullptr) return false;
-  if (const std::optional<ir::DType> dtype = torch_->to_dtype(object)) {
-    read_dtype(*dtype, description);
-  } else if (torch_->is_device(object)) {
+  if (torch_->is_device(object)) {
     const std::optional<Device> device = torch_->to_device(object);
     if (!named_device_) named_device_ = device;
     read_text(Kind::Device, device ? to_text(*device) : str_of(object), description);

@@ -16,10 +16,6 @@ using plan::Yield;
 
 nb::object helper(const char* name) { return import_from("deuteron._host_code", name); }
 
-std::shared_ptr<void> hold(nb::object object) {
-  return {object.release().ptr(), [](void* held) { Py_DECREF(static_cast<PyObject*>(held)); }};
-}
-
 nb::object dtype_in(nb::handle library, ir::DType dtype) {
   return library.attr("dtype_called")(to_python(frontend::torch_name(dtype)));
 }
@@ -186,6 +182,10 @@ class Receiver {
 };
 
 }  // namespace
+
+std::shared_ptr<void> hold(nb::object object) {
+  return {object.release().ptr(), [](void* held) { Py_DECREF(static_cast<PyObject*>(held)); }};
+}
 
 HostTensor own(nb::object tensor) {
   const TensorReader reader(tensor, PyTorch::owner_of(tensor), "a new tensor");

@@ -10,7 +10,9 @@
 
 namespace deuteron::python {
 
-/// A slot that owns a tensor. It must be dropped with the GIL held.
+/// A `HostTensor::base` that owns an object, and a slot that owns a tensor. Both must be dropped
+/// with the GIL held.
+std::shared_ptr<void> hold(nb::object object);
 HostTensor own(nb::object tensor);
 
 /// The `Library` of _host_code.py that a call's host code computes with. It is NumPy if the first

@@ -64,14 +64,9 @@ HostTensor PythonHost::allocate(ir::DType dtype, const ir::Ints& sizes, const ir
   if (is_rehearsing_) {  // A call back may use it as indices.
     return own(torch.empty(device_, dtype, sizes, strides).attr("zero_")());
   }
-  // `empty_like` has the fewest arguments to parse, so it is the cheapest way to a tensor.
-  const Signature& signature = call_.signature();
-  for (size_t i = 0; i < signature.inputs().size(); ++i) {
-    if (!signature.has_layout(static_cast<int>(i), dtype, sizes, strides)) continue;
-    const nb::handle model = object_of(signature.inputs()[i].object);
-    if (torch.is_plain_tensor(model)) return own(torch.empty_like(model));
-  }
-  return own(torch.empty(device_, dtype, sizes, strides));
+  void* data = nullptr;
+  nb::object tensor = torch.empty(device_, dtype, sizes, strides, &data);
+  return {data, dtype, hold(std::move(tensor))};
 }
 
 void PythonHost::launch(Executable& executable, const ir::Arguments& arguments) {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "frontend/value.h"
+#include "runtime/cuda_device.h"
 #include "runtime/signature.h"
 #include "tensor_reader.h"
 
@@ -19,6 +20,20 @@ const dlpack::ExchangeTable* find_exchange_table(nb::handle tensor_type) {
       static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), kName));
   while (table != nullptr && table->version.major != dlpack::kMajorVersion) table = table->older;
   return table != nullptr && table->view_object != nullptr ? table : nullptr;
+}
+
+/// Null if there is no such attribute.
+nb::object find(nb::handle object, std::initializer_list<const char*> path) {
+  nb::object found = nb::borrow(object);
+  for (const char* name : path) found = found ? nb::getattr(found, name, nb::handle()) : found;
+  return found;
+}
+
+/// Without nanobind's conversions, which would take as long as many of these calls do.
+template <typename... Handles>
+nb::object call(nb::handle function, const Handles&... arguments) {
+  const std::array<PyObject*, sizeof...(arguments)> values{arguments.ptr()...};
+  return checked(PyObject_Vectorcall(function.ptr(), values.data(), values.size(), nullptr));
 }
 
 bool is_true(const nb::object& flag) { return flag.ptr() == Py_True; }
@@ -68,12 +83,15 @@ PyTorch::PyTorch(nb::handle module)
       parameter_type_(module.attr("nn").attr("Parameter")),
       device_type_(module.attr("device")),
       empty_strided_(module.attr("empty_strided")),
-      empty_like_(module.attr("empty_like")),
       is_grad_enabled_(module.attr("is_grad_enabled")),
       is_deterministic_(module.attr("are_deterministic_algorithms_enabled")),
       get_default_dtype_(module.attr("get_default_dtype")),
       forward_ad_(nb::module_::import_("torch.autograd.forward_ad")),
       is_neg_(tensor_type_.attr("is_neg")),
+      data_ptr_(tensor_type_.attr("data_ptr")),
+      allocate_on_cpu_(find(module, {"_C", "_dynamo", "guards", "_empty_strided_cpu"})),
+      allocate_on_gpu_(find(module, {"_C", "_dynamo", "guards", "_empty_strided_cuda"})),
+      current_gpu_(find(module, {"_C", "_cuda_getDevice"})),
       increment_version_(module.attr("autograd").attr("graph").attr("increment_version")),
       exchange_table_(find_exchange_table(tensor_type_)) {
   for (int i = 0; i < dlpack::kDTypeCount; ++i) {
@@ -92,7 +110,7 @@ bool PyTorch::requires_grad(nb::handle tensor) const {
   return is_true(nb::getattr(tensor, requires_grad_name_));
 }
 
-bool PyTorch::is_negated(nb::handle tensor) const { return is_true(is_neg_(tensor)); }
+bool PyTorch::is_negated(nb::handle tensor) const { return is_true(call(is_neg_, tensor)); }
 
 uint64_t PyTorch::static_dimensions(nb::handle tensor, size_t rank) const {
   if (PyObject_HasAttr(tensor.ptr(), static_name_.ptr()) == 0) return 0;
@@ -106,7 +124,7 @@ uint64_t PyTorch::static_dimensions(nb::handle tensor, size_t rank) const {
 }
 
 ir::DType PyTorch::default_dtype() const {
-  return to_dtype(get_default_dtype_()).value_or(ir::DType::F32);
+  return to_dtype(call(get_default_dtype_)).value_or(ir::DType::F32);
 }
 
 bool PyTorch::is_grad_enabled() const { return is_true(is_grad_enabled_()); }
@@ -120,11 +138,12 @@ Layout PyTorch::layout_of(nb::handle tensor) const {
 }
 
 bool PyTorch::is_in_dual_level() const {
-  const nb::object level = nb::getattr(forward_ad_, level_name_, nb::none());
-  return level.is_none() || nb::cast<int>(level) >= 0;
+  PyObject* level = PyDict_GetItem(PyModule_GetDict(forward_ad_.ptr()), level_name_.ptr());
+  return level == nullptr || !PyLong_Check(level) || PyLong_AsLong(level) >= 0;
 }
 
 std::optional<ir::DType> PyTorch::to_dtype(nb::handle object) const {
+  if (!object.type().is(from_dtype(ir::DType::F32).type())) return std::nullopt;
   for (size_t i = 0; i < dtypes_.size(); ++i) {
     if (object.is(dtypes_[i])) return static_cast<ir::DType>(i);
   }
@@ -152,15 +171,36 @@ nb::object PyTorch::from_device(Device device) {
   return object;
 }
 
+/// What Inductor's code allocates with. It skips the parsing of arguments and the dispatcher, which
+/// are most of the cost, but knows only the current GPU.
+nb::handle PyTorch::quick_allocator(Device device) {
+  if (device.kind != Device::Kind::Cuda)
+    return device.kind == Device::Kind::Cpu ? allocate_on_cpu_ : nb::handle();
+  if (!current_gpu_ || !has_one_gpu_) {
+    // The first allocation takes the usual way, which starts CUDA if need be.
+    has_one_gpu_ = cuda_device_count() == 1;
+    return {};
+  }
+  const bool is_current = *has_one_gpu_ || nb::cast<int>(call(current_gpu_)) == device.index;
+  return is_current ? allocate_on_gpu_ : nb::handle();
+}
+
 nb::object PyTorch::empty(Device device, ir::DType dtype, const ir::Ints& sizes,
-                          const ir::Ints& strides) {
+                          const ir::Ints& strides, void** data) {
   const nb::object size_tuple = to_python(sizes);
   const nb::object stride_tuple = to_python(strides);
-  const nb::object place = from_device(device);
-  const std::array values{size_tuple.ptr(), stride_tuple.ptr(), from_dtype(dtype).ptr(),
-                          place.ptr()};
-  return checked(
-      PyObject_Vectorcall(empty_strided_.ptr(), values.data(), 2, allocation_keywords_.ptr()));
+  nb::object tensor;
+  if (const nb::handle allocate = quick_allocator(device)) {
+    tensor = call(allocate, size_tuple, stride_tuple, from_dtype(dtype));
+  } else {
+    const nb::object place = from_device(device);
+    const std::array values{size_tuple.ptr(), stride_tuple.ptr(), from_dtype(dtype).ptr(),
+                            place.ptr()};
+    tensor = checked(
+        PyObject_Vectorcall(empty_strided_.ptr(), values.data(), 2, allocation_keywords_.ptr()));
+  }
+  if (data != nullptr) *data = PyLong_AsVoidPtr(call(data_ptr_, tensor).ptr());
+  return tensor;
 }
 
 nb::object PyTorch::rearranged(nb::handle tensor, const Layout& layout) const {

@@ -57,8 +57,9 @@ class PyTorch {
   std::optional<Device> to_device(nb::handle device) const;
   nb::object from_device(Device device);
 
-  nb::object empty(Device device, ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides);
-  nb::object empty_like(nb::handle tensor) const { return empty_like_(tensor); }
+  /// Its address goes to `data`, if that is given.
+  nb::object empty(Device device, ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides,
+                   void** data = nullptr);
   /// `base` may be any DLPack array. `offset` counts elements of `dtype` from its first one.
   nb::object view(nb::handle base, ir::DType dtype, const Layout& layout, int64_t offset) const;
 
@@ -68,6 +69,9 @@ class PyTorch {
  private:
   explicit PyTorch(nb::handle module);
 
+  /// Null if there is none for the device as things stand.
+  nb::handle quick_allocator(Device device);
+
   /// `tensor` reshaped and permuted, or null if that cannot give `layout`.
   nb::object rearranged(nb::handle tensor, const Layout& layout) const;
 
@@ -76,12 +80,16 @@ class PyTorch {
   nb::object parameter_type_;
   nb::object device_type_;
   nb::object empty_strided_;
-  nb::object empty_like_;
   nb::object is_grad_enabled_;
   nb::object is_deterministic_;
   nb::object get_default_dtype_;
   nb::object forward_ad_;
   nb::object is_neg_;
+  nb::object data_ptr_;
+  nb::object allocate_on_cpu_;  // These three may be null.
+  nb::object allocate_on_gpu_;
+  nb::object current_gpu_;
+  std::optional<bool> has_one_gpu_;
   nb::object increment_version_;
   nb::object requires_grad_name_ = interned("requires_grad");
   nb::object static_name_ = interned("_dynamo_static_indices");

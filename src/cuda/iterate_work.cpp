@@ -220,7 +220,8 @@ class WorkIterator {
     Value* total = count.number(1);
     for (Value* trips : trips_) total = count(Mul, total, trips);
     Value* share = share_ = share_of(builder, total);
-    Value* round = count(Mul, builder.value(ClusterCount, {}, {DType::U32}), share);
+    Value* blocks = builder.value(ClusterCount, {}, {DType::U32});
+    Value* round = count(Mul, blocks, share);
     Value* first = count(Mul, block, share);
     Value* left = count(Sub, total, first);
     Value* items = count(Add, count(Mul, count(FloorDiv, left, round), share),
@@ -230,8 +231,16 @@ class WorkIterator {
 
     builder = builder.inside(loop.body());
     Value* done = builder.cast(loop.range().position, DType::U32);
-    Value* item = count(Add, count(Add, count(Mul, count(FloorDiv, done, share), round), first),
-                        count(Mod, done, share));
+    Value* rounds_done = count(FloorDiv, done, share);
+    if (is_uneven_) {
+      // Pairs may differ too, and repeat with a period that divides the number of blocks. So each
+      // full round moves a block on by one place.
+      Value* moved = count(Mul, count(Mod, count(Add, block, rounds_done), blocks), share);
+      Value* is_full = count(Lt, rounds_done, count(FloorDiv, total, round));
+      first = builder.pointwise(Select, {is_full, moved, first});
+    }
+    Value* item =
+        count(Add, count(Add, count(Mul, rounds_done, round), first), count(Mod, done, share));
     item->name = "item";
     return item;
   }

@@ -1,5 +1,7 @@
 #include "runtime/backend.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -52,6 +54,20 @@ std::optional<int> parse_capability(std::string_view arch) {
 
 int gpu_of(Device device) { return device.kind == Device::Kind::Cuda ? device.index : -1; }
 
+/// One walk, where `getenv` would take one for each. A prefix is a name and its `=`.
+bool has_any_variable(std::initializer_list<std::string_view> prefixes) {
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const char* text = *entry;
+    if ((text[0] != 'D' && text[0] != 'H') || text[1] != 'E') continue;
+    for (const std::string_view prefix : prefixes) {
+      size_t i = 0;
+      while (i < prefix.size() && text[i] == prefix[i]) ++i;
+      if (i == prefix.size()) return true;
+    }
+  }
+  return false;
+}
+
 int capability_from_environment() {
   const char* arch = std::getenv("DEUTERON_ARCH");
   if (arch == nullptr || *arch == '\0') return 0;
@@ -65,6 +81,10 @@ int capability_from_environment() {
 bool interpreting() { return read_switch("DEUTERON_INTERPRET", "HELION_INTERPRET"); }
 
 Backend choose_backend(Device device, std::optional<bool> interpret) {
+  if (!interpret && !has_any_variable({"DEUTERON_INTERPRET=", "HELION_INTERPRET=",
+                                       "DEUTERON_EMULATE=", "DEUTERON_ARCH="}))
+    return {device.kind == Device::Kind::Cuda ? Backend::Kind::Cuda : Backend::Kind::Cpu,
+            gpu_of(device)};
   const bool is_debugging = interpreting();
   if (interpret.value_or(is_debugging)) {
     return {Backend::Kind::Interpreter, gpu_of(device), 0, is_debugging};

@@ -1,5 +1,9 @@
 #include "runtime/dlpack.h"
 
+#include <algorithm>
+#include <array>
+#include <bit>
+
 namespace deuteron::dlpack {
 
 Type type_of(ir::DType dtype) {
@@ -14,10 +18,14 @@ Type type_of(ir::DType dtype) {
 }
 
 std::optional<ir::DType> to_dtype(Type type) {
-  for (int i = 0; i < kDTypeCount; ++i) {
-    const auto dtype = static_cast<ir::DType>(i);
-    if (type == type_of(dtype)) return dtype;
-  }
+  static const auto kWords = [] {
+    std::array<uint32_t, kDTypeCount> words{};
+    for (int i = 0; i < kDTypeCount; ++i)
+      words[i] = std::bit_cast<uint32_t>(type_of(static_cast<ir::DType>(i)));
+    return words;
+  }();
+  const auto found = std::ranges::find(kWords, std::bit_cast<uint32_t>(type));
+  if (found != kWords.end()) return static_cast<ir::DType>(found - kWords.begin());
   return std::nullopt;
 }
 

@@ -30,6 +30,7 @@ class Executor {
 
  private:
   int64_t integer(const plan::Expr& expr, const Loc& loc) const {
+    if (expr.kind == plan::ExprKind::Constant) return std::get<int64_t>(expr.constant);
     return evaluate_int(expr, frame_.scalars, loc);
   }
 

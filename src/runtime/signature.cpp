@@ -55,8 +55,9 @@ void Signature::add_text(std::string_view text) {
 }
 
 void Signature::add_backend(const Backend& backend) {
-  key_.insert(key_.end(), {static_cast<int64_t>(backend.kind), backend.gpu, backend.capability,
-                           backend.checks_races ? 1 : 0});
+  add_word(backend.gpu);
+  add_word(int64_t{backend.capability} << 8 | static_cast<int64_t>(backend.kind) << 1 |
+           int64_t{backend.checks_races});
 }
 
 int Signature::add_scalar(ir::Number value, bool is_constant) {
@@ -89,13 +90,13 @@ int Signature::add_tensor(const TensorRef& tensor, std::string_view name) {
   add_word(static_cast<int64_t>(tensor.dtype));
   add_word(static_cast<int64_t>(tensor.sizes.size()));
   if (static_shapes_) {
-    key_.insert(key_.end(), tensor.sizes.begin(), tensor.sizes.end());
-    key_.insert(key_.end(), tensor.strides.begin(), tensor.strides.end());
+    for (const int64_t size : tensor.sizes) add_word(size);
+    for (const int64_t stride : tensor.strides) add_word(stride);
     add_word(input.alignment_bytes);
   } else {
     add_run_time_layout(tensor, input.span_bytes == 0);
   }
-  key_.insert(key_.end(), {static_cast<int64_t>(device_.kind), device_.index});
+  add_word(int64_t{device_.index} << 8 | static_cast<int64_t>(device_.kind));
   for (int earlier = 0; earlier < number; ++earlier) {
     if (overlap(earlier, number)) add_word(earlier);
   }
@@ -179,19 +180,6 @@ std::vector<int> Signature::storages() const {
     }
   }
   return storages;
-}
-
-bool Signature::has_layout(int input, ir::DType dtype, const ir::Ints& sizes,
-                           const ir::Ints& strides) const {
-  if (inputs_[input].object == nullptr) return false;
-  const int64_t* words = &key_[inputs_[input].layout];
-  const size_t rank = sizes.size();
-  if (words[0] != static_cast<int64_t>(dtype) || words[1] != static_cast<int64_t>(rank))
-    return false;
-  for (size_t i = 0; i < 2 * rank; ++i) {
-    if (layout_word(input, i) != (i < rank ? sizes[i] : strides[i - rank])) return false;
-  }
-  return true;
 }
 
 bool Signature::may_overlap_itself(int input) const {

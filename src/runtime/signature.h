@@ -84,9 +84,6 @@ class Signature {
   /// For each input, the least number of one that it overlaps, directly or through others.
   std::vector<int> storages() const;
 
-  /// Whether a tensor lies as a new one of this dtype, these sizes and these strides would.
-  bool has_layout(int input, ir::DType dtype, const ir::Ints& sizes, const ir::Ints& strides) const;
-
   /// As `Layout::may_overlap_itself`.
   bool may_overlap_itself(int input) const;
 

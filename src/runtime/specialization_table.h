@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -14,7 +15,8 @@ namespace deuteron {
 struct KeyHash {
   size_t operator()(const Key& key) const {
     uint64_t hash = 0;
-    for (const int64_t word : key) hash = (hash + static_cast<uint64_t>(word)) * 0x9E3779B97F4A7C15;
+    for (const int64_t word : key) hash = std::rotl(hash, 7) + static_cast<uint64_t>(word);
+    hash *= 0x9E3779B97F4A7C15;
     return hash ^ (hash >> 32);
   }
 };

@@ -437,7 +437,10 @@ class Search {
     const int sms = schedule.cluster <= 2 ? target_.sm_count : target_.sm_count * 10 / 11;
     const double blocks = workload_.items() * schedule.cluster;
     if (schedule.cluster > 1 && blocks > kMostSplitBlocks) return;
-    schedule.persistent = schedule.flattened || (schedule.tensor_cores && schedule.cluster == 1);
+    // A loop over one item only costs: 5% of a GEMM of 256 cubed, and 12% with 2-bit weights.
+    const bool is_one_wave = blocks <= sms && workload_.has_known_items();
+    schedule.persistent =
+        schedule.flattened || (schedule.tensor_cores && schedule.cluster == 1 && !is_one_wave);
     const int sharers = blocks > sms ? schedule.resident : 1;
     // Uneven items are dealt out in pairs.
     const double share = workload_.is_uneven() && blocks >= 2 * sms ? 2 : 1;

@@ -110,6 +110,12 @@ double Workload::items() const {
   return product;
 }
 
+bool Workload::has_known_items() const {
+  return std::ranges::all_of(item_ranges_, [](const Range& range) {
+    return range.begin->constant && range.end->constant;
+  });
+}
+
 double Workload::runs(const Step& step) const {
   double product = 1;
   for (const Op* loop : step.loops) {

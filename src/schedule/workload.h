@@ -40,6 +40,9 @@ class Workload {
   /// The iterations of the root, and of the loops that are flattened into it.
   double items() const;
 
+  /// Whether that is no guess.
+  bool has_known_items() const;
+
   /// Whether items differ in length.
   bool is_uneven() const { return !leaders_.empty(); }
 

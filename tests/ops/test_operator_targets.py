@@ -21,7 +21,7 @@ def faults(tmp_path, monkeypatch):
     def compile_and_read(kernel, args, **options):
         kernel.reset()
         kernel.bind(args).compile("sm_90a", **options)
-        entries = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+        entries = [path.read_bytes() for path in tmp_path.glob("kernels-*/*")]
         reports = [entry[entry.index(b"ptxas info") :].decode("latin-1") for entry in entries]
         assert reports and all("bytes stack frame" in report for report in reports)
         complaint = r"\b[1-9]\d* bytes (?:stack frame|spill \w+)|Performance Loss.*|.*serialized.*"

@@ -47,6 +47,28 @@ def _neighbours(side: _Side, sample: int) -> list[tuple[torch.Tensor, torch.Tens
     return [(low, share - upper), ((low + 1).clamp(max=side.pixels - 1), upper)]
 
 
+def _pair(side: _Side) -> list[tuple[torch.Tensor, torch.Tensor, torch.Tensor | bool]]:
+    """The pixels round two samples, their weights, and whether each is new: most are shared."""
+    (a, of_a), (b, of_b) = _neighbours(side, 0)
+    (c, of_c), (d, of_d) = _neighbours(side, 1)
+    of_a = of_a + torch.where(c == a, of_c, 0.0)
+    of_b = of_b + torch.where((c == b) & (c != a), of_c, 0.0) + torch.where(d == b, of_d, 0.0)
+    return [(a, of_a, True), (b, of_b, True), (c, of_c, (c != a) & (c != b)), (d, of_d, d != b)]
+
+
+def _pool_pairs(
+    planes: torch.Tensor, channel: int, image: torch.Tensor, down: _Side, across: _Side
+) -> torch.Tensor:
+    total = torch.zeros_like(down.start)
+    for row, row_weight, is_new_row in _pair(down):
+        line = torch.zeros_like(total)
+        for column, weight, is_new in _pair(across):
+            pixel = dl.load(planes, [channel, image, row, column], extra_mask=is_new_row & is_new)
+            line = line + pixel.float() * weight
+        total = total + line * row_weight
+    return total
+
+
 def _pool(
     planes: torch.Tensor, channel: int, image: torch.Tensor, down: _Side, across: _Side
 ) -> torch.Tensor:
@@ -60,7 +82,7 @@ def _pool(
     return total
 
 
-@deuteron.kernel(config=deuteron.Config(threads=THREADS, resident=8))
+@deuteron.kernel(config=deuteron.Config(threads=THREADS, resident=6))
 def roi_align(
     x: torch.Tensor,
     rois: torch.Tensor,
@@ -88,6 +110,7 @@ def roi_align(
     bins = rows * columns
     out = x.new_empty([rois.size(0), channels, rows, columns])
     planes, out_planes = x.transpose(0, 1), out.transpose(0, 1)
+    pool = _pool_pairs if sampling_ratio == 2 else _pool
     shared = max(1, min(out.numel() // ENOUGH_THREADS, MOST_CHANNELS))
     # Boxes vary fastest, so that those in flight share a few channels in the cache.
     for group, lanes in dl.tile([channels, rois.size(0) * bins], block_size=[shared, THREADS]):
@@ -103,6 +126,6 @@ def roi_align(
         down = _side(top, bottom, row, rows, height, sampling_ratio)
         across = _side(left, right, column, columns, width, sampling_ratio)
         for channel in range(group.begin, group.end):
-            mean = _pool(planes, channel, image, down, across)
+            mean = pool(planes, channel, image, down, across)
             out_planes[channel, box, row, column] = torch.where(exists, mean, float("nan"))
     return out
