@@ -19,6 +19,7 @@ constexpr uint32_t kRoundConstants[64] = {
 
 void absorb(uint32_t* state, const char* block) {
   uint32_t w[64] = {};
+#pragma GCC unroll 64
   for (size_t i = 0; i < kBlockBytes; ++i)
     w[i / 4] = w[i / 4] << 8 | static_cast<uint8_t>(block[i]);
   for (int i = 16; i < 64; ++i) {
@@ -28,12 +29,14 @@ void absorb(uint32_t* state, const char* block) {
   }
   uint32_t v[8];
   for (int i = 0; i < 8; ++i) v[i] = state[i];
+#pragma GCC unroll 64
   for (int i = 0; i < 64; ++i) {
     const uint32_t a = v[0], e = v[4];
     const uint32_t first = v[7] + (std::rotr(e, 6) ^ std::rotr(e, 11) ^ std::rotr(e, 25)) +
                            ((e & v[5]) ^ (~e & v[6])) + kRoundConstants[i] + w[i];
     const uint32_t second = (std::rotr(a, 2) ^ std::rotr(a, 13) ^ std::rotr(a, 22)) +
                             ((a & v[1]) ^ (a & v[2]) ^ (v[1] & v[2]));
+#pragma GCC unroll 8
     for (int j = 7; j > 0; --j) v[j] = v[j - 1];
     v[4] += first;
     v[0] = first + second;
