@@ -38,7 +38,7 @@ def untuned(kernel: Kernel) -> Kernel:
 
 def ours(kernel: Kernel, name: str = "deuteron", note: str = "") -> Implementation:
     """A kernel as a user gets it: untuned, with the cost model's choice."""
-    kernel = untuned(kernel)
+    kernel = untuned(kernel) if isinstance(kernel, Kernel) else kernel
     return Implementation(name, lambda device: {"": _calling(kernel)}, kernel=kernel, note=note)
 
 
