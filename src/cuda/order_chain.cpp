@@ -352,6 +352,10 @@ bool order_chain(Kernel& kernel, Region& region, const CudaSchedule& schedule) {
     if (registers < least) std::tie(least, best) = std::pair(registers, std::move(steps));
   }
   const bool merges = least > budget;
+  // Short of registers, ptxas does better with a straight run of dots: by 4% in the backward of
+  // attention at D 128, where it puts the exponentials between the steps of the second dot.
+  const auto is_branch = [](const Op* op) { return op->kind == OpKind::If; };
+  if (merges && std::ranges::none_of(region.ops, is_branch)) return false;
   if (merges) best = Planner(graph.nodes(), Pace::InTurns).run();
   build(kernel, region, graph.nodes(), best);
   if (merges) merge_branches(kernel, region);

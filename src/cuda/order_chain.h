@@ -20,7 +20,8 @@ std::vector<ir::Value*> wait_for(ir::Builder& builder, int64_t pending,
 ///   start s; start t; wait s; p = f(s); start x += dot(p, .); wait t; d = g(p, t); to_shared d
 ///   sync; start y = dot(d.T, .); start z += dot(d, .); wait y; store y; wait z
 ///
-/// Gives false, and changes nothing, for any other region, or if dots or takes stand deeper in it.
+/// Gives false, and changes nothing, for any other region, if dots or takes stand deeper in it, or
+/// if it has no branch and no order fits the registers.
 bool order_chain(ir::Kernel& kernel, ir::Region& region, const CudaSchedule& schedule);
 
 }  // namespace deuteron::cuda

@@ -194,6 +194,7 @@ class Estimate {
 
   /// Whether one dot feeds another, so that each has a ring of its own.
   bool has_chain() const { return has_chain_; }
+  bool has_long_chain() const { return has_long_chain_; }
 
  private:
   void add(const Op* op, double runs, const Op* loop) {
@@ -295,7 +296,7 @@ class Estimate {
     passing_[origin == DotOrigin::None ? 0 : 1] +=
         (is_carried ? 0 : sums) + (in_registers ? m * k / 2 / schedule_.threads : 0);
     registers_ += (is_carried ? sums : 0) + std::max(passing_[0], passing_[1]) - before;
-    has_chain_ = has_dot_ = true;
+    has_long_chain_ = has_chain_ = has_dot_ = true;
   }
 
   void add_wgmma(const Op* dot, double runs, int64_t m, int64_t n, int64_t k) {
@@ -361,6 +362,7 @@ class Estimate {
   std::map<const Op*, int64_t> stage_bytes_;
   int64_t fixed_bytes_ = 0;
   bool has_chain_ = false;
+  bool has_long_chain_ = false;
   const Op* last_loop_ = nullptr;
   bool has_dot_ = false;
   bool adds_apart_ = false;
@@ -439,13 +441,14 @@ class Search {
     if (schedule.cluster > 1 && blocks > kMostSplitBlocks) return;
     // A loop over one item only costs: 5% of a GEMM of 256 cubed, and 12% with 2-bit weights.
     const bool is_one_wave = blocks <= sms && workload_.has_known_items();
-    schedule.persistent =
-        schedule.flattened || (schedule.tensor_cores && schedule.cluster == 1 && !is_one_wave);
     const int sharers = blocks > sms ? schedule.resident : 1;
     // Uneven items are dealt out in pairs.
     const double share = workload_.is_uneven() && blocks >= 2 * sms ? 2 : 1;
     const double waves = share * std::ceil(blocks / share / sms / sharers);
     const Estimate estimate(workload_, schedule, split_, target_.is_hopper());
+    // In a long chain the loop over items costs up to 14%, measured on attention's backwards.
+    schedule.persistent = schedule.flattened || (schedule.tensor_cores && schedule.cluster == 1 &&
+                                                 !is_one_wave && !estimate.has_long_chain());
     schedule.max_stages =
         static_cast<int>(std::clamp<int64_t>(kBytesInFlight / estimate.stage_bytes(), 6, 12));
 

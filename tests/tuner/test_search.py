@@ -250,10 +250,17 @@ def test_an_interrupt_ends_it_and_its_workers(backend, randn):
         with open(f"/proc/self/task/{threading.main_thread().native_id}/children") as file:
             return set(file.read().split())
 
+    flag = torch.zeros(1, dtype=torch.int32, device=backend.device)
     before, start = workers(), time.monotonic()
-    threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        endless(torch.zeros(1, dtype=torch.int32, device=backend.device))
+    # Not SIGINT, which a process in the background ignores.
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 1.5)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            endless(flag)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
     assert time.monotonic() - start < 30 and workers() <= before
 
 
