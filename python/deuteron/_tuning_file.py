@@ -137,7 +137,7 @@ def find(
 
 
 def entry_for(kernel: Kernel, values: Sequence[Any], tuning: Tuning) -> Entry:
-    entry = {
+    entry: Entry = {
         "kernel": kernel.name,
         "target": tuning.target,
         "device": tuning.device,
@@ -174,7 +174,8 @@ def add(path: str, entry: Entry) -> None:
     folder = os.open(os.path.dirname(path), os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
-        whole = read(path) if os.path.exists(path) else {"format": FORMAT, "tunings": []}
+        empty: dict[str, Any] = {"format": FORMAT, "tunings": []}
+        whole = read(path) if os.path.exists(path) else empty
         others = [it for it in whole["tunings"] if key(it) != key(entry)]
         whole["tunings"] = sorted([*others, entry], key=key)
         publish(path, _text_of(whole).encode())

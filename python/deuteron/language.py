@@ -205,7 +205,7 @@ def arange(*bounds: Any, step: int = 1, dtype: DType | None = None, device: Any 
 def load(
     tensor: Tensor,
     index: Sequence[Any],
-    extra_mask: Tensor | None = None,
+    extra_mask: Tensor | bool | None = None,
     eviction_policy: str | None = None,
 ) -> Tensor:
     """``tensor[index]``, with 0 and no read wherever `extra_mask` is false."""

@@ -154,10 +154,10 @@ TEST_F(WithNvrtc, CompilesThePreludeAndCachesTheResult) {
   EXPECT_NE(code.log.find(" 0 bytes stack frame"), std::string::npos);
 
   const std::string entry = std::filesystem::directory_iterator(path("cache/kernels-1"))->path();
-  const std::string identity = file_identity(entry);
+  std::filesystem::create_hard_link(entry, path("first"));  // A new entry would be a new file.
   const DeviceCode again = compile_cuda(source, "sm_90a");
   EXPECT_TRUE(again.cubin == code.cubin && again.ptx == code.ptx && again.log == code.log);
-  EXPECT_EQ(file_identity(entry), identity);
+  EXPECT_TRUE(std::filesystem::equivalent(entry, path("first")));
 }
 
 TEST_F(WithNvrtc, AssemblesEveryWrittenInstruction) {
