@@ -54,6 +54,10 @@ class Gate:
     """By default, that of the dtype."""
     any_order: bool = False
     """Whether the axes may lie in memory in any order, as those of a gradient follow its input."""
+    any_float: bool = False
+    """Whether the result may have another float dtype, as under autocast."""
+    for_each: tuple[float, float] | None = None
+    """An absolute and a relative tolerance for each element, in place of `tolerance`."""
 
     def objection(self, result: Result) -> str | None:
         results, references = tensors_in(result), tensors_in(self.reference)
@@ -67,12 +71,16 @@ class Gate:
     def _compare(self, result: torch.Tensor, reference: torch.Tensor) -> str | None:
         if result.shape != reference.shape:
             return f"the shape is {list(result.shape)}, not {list(reference.shape)}"
-        if result.dtype != self.dtype:
+        if result.dtype != self.dtype and not (self.any_float and result.is_floating_point()):
             return f"the dtype is {result.dtype}, not {self.dtype}"
         if not (is_dense(result) if self.any_order else result.is_contiguous()):
             return "the result is not contiguous"
         if result.numel() == 0:
             return None
+        if self.for_each:
+            atol, rtol = self.for_each
+            off = int((~((result - reference).abs() <= atol + rtol * reference.abs())).sum())
+            return f"{off} of {result.numel()} elements are out of tolerance" if off else None
         error = (result - reference).abs_().max().item()
         bound = (self.tolerance or TOLERANCES[self.dtype]) * reference.abs().max().item()
         return None if error <= bound else f"the error is {error:.3g}, over the bound {bound:.3g}"

@@ -8,25 +8,56 @@ from dataclasses import dataclass
 
 from deuteron import Error
 
-from . import operators
+from . import operators, plugins
 from .backward import derived
+from .conditions import PRECISIONS, in_precision
 from .implementations import is_installed
-from .model import Case, Implementation, Operator, Variant, in_family
+from .model import FAMILIES, Case, CaseKey, Implementation, Operator, Shape, Variant, in_family
+
+# TritonBench's collection of that name.
+LIGER = [
+    "cross_entropy",
+    "embedding",
+    "fused_linear_cross_entropy",
+    "fused_linear_jsd",
+    "geglu",
+    "jsd",
+    "kl_div",
+    "layer_norm",
+    "rms_norm",
+    "rope",
+    "swiglu",
+]
+
+
+def all_operators() -> tuple[Operator, ...]:
+    """Every `Operator` that a module of `operators` or a plugin defines, with its backward."""
+    return _operators_with(plugins.named_in_environment())
 
 
 @functools.cache
-def all_operators() -> tuple[Operator, ...]:
-    """Every `Operator` that a module of `operators` defines, and those of its backward."""
+def _operators_with(paths: tuple[str, ...]) -> tuple[Operator, ...]:
     modules = [
         importlib.import_module(f"{operators.__name__}.{module.name}")
         for module in pkgutil.iter_modules(operators.__path__)
     ]
     forwards = [v for module in modules for v in vars(module).values() if isinstance(v, Operator)]
+    forwards = plugins.extended(forwards, paths)
     return tuple(op for forward in forwards for op in (forward, *derived(forward)))
 
 
 def find_operator(name: str, mode: str = "fwd") -> Operator:
     return next(op for op in all_operators() if (op.name, op.mode) == (name, mode))
+
+
+def find_case(key: CaseKey) -> Case:
+    name, variant_name, mode, shape = key
+    operator = find_operator(name, mode)
+    plain, _, precision = variant_name.partition("+")
+    found = next(it for it in operator.variants if it.name == plain)
+    variant = in_precision(operator.of(found), found, precision or "bypass")
+    assert variant is not None
+    return Case(operator, variant, shape)
 
 
 def variant_label(variant: Variant) -> str:
@@ -52,6 +83,14 @@ class Selection:
     only: Sequence[str] = ()
     first_input: int = 0
     input_count: int | None = None
+    skip: Sequence[str] = ()
+    by_prefix: bool = False
+    """Whether `only` holds prefixes, and not names and families."""
+    precision: str = "bypass"
+    spreads_inputs: bool = False
+    """Whether the `input_count` shapes are evenly spaced, and not the first."""
+    shard: tuple[int, int] = (1, 1)
+    """Which part of each variant's shapes, from 1, and of how many."""
 
     def operators(self) -> list[Operator]:
         require_known("operator", self.ops, (op.name for op in all_operators()))
@@ -60,18 +99,33 @@ class Selection:
         require_known("benchmark of the mode", [self.mode], (op.mode for op in named))
         return [op for op in named if op.mode == self.mode]
 
+    def require_implementations(self, names: Sequence[str]) -> None:
+        known = [
+            i.name for op in self.operators() for v in op.variants for i in op.of(v).implementations
+        ]
+        if self.by_prefix:
+            names = [name for name in names if not any(it.startswith(name) for it in known)]
+        require_known("implementation", names, ["eager", *known, *FAMILIES])
+
+    def _shapes(self, variant: Variant) -> Sequence[Shape]:
+        shapes = variant.shapes.get(self.shapes, ())[self.first_input :]
+        count = min(self.input_count or len(shapes), len(shapes))
+        step = (len(shapes) - 1) / (count - 1) if self.spreads_inputs and count > 1 else 1
+        shapes = [shapes[round(i * step)] for i in range(count)]
+        part, parts = self.shard
+        return shapes[-(-count * (part - 1) // parts) : -(-count * part // parts)]
+
     def cases(self) -> list[Case]:
-        chosen = self.operators()
-        variants = [(op.of(variant), variant) for op in chosen for variant in op.variants]
+        variants = [(op.of(variant), variant) for op in self.operators() for variant in op.variants]
         require_known("variant", self.variants, (variant_label(v) for _, v in variants))
-        names = [i.name for op, _ in variants for i in op.implementations]
-        require_known("implementation", self.only, ["eager", *names])
+        require_known("precision", [self.precision], PRECISIONS)
+        self.require_implementations([*self.only, *self.skip])
         cases = [
-            Case(op, variant, shape)
+            Case(op, cast, shape)
             for op, variant in variants
             if not self.variants or variant_label(variant) in self.variants
-            if self.implementations(op)
-            for shape in variant.shapes.get(self.shapes, ())[self.first_input :][: self.input_count]
+            if self.implementations(op) and (cast := in_precision(op, variant, self.precision))
+            for shape in self._shapes(variant)
         ]
         if not cases:
             raise Error(
@@ -80,22 +134,26 @@ class Selection:
             )
         return cases
 
+    def _is_named(self, name: str) -> bool:
+        matches = name.startswith if self.by_prefix else functools.partial(in_family, name)
+        is_skipped = any(in_family(name, it) for it in self.skip)
+        return not is_skipped and (not self.only or any(map(matches, self.only)))
+
     def _named(self, operator: Operator) -> list[Implementation]:
-        return [
-            implementation
-            for implementation in operator.implementations
-            if not self.only or any(in_family(implementation.name, name) for name in self.only)
-        ]
+        return [it for it in operator.implementations if self._is_named(it.name)]
 
     def implementations(self, operator: Operator) -> list[Implementation]:
         return [i for i in self._named(operator) if i.candidates(self.device)]
 
     def absences(self) -> list[str]:
-        """A message for each rival that lacks its package."""
+        """A message for each rival that lacks its package, and on what the precision leaves out."""
         messages = (
             f"{i.name} is absent from {case.operator.name}: it needs the package {i.needs}"
             for case in self.cases()
             for i in self._named(case.operator)
             if i.needs and not is_installed(i.needs)
         )
-        return list(dict.fromkeys(messages))
+        present = {case.operator.name for case in self.cases()}
+        absent = [op.name for op in self.operators() if op.name not in present]
+        note = f"{self.precision} does not apply to {', '.join(absent)}"
+        return [*dict.fromkeys(messages), *[note] * bool(absent and self.precision != "bypass")]

@@ -62,6 +62,11 @@ def eager(
     return Implementation(name, candidates, needs=needs, **fields)
 
 
+def rival(name: str, function: Function, **fields: Any) -> Implementation:
+    """A plugin's own: `function(*inputs)`. Its name says which family it counts for, if any."""
+    return eager(function, name, **fields)
+
+
 def torch_compile(
     function: Function,
     name: str = "torch_compile",

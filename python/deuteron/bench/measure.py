@@ -1,7 +1,8 @@
 """Checks, tunes and times the implementations of one computation on one set of inputs."""
 
 import re
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -9,7 +10,8 @@ import torch
 
 from deuteron import ops
 
-from .accuracy import Gate, Judge, tensors_in
+from .accuracy import Gate, Judge, Result, is_dense, tensors_in
+from .conditions import USUAL, Conditions, under
 from .model import Args, Call, Case, Implementation, Setup
 from .timing import Budget, Timed, Timing, time_together
 
@@ -27,6 +29,8 @@ class Measurements:
     tunings: dict[str, str] = field(default_factory=dict)
     peak_bytes: dict[str, int] = field(default_factory=dict)
     """On a GPU, the most that a call holds at once beyond its inputs."""
+    compile_seconds: dict[str, float] = field(default_factory=dict)
+    """Of the first calls of all an implementation's candidates."""
     errors: dict[str, str] = field(default_factory=dict)
     """Of the implementations that are wrong or fail."""
     device_lost: bool = False
@@ -56,11 +60,32 @@ def _peak_bytes(call: Timed) -> int:
     return torch.cuda.max_memory_allocated() - before
 
 
-def _checked(setup: Setup, args: Args, gate: Judge) -> Call:
+def _as_graph(call: Call) -> Call:
+    for _ in range(2):  # Libraries set up their workspaces.
+        call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+        result = call()
+    for tensor in tensors_in(result):
+        if tensor.is_floating_point() and is_dense(tensor):
+            tensor.detach().fill_(torch.nan)
+
+    def replay(keeps_alive: Call = call) -> Result:
+        graph.replay()
+        return result
+
+    return replay
+
+
+def _checked(setup: Setup, args: Args, gate: Judge, seconds: list[float]) -> Call:
+    """Adds the time of the setup and the first call to `seconds`."""
     try:
+        start = time.perf_counter()
         call = setup(args)
         gate.poison_allocator()
-        objection = gate.objection(call())
+        result = call()
+        seconds.append(time.perf_counter() - start)
+        objection = gate.objection(result)
     except _Rejected:
         raise
     except Exception as error:
@@ -70,16 +95,17 @@ def _checked(setup: Setup, args: Args, gate: Judge) -> Call:
     return call
 
 
-def _fastest(implementation: Implementation, args: Args, gate: Judge) -> tuple[str, Call]:
-    """The fastest of the candidates that pass the gate."""
+def _fastest(implementation: Implementation, args: Args, gate: Judge) -> tuple[str, Call, float]:
+    """The fastest of the candidates that pass the gate, and how long all took to compile."""
     device = _device(args)
     if isinstance(gate, Gate):
         tolerance = implementation.tolerance or gate.tolerance
         gate = replace(gate, dtype=implementation.dtype or gate.dtype, tolerance=tolerance)
     calls, rejections = {}, []
+    seconds: list[float] = []
     for tuning, setup in implementation.candidates(device).items():
         try:
-            calls[tuning] = _checked(setup, args, gate)
+            calls[tuning] = _checked(setup, args, gate, seconds)
         except _Rejected as rejection:
             rejections.append(str(rejection))
     if not calls or device_is_lost(device):
@@ -88,7 +114,7 @@ def _fastest(implementation: Implementation, args: Args, gate: Judge) -> tuple[s
     if len(calls) > 1:
         timings = time_together(calls, device, TUNING_BUDGET)
         best = min(timings, key=lambda tuning: timings[tuning].median_us)
-    return best, calls[best]
+    return best, calls[best], implementation.compile_seconds or sum(seconds)
 
 
 def device_is_lost(device: str) -> bool:
@@ -133,7 +159,8 @@ def measure(
         name = implementation.name
         announce(name)
         try:
-            measured.tunings[name], calls[name] = _fastest(implementation, args, gate)
+            measured.tunings[name], calls[name], seconds = _fastest(implementation, args, gate)
+            measured.compile_seconds[name] = seconds
         except _Rejected as rejection:
             measured.errors[name] = str(rejection)
             if device_is_lost(device):
@@ -150,12 +177,34 @@ def measure(
     return measured
 
 
+def _narrowed(implementation: Implementation, case: Case, conditions: Conditions) -> Implementation:
+    """With only the candidate that won before, if it still has that."""
+    won = conditions.tunings.get((case.key, implementation.name))
+
+    def candidates(device: str) -> Mapping[str, Setup]:
+        setups = implementation.candidates(device)
+        return {won: setups[won]} if won is not None and won in setups else setups
+
+    return replace(implementation, candidates=candidates)
+
+
+def _replayed(implementation: Implementation) -> Implementation:
+    def candidates(device: str) -> Mapping[str, Setup]:
+        setups = implementation.candidates(device).items()
+        return {
+            name: partial(lambda it, args: _as_graph(it(args)), setup) for name, setup in setups
+        }
+
+    return replace(implementation, candidates=candidates)
+
+
 def measure_case(
     case: Case,
     implementations: Sequence[Implementation],
     device: str,
     budget: Budget,
     announce: Announce = str,
+    conditions: Conditions = USUAL,
 ) -> Measurements:
     cost = case.cost()
     copy_bytes = cost.bytes if case.operator.memory_bound else 0
@@ -163,7 +212,15 @@ def measure_case(
     try:
         args = case.inputs(device)
         gate = case.gate(args)
-        return measure(implementations, args, gate, budget, copy_bytes, read_bytes, announce)
+        if conditions.tolerance and isinstance(gate, Gate):
+            gate = replace(gate, for_each=conditions.tolerance)
+        chosen = [_narrowed(it, case, conditions) for it in implementations]
+        chosen = list(map(_replayed, chosen)) if conditions.cuda_graphs else chosen
+        with under(conditions, case, device):
+            measured = measure(chosen, args, gate, budget, copy_bytes, read_bytes, announce)
+        if conditions.cuda_graphs:
+            measured.peak_bytes.clear()  # A replay allocates nothing.
+        return measured
     except torch.OutOfMemoryError:
         return Measurements(errors={i.name: "the case ran out of memory" for i in implementations})
 
@@ -182,19 +239,26 @@ def _tried(setup: Setup, args: Args, device: str) -> Setup:
     return setup
 
 
-def _with_candidates(implementation: Implementation, setups: dict[str, Setup]) -> Implementation:
-    return replace(implementation, candidates=lambda device: setups)
+def _warm(implementation: Implementation, args: Args, device: str) -> Implementation:
+    start = time.perf_counter()
+    setups = implementation.candidates(device)
+    tried = {tuning: _tried(setup, args, device) for tuning, setup in setups.items()}
+    seconds = time.perf_counter() - start
+    return replace(implementation, candidates=lambda device: tried, compile_seconds=seconds)
 
 
 def warmed_up(
-    case: Case, implementations: Sequence[Implementation], device: str, announce: Announce
+    case: Case,
+    implementations: Sequence[Implementation],
+    device: str,
+    announce: Announce,
+    conditions: Conditions = USUAL,
 ) -> list[Implementation]:
     """The implementations, with every candidate compiled for this case."""
     args = case.inputs(device)
     ready = []
-    for implementation in implementations:
-        announce(implementation.name)
-        setups = implementation.candidates(device)
-        tried = {tuning: _tried(setup, args, device) for tuning, setup in setups.items()}
-        ready.append(_with_candidates(implementation, tried))
+    with under(conditions, case, device):
+        for implementation in implementations:
+            announce(implementation.name)
+            ready.append(_warm(_narrowed(implementation, case, conditions), args, device))
     return ready

@@ -11,6 +11,9 @@ from deuteron import Kernel
 from .accuracy import Gate, Judge, Result
 
 SEED = 1337
+PYTORCH = ("eager", "torch_compile")
+FAMILIES = (*PYTORCH, "triton", "helion")  # Of rivals.
+UNTUNED = "untuned"  # The tuning of a rival that runs with its defaults, and enters no mean.
 
 Shape = tuple[int, ...]
 CaseKey = tuple[str, str, str, Shape]
@@ -40,6 +43,8 @@ class Implementation:
     """For a rival that rounds more often than the operator's gate allows."""
     dtype: torch.dtype | None = None
     """Of its result, for a rival that exists only in another dtype."""
+    compile_seconds: float | None = None
+    """Once its candidates have been compiled for a case, how long that took."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,8 @@ class Variant:
     read_bound: Sequence[Shape] = ()
     """Shapes that are also timed beside a plain read of as many bytes."""
     in_means: bool = True
+    precision: str = ""
+    """What `--precision` has made of it, if anything."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +116,8 @@ class Operator:
     judge: Callable[..., Judge] | None = None
     """From the inputs, in place of the gate, where results are not meant to equal the reference."""
     backward: Backward | None = None
+    fixed_formats: bool = False
+    """Whether `inputs` takes no other dtype. That of 8-bit inputs never does."""
 
     def of(self, variant: Variant) -> "Operator":
         return replace(self, **variant.own) if variant.own else self
@@ -133,7 +142,8 @@ class Case:
         if self.operator.judge:
             return self.operator.judge(*args)
         reference, any_order = self.operator.reference(*args), self.operator.mode != "fwd"
-        return Gate(reference, self.variant.dtype, self.variant.tolerance, any_order)
+        is_cast = bool(self.variant.precision)
+        return Gate(reference, self.variant.dtype, self.variant.tolerance, any_order, is_cast)
 
     @property
     def key(self) -> CaseKey:

@@ -54,7 +54,7 @@ def _versions(device: str) -> dict[str, str]:
     versions = {"deuteron": deuteron.__version__, "torch": str(torch.__version__)}
     if device == "cuda":
         versions |= {"cuda": str(torch.version.cuda), "cudnn": str(torch.backends.cudnn.version())}
-        for package in ("triton", "liger-kernel"):
+        for package in ("triton", "liger-kernel", "helion"):
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[package] = importlib.metadata.version(package)
     return versions

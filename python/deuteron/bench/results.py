@@ -30,9 +30,10 @@ _REQUIRED: dict[str, Any] = {
 }
 _OPTIONAL: dict[str, Any] = {
     **dict.fromkeys(["ratio", "speedup", "spread", "tflops", "gbps", "copy_share"], _NUMBER),
-    **dict.fromkeys(["read_share", "peak_mb"], _NUMBER),
-    **dict.fromkeys(["error", "note"], (str, type(None))),
+    **dict.fromkeys(["read_share", "peak_mb", "roofline_share", "compile_s", "samples"], _NUMBER),
+    **dict.fromkeys(["error", "note", "tuning"], (str, type(None))),
 }
+_AMOUNTS = [name for name, kind in (_REQUIRED | _OPTIONAL).items() if kind is _NUMBER]
 
 
 def case_key(row: Row) -> CaseKey:
@@ -53,6 +54,8 @@ class Results:
     commit: str
     versions: dict[str, str]
     rows: list[Row] = field(default_factory=list)
+    ceilings: dict[str, float] = field(default_factory=dict)
+    """As `roofline.ceilings`."""
 
     def add(self, rows: Iterable[Row]) -> None:
         self.rows = [row for case in by_case([*self.rows, *rows]).values() for row in case.values()]
@@ -70,8 +73,14 @@ class Results:
                     f"help: they cannot be mixed; give another file{advice}"
                 )
         self.versions = other.versions | self.versions
+        self.ceilings = self.ceilings | other.ceilings
         mine_rows, self.rows = self.rows, other.rows
         self.add(mine_rows)
+
+
+def _is_amount(value: Any) -> bool:
+    """0, or a positive number whose quotients with others are numbers too."""
+    return type(value) in (int, float) and (value == 0 or 1e-30 < value < 1e30)
 
 
 def _is_row(row: Any) -> bool:
@@ -80,6 +89,7 @@ def _is_row(row: Any) -> bool:
         and all(name in row and isinstance(row[name], kind) for name, kind in _REQUIRED.items())
         and all(isinstance(row.get(name), kind) for name, kind in _OPTIONAL.items())
         and all(isinstance(size, int) for size in row["shape"])
+        and all(row.get(name) is None or _is_amount(row[name]) for name in _AMOUNTS)
         and (row.get("ratio") is None or row["ratio"] > 0)
     )
 
@@ -96,7 +106,10 @@ def _parse(text: bytes) -> Results:
     for index, row in enumerate(data["rows"]):
         if not _is_row(row):
             raise ValueError(f"row {index} is malformed")
-    return Results(data["device"], data["commit"], data["versions"], data["rows"])
+    ceilings = data.get("ceilings", {})
+    if not isinstance(ceilings, dict) or not all(_is_amount(it) and it for it in ceilings.values()):
+        raise ValueError("its 'ceilings' is malformed")
+    return Results(data["device"], data["commit"], data["versions"], data["rows"], ceilings)
 
 
 def load(path: Path) -> Results:
@@ -104,7 +117,7 @@ def load(path: Path) -> Results:
         return _parse(path.read_bytes())
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise Error(
             f"{path} is not a usable results file: {error}\n"
             "help: it is left as it is; repair it, or give another file"
@@ -143,7 +156,8 @@ def save(results: Results, path: Path) -> Results:
         with _locked(target.parent):
             if target.exists():
                 merged.merge(load(path), path)
-            header = {"format": FORMAT, **vars(merged), "rows": []}
+            fields = {name: it for name, it in vars(merged).items() if name != "rows"}
+            header = {"format": FORMAT, **fields, "rows": []}
             lines = ",".join(f"\n{json.dumps(row)}" for row in merged.rows)
             _replace(target, f"{json.dumps(header).removesuffix(']}')}{lines}\n]}}\n")
     except OSError as error:

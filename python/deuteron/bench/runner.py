@@ -11,7 +11,9 @@ from tqdm import tqdm
 
 from deuteron import Error
 
+from . import roofline
 from .catalog import Selection
+from .conditions import USUAL, Conditions
 from .measure import COPY, READ, Measurements, measure_case
 from .model import Case, Implementation, in_family, is_ours
 from .results import Results, Row, by_case, case_key, save
@@ -40,15 +42,17 @@ def _quotient(numerator: float | None, denominator: float | None) -> float | Non
     return float(f"{numerator / denominator:.6g}")
 
 
-def _rows(case: Case, measured: Measurements) -> list[Row]:
+def _rows(
+    case: Case, measured: Measurements, baseline: str, ceilings: Mapping[str, float]
+) -> list[Row]:
     latency = {name: timing.median_us for name, timing in measured.timings.items()}
     copy_us, read_us = latency.pop(COPY, None), latency.pop(READ, None)
     notes = {i.name: i.note for i in case.operator.implementations}
     ours_us = min((us for name, us in latency.items() if is_ours(name)), default=None)
-    eager_us = min((us for name, us in latency.items() if in_family(name, "eager")), default=None)
+    base_us = min((us for name, us in latency.items() if in_family(name, baseline)), default=None)
     op, variant, mode, shape = case.key
     identity: Row = {"op": op, "variant": variant, "mode": mode, "shape": list(shape)}
-    cost = case.cost()
+    cost, least_us = case.cost(), roofline.floor_us(case, ceilings)
     timed = [
         identity
         | {
@@ -63,8 +67,10 @@ def _rows(case: Case, measured: Measurements) -> list[Row]:
             "copy_share": _quotient(copy_us, us),
             "read_share": _quotient(read_us, us),
             "peak_mb": _quotient(measured.peak_bytes.get(name), 1e6),
+            "roofline_share": _quotient(least_us, us),
+            "compile_s": round(measured.compile_seconds[name], 3),
             "note": notes[name],
-            "speedup": _quotient(eager_us, us),
+            "speedup": _quotient(base_us, us),
             "ratio": None if is_ours(name) else _quotient(us, ours_us),
         }
         for name, us in latency.items()
@@ -82,22 +88,24 @@ def _progress(total: int, what: str) -> tqdm:
     return tqdm(total=total, desc=what, unit="", mininterval=interval_s, dynamic_ncols=True)
 
 
-def _in_this_process(work: Work, device: str, budget: Budget) -> Iterator[Measurements]:
+def _in_this_process(
+    work: Work, device: str, budget: Budget, conditions: Conditions
+) -> Iterator[Measurements]:
     for case, chosen in work:
         try:
-            yield measure_case(case, chosen, device, budget)
+            yield measure_case(case, chosen, device, budget, str, conditions)
         except torch.AcceleratorError as error:
             raise Error(f"the GPU faulted while {case} was timed: {error}") from None
 
 
 @contextlib.contextmanager
 def _measurements(
-    work: Work, device: str, budget: Budget, workers: int
+    work: Work, device: str, budget: Budget, workers: int, conditions: Conditions
 ) -> Iterator[Iterator[Measurements]]:
     if workers == 1 or not work:
-        yield _in_this_process(work, device, budget)
+        yield _in_this_process(work, device, budget, conditions)
         return
-    with contextlib.closing(Pool(work, device, workers)) as pool:
+    with contextlib.closing(Pool(work, device, workers, conditions)) as pool:
         with _progress(len(work), "compiling") as bar:
             for _ in pool.compile():
                 bar.update()
@@ -105,7 +113,12 @@ def _measurements(
 
 
 def run(
-    selection: Selection, results: Results, path: Path | None, budget: Budget, workers: int
+    selection: Selection,
+    results: Results,
+    path: Path | None,
+    budget: Budget,
+    workers: int,
+    conditions: Conditions = USUAL,
 ) -> list[Row]:
     """The selection's rows. `results` says who measures; rows already in `path` are kept."""
     cases = selection.cases()
@@ -118,15 +131,18 @@ def run(
         print(f"{path} already has {len(cases) - len(work)} of {len(cases)} cases", file=sys.stderr)
     for message in selection.absences():
         print(message, file=sys.stderr)
+    if work:
+        ceilings = held.ceilings or roofline.ceilings(selection.device)
+        results = dataclasses.replace(results, ceilings=ceilings)
 
     with (
-        _measurements(work, selection.device, budget, workers) as measurements,
+        _measurements(work, selection.device, budget, workers, conditions) as measurements,
         _progress(len(work), "measuring") as bar,
     ):
         for case, _ in work:
             bar.set_postfix_str(str(case), refresh=sys.stderr.isatty())
             measured = next(measurements)
-            rows = _rows(case, measured)
+            rows = _rows(case, measured, conditions.baseline, results.ceilings)
             held.add(rows)
             if path:
                 save(dataclasses.replace(results, rows=rows), path)

@@ -1,42 +1,14 @@
 """What a run comes to: mean ratios, the worst cases, and shares of the memory's bandwidth."""
 
-import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from .catalog import all_operators
-from .model import case_text, in_family, is_ours
+from .model import FAMILIES, PYTORCH, case_text, is_ours
 from .report import aligned
 from .results import Row, by_case, case_key
+from .scores import RATIO_CAP as RATIO_CAP
+from .scores import fastest_rival, mean_ratio
 
-RATIO_CAP = 3
 WORST_COUNT = 10
-PYTORCH = ("eager", "torch_compile")
-FAMILIES = (*PYTORCH, "triton")
-
-
-def _fastest_rival(case: Mapping[str, Row], families: Sequence[str]) -> Row | None:
-    rivals = [
-        row
-        for name, row in case.items()
-        if row.get("ratio") and any(in_family(name, family) for family in families)
-    ]
-    return min(rivals, key=lambda row: row["ratio"], default=None)
-
-
-def mean_ratio(rows: Iterable[Row], families: Sequence[str]) -> float | None:
-    """Our speed against each case's fastest rival of these families.
-
-    The mean is geometric; each ratio is capped, and each operator has the same weight.
-    """
-    left_out = {
-        (op.name, v.name, op.mode) for op in all_operators() for v in op.variants if not v.in_means
-    }
-    by_operator: dict[tuple[str, str], list[float]] = {}
-    for (op, variant, mode, _), case in by_case(rows).items():
-        if (op, variant, mode) not in left_out and (rival := _fastest_rival(case, families)):
-            by_operator.setdefault((op, mode), []).append(min(rival["ratio"], RATIO_CAP))
-    means = [statistics.geometric_mean(ratios) for ratios in by_operator.values()]
-    return statistics.geometric_mean(means) if means else None
 
 
 def _section(title: str, lines: Sequence[Sequence[str]], left_columns: int = 1) -> list[str]:
@@ -47,22 +19,22 @@ def _section(title: str, lines: Sequence[Sequence[str]], left_columns: int = 1) 
 def _means(rows: Sequence[Row]) -> list[str]:
     groups: dict[str, Sequence[str]] = {family: [family] for family in FAMILIES}
     groups["the fastest of eager and torch_compile"] = PYTORCH
-    if mean_ratio(rows, ["triton"]):
+    if mean_ratio(rows, ["triton", "helion"]):
         groups["the fastest of all"] = FAMILIES
     means = {label: mean_ratio(rows, families) for label, families in groups.items()}
     lines = [[label, f"{mean:.3f}"] for label, mean in means.items() if mean]
     title = "Mean ratio of a rival's time to ours (above 1, Deuteron is faster)"
     cases = by_case(rows).values()
-    if missing := sum(_fastest_rival(case, FAMILIES) is None for case in cases):
+    if missing := sum(fastest_rival(case, FAMILIES) is None for case in cases):
         title += f", without {missing} of {len(cases)} cases that have no ratio"
     return _section(title, lines)
 
 
 def _worst(rows: Sequence[Row]) -> list[str]:
-    rivals = filter(None, (_fastest_rival(case, PYTORCH) for case in by_case(rows).values()))
+    rivals = filter(None, (fastest_rival(case, PYTORCH) for case in by_case(rows).values()))
     lines = [
-        [case_text(case_key(row)), row["impl"], f"{row['ratio']:.3f}"]
-        for row in sorted(rivals, key=lambda row: row["ratio"])[:WORST_COUNT]
+        [case_text(case_key(row)), row["impl"], f"{ratio:.3f}"]
+        for ratio, row in sorted(rivals, key=lambda pair: pair[0])[:WORST_COUNT]
     ]
     return _section("The worst cases against eager and torch_compile", lines, left_columns=2)
 

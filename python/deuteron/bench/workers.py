@@ -14,7 +14,8 @@ from multiprocessing import connection
 
 import torch
 
-from .catalog import find_operator
+from .catalog import find_case
+from .conditions import USUAL, Conditions
 from .measure import Measurements, device_is_lost, measure_case, warmed_up
 from .model import Case, CaseKey, Implementation, in_family
 from .timing import Budget
@@ -32,13 +33,9 @@ def default_workers() -> int:
     return min(len(affinity(0)) if affinity else os.cpu_count() or 1, MAX_WORKERS)
 
 
-def _find_case(key: CaseKey) -> Case:
-    name, variant, mode, shape = key
-    operator = find_operator(name, mode)
-    return Case(operator, next(v for v in operator.variants if v.name == variant), shape)
-
-
-def _serve(pipe: connection.Connection, device: str, environment: dict[str, str]) -> None:
+def _serve(
+    pipe: connection.Connection, device: str, conditions: Conditions, environment: dict[str, str]
+) -> None:
     """Takes (case, names, budget), and only compiles if there is no budget.
 
     It sends the name of each implementation that it turns to, "" for a step that is of none, and
@@ -53,14 +50,14 @@ def _serve(pipe: connection.Connection, device: str, environment: dict[str, str]
     compiled: dict[CaseKey, Sequence[Implementation]] = {}
     while True:
         key, names, budget = pipe.recv()
-        case = _find_case(key)
+        case = find_case(key)
         chosen = [i for i in compiled.pop(key, case.operator.implementations) if i.name in names]
         measured = Measurements()
         try:
             if budget:
-                measured = measure_case(case, chosen, device, budget, pipe.send)
+                measured = measure_case(case, chosen, device, budget, pipe.send, conditions)
             else:
-                compiled[key] = warmed_up(case, chosen, device, pipe.send)
+                compiled[key] = warmed_up(case, chosen, device, pipe.send, conditions)
         except Exception as error:
             if device_is_lost(device):
                 pipe.send(RuntimeError(str(error)))
@@ -90,15 +87,15 @@ class _Job:
 
 
 class _Worker:
-    def __init__(self, device: str) -> None:
-        self._device = device
+    def __init__(self, device: str, conditions: Conditions) -> None:
+        self._device, self._conditions = device, conditions
         self._start()
 
     def _start(self) -> None:
         context = multiprocessing.get_context("forkserver")
         self.pipe, theirs = context.Pipe()
         self._process = context.Process(
-            target=_serve, args=(theirs, self._device, dict(os.environ))
+            target=_serve, args=(theirs, self._device, self._conditions, dict(os.environ))
         )
         self._process.start()
         theirs.close()
@@ -163,7 +160,11 @@ def _memory_budget(device: str) -> int:
 
 class Pool:
     def __init__(
-        self, work: Sequence[tuple[Case, Sequence[Implementation]]], device: str, size: int
+        self,
+        work: Sequence[tuple[Case, Sequence[Implementation]]],
+        device: str,
+        size: int,
+        conditions: Conditions = USUAL,
     ) -> None:
         self._device = device
         self._jobs = [_Job(c, chosen, MEMORY_PER_BYTE_MOVED * c.cost().bytes) for c, chosen in work]
@@ -175,7 +176,7 @@ class Pool:
         if any(job.case.operator.mode != "fwd" for job in self._jobs):
             preload.append("torch.fx.experimental.symbolic_shapes")  # Autograd imports it late.
         multiprocessing.get_context("forkserver").set_forkserver_preload(preload)
-        self._workers = [_Worker(device) for _ in range(min(size, len(work)))]
+        self._workers = [_Worker(device, conditions) for _ in range(min(size, len(work)))]
 
     def close(self) -> None:
         for worker in self._workers:

@@ -10,14 +10,16 @@ from collections.abc import Sequence
 
 from deuteron import Error, __version__
 
-from . import bench, cache, compile, doctor, export, run, tune
+from . import bench, cache, compare, compile, doctor, export, report, run, tune
 
 _COMMANDS = {
     "bench": bench,
     "cache": cache,
+    "compare": compare,
     "compile": compile,
     "doctor": doctor,
     "export": export,
+    "report": report,
     "run": run,
     "tune": tune,
 }

@@ -4,10 +4,12 @@ import argparse
 import ast
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from deuteron import Error
+from deuteron._files import publish
 
 DTYPES = {
     "bool": "bool",
@@ -124,6 +126,22 @@ def read_npy(path: str, device: str, dtype: str = "") -> Any:
     if dtype in NOT_IN_NUMPY and tensor.dtype == torch.float32:
         tensor = tensor.to(getattr(torch, DTYPES[dtype]))
     return tensor.to(device)
+
+
+def write_text(path: Path, text: str, spared: Iterable[Path] = ()) -> None:
+    """In one step. It refuses to replace any of `spared`."""
+    try:
+        target = path.resolve()
+        if any(target == it.resolve() for it in spared):
+            raise Error(f"{path} is a results file, which would be lost\nhelp: give another name")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        data = f"{text}\n".encode(errors="backslashreplace")
+        if target.exists() and not target.is_file():
+            target.write_bytes(data)  # Such as /dev/stdout.
+        else:
+            publish(str(target), data)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None
 
 
 def read_grid(text: str) -> tuple[int, ...]:

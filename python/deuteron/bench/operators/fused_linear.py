@@ -111,6 +111,7 @@ CROSS_ENTROPY = Operator(
         torch_compile(linear_cross_entropy),
     ],
     backward=of_loss((0, 1), partial(backward_cost, layers=1), dtype=DTYPE, in_means=False),
+    fixed_formats=True,
 )
 JSD = Operator(
     name="fused_linear_jsd",
@@ -121,4 +122,5 @@ JSD = Operator(
     cost=partial(cost, layers=2),
     implementations=[ours(ops.fused_linear_jsd), eager(linear_jsd), torch_compile(linear_jsd)],
     backward=of_loss((0, 1), partial(backward_cost, layers=2), dtype=DTYPE),
+    fixed_formats=True,
 )

@@ -1,0 +1,1 @@
+"""What `deuteron report` and `deuteron compare` make of results files."""
