@@ -223,6 +223,17 @@ void Emitter::emit_loop(Loop loop) {
   }
   lowering_.program.may_spin |= loop.is_endless();
   const Range range = loop.range();
+  // If the loop may be empty, the compiler sets the first sums again on the way round it, and ptxas
+  // then serialises every wgmma. Within a loop over items it does not.
+  if (!lowering_.schedule.persistent && !(range.begin->constant && range.end->constant)) {
+    for (size_t i = 0; i < loop.carry_count(); ++i) {
+      const Value* sums = loop.carried(i);
+      const auto adds_to_sums = [&](const Op* op) {
+        return op->kind == OpKind::Wgmma && op->operands[2] == sums;
+      };
+      if (std::ranges::any_of(loop.body().ops, adds_to_sums)) pin(sums, names_.at(sums));
+    }
+  }
   const Text type = c_type(kernel_.index_dtype);
   const Text position = names_[range.position] = out_.fresh_name(range.position->name);
   const Text end = scalar(range.end);

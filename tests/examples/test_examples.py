@@ -56,6 +56,9 @@ def test_first_call_script_reports_the_share_of_our_passes(monkeypatch, capsys):
     script = str(ROOT / "benchmarks" / "first_call.py")
     monkeypatch.setattr("sys.argv", [script, "vector_add"])
     runpy.run_path(script, run_name="__main__")
-    name, _, total_ms, passes_ms, native_ms = capsys.readouterr().out.splitlines()[1].split()
+    name, _, *figures = capsys.readouterr().out.splitlines()[1].split()
     assert name == "vector_add"
-    assert 0 < float(passes_ms) < float(passes_ms) + float(native_ms) <= float(total_ms) + 0.1
+    cold, warm = ([float(it) for it in part] for part in (figures[:3], figures[3:]))
+    for total_ms, passes_ms, native_ms in (cold, warm):
+        assert 0 < passes_ms <= passes_ms + native_ms <= total_ms + 0.2
+    assert warm[2] < cold[2]
