@@ -1,5 +1,6 @@
 """Exported kernels do what their calls do, and refuse what they were not made for."""
 
+import inspect
 import math
 import os
 
@@ -33,7 +34,9 @@ def meta(*sizes):
 @pytest.mark.parametrize("name", CASES)
 def test_an_operator(backend, exported, name):
     case = CASES[name]
-    args = case.inputs(backend.device)
+    call = inspect.signature(case.kernel.fn).bind(*case.inputs(backend.device))
+    call.apply_defaults()  # The C++ function has no default arguments.
+    args = call.args
     found, wanted = exported(case.kernel, args)(*args), tensors_in(case.kernel(*args))
     assert len(found) == len(wanted) and all(map(torch.equal, found, wanted))
 
