@@ -10,17 +10,6 @@ import torch
 
 from deuteron.bench import catalog, runner
 from deuteron.bench.implementations import eager, ours
-from deuteron.cli import main
-
-QUICK = ["--device", "cpu", "--warmup", "0", "--iter", "0", "--jobs", "1", "--commit", "abc"]
-
-
-@pytest.fixture
-def bench(capsys):
-    def run(*flags):
-        return main(["bench", *QUICK, *map(str, flags)]), *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture

@@ -6,9 +6,7 @@ import pytest
 
 from deuteron.bench import catalog
 from deuteron.bench.conditions import input_dtypes
-from deuteron.cli import main
 
-QUICK = ["--device", "cpu", "--warmup", "0", "--iter", "0", "--jobs", "1", "--commit", "abc"]
 PLUGIN = """
 from deuteron.bench.implementations import rival
 
@@ -16,14 +14,6 @@ IMPLEMENTATIONS = {
     "vector_add": [rival("swapped", lambda x, y: y + x), rival("wrong", lambda x, y: x - y)]
 }
 """
-
-
-@pytest.fixture
-def bench(capsys):
-    def run(*flags):
-        return main(["bench", *QUICK, *map(str, flags)]), *capsys.readouterr()
-
-    return run
 
 
 def test_the_outputs_agree_with_the_results(bench, tmp_path):
