@@ -15,7 +15,18 @@ import torch
 from deuteron import Kernel
 
 from .accuracy import Result, is_dense, mapped, tensors_in
-from .model import Args, Backward, Call, Cost, Implementation, Operator, Setup, Shape, in_family
+from .model import (
+    Args,
+    Backward,
+    Call,
+    Cost,
+    Implementation,
+    Operator,
+    Setup,
+    Shape,
+    WithPullback,
+    in_family,
+)
 
 MODES = ("bwd", "fwd_bwd")
 
@@ -123,10 +134,24 @@ def _through_pullback(kernel: Kernel, wanted: Sequence[int], mode: str, inputs: 
     return partial(kernel.with_pullback(args, wrt=present)[1], incoming)
 
 
+def _by_hand(with_pullback: WithPullback, mode: str, inputs: Args) -> Call:
+    incoming, args = inputs[0], inputs[1:]
+    if mode == "fwd_bwd":
+        return lambda: with_pullback(*args)(incoming)
+    return partial(with_pullback(*args), incoming)
+
+
 def _implementation(forward: Implementation, backward: Backward, mode: str) -> Implementation:
     if forward.kernel is not None:
         ours = partial(_through_pullback, forward.kernel, backward.wanted, mode)
         return replace(forward, candidates=lambda device: {"": ours}, note="")
+    if pullbacks := forward.pullbacks:
+        return replace(
+            forward,
+            candidates=lambda device: {
+                name: partial(_by_hand, it, mode) for name, it in pullbacks(device).items()
+            },
+        )
     explicit = next((i for i in backward.explicit if i.name == forward.name), None)
     if explicit and mode == "bwd":
         return explicit
@@ -169,7 +194,7 @@ def _fields(forward: Operator, mode: str, result_dtype: torch.dtype) -> dict[str
         "implementations": [
             _implementation(implementation, backward, mode)
             for implementation in backward.implementations or forward.implementations
-            if not in_family(implementation.name, "triton")
+            if implementation.pullbacks or not in_family(implementation.name, "triton")
         ],
     }
 

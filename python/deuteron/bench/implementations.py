@@ -103,21 +103,28 @@ def eager_and_compiled(function: Function, **fields: Any) -> list[Implementation
     return [eager(function, **fields), torch_compile(function, **fields)]
 
 
-def triton(module_name: str) -> Implementation:
-    """The function `run` of a module in `triton_kernels`, under each of its `CONFIGS`."""
+def triton(module_name: str, *, backward: bool = False, **fields: Any) -> Implementation:
+    """A module in `triton_kernels`: its function `run`, under each of its `CONFIGS`.
 
-    def candidates(device: str) -> dict[str, Setup]:
-        if device != "cuda" or not is_installed("triton"):
+    With `backward`, also its `with_pullback`, under each of its `BACKWARD_CONFIGS`.
+    """
+
+    def configured(function_name: str, list_name: str, device: str) -> dict[str, Function]:
+        if not _runs_on(device, "cuda", "triton"):
             return {}
         module = importlib.import_module(f"{__package__}.triton_kernels.{module_name}")
         return {
-            " ".join(f"{key}={value}" for key, value in config.items()): _calling(
-                partial(module.run, **config)
+            " ".join(f"{key}={value}" for key, value in config.items()): partial(
+                getattr(module, function_name), **config
             )
-            for config in module.CONFIGS
+            for config in getattr(module, list_name)
         }
 
-    return Implementation("triton", candidates, compiles_slowly=True)
+    def candidates(device: str) -> dict[str, Setup]:
+        return {name: _calling(it) for name, it in configured("run", "CONFIGS", device).items()}
+
+    pullbacks = partial(configured, "with_pullback", "BACKWARD_CONFIGS") if backward else None
+    return Implementation("triton", candidates, compiles_slowly=True, pullbacks=pullbacks, **fields)
 
 
 def liger(module_name: str, call: Function) -> Implementation:

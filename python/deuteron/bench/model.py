@@ -22,6 +22,8 @@ Args = tuple[Any, ...]
 Call = Callable[[], Result]
 Setup = Callable[[Args], Call]
 """Does whatever is not timed, and returns what is."""
+WithPullback = Callable[..., Callable[[Result], Result]]
+"""Runs the forward on the inputs. What it returns takes the result's gradient, and lists theirs."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Implementation:
     """Of its result, for a rival that exists only in another dtype."""
     compile_seconds: float | None = None
     """Once its candidates have been compiled for a case, how long that took."""
+    pullbacks: Callable[[str], Mapping[str, WithPullback]] | None = None
+    """As `candidates`, for a rival whose backward is written by hand."""
 
 
 @dataclass(frozen=True)
