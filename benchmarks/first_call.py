@@ -2,7 +2,8 @@
 
 The clock starts after the imports, with the CUDA context and the inputs made, and stops when the
 call returns; the kernel may still be running then. The shape is the large one of the suite on a
-GPU, and the tiny one on a CPU. Processes get ready side by side, and take turns for the call.
+GPU, and the tiny one on a CPU. Processes get ready side by side. Once all of a batch are, they
+take turns for the call, so that none is held up by the driver's work for another.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import statistics
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
 from typing import Any
 
 import torch
@@ -35,7 +36,9 @@ def cases_of(options: argparse.Namespace) -> list[Case]:
     ]
 
 
-def time_first_call(options: argparse.Namespace, index: int, cache: str, turn: Any) -> list[float]:
+def time_first_call(
+    options: argparse.Namespace, index: int, cache: str, batch: Any, turn: Any
+) -> list[float]:
     """In milliseconds: all of it, our passes, and the native compiler or the cache."""
     # The second variable keeps NVRTC from answering out of the driver's own cache.
     os.environ |= dict.fromkeys(["DEUTERON_CACHE_DIR", "CUDA_CACHE_PATH"], f"{cache}/{index}")
@@ -44,11 +47,13 @@ def time_first_call(options: argparse.Namespace, index: int, cache: str, turn: A
     kernel.settings.autotune_effort = None  # As a user has it, who may have stored tunings.
     synchronize = torch.get_device_module(options.device).synchronize
     synchronize()
+    batch.wait()
     with turn:
         start = time.perf_counter()
         kernel(*args)
         total = time.perf_counter() - start
         synchronize()
+    batch.wait()
     return [seconds * 1e3 for seconds in (total, *kernel.bind(args).compile())]
 
 
@@ -62,18 +67,25 @@ def main() -> None:
     cases = cases_of(options)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["deuteron.bench.catalog", "deuteron.ops"])
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        context.Manager() as manager,
-        ProcessPoolExecutor(options.jobs, context, max_tasks_per_child=1) as pool,
-    ):
+    with tempfile.TemporaryDirectory() as cache, context.Manager() as manager:
         turn = manager.Lock()
 
-        def run_all() -> list[list[float]]:
-            jobs = [
-                pool.submit(time_first_call, options, i, cache, turn) for i in range(len(cases))
-            ]
+        def run_batch(indices: range) -> list[list[float]]:
+            batch = manager.Barrier(len(indices))
+            with ProcessPoolExecutor(len(indices), context) as pool:
+                jobs = [
+                    pool.submit(time_first_call, options, i, cache, batch, turn) for i in indices
+                ]
+                for job in wait(jobs, return_when=FIRST_EXCEPTION).done:
+                    if error := job.exception():
+                        batch.abort()
+                        raise error
             return [job.result() for job in jobs]
+
+        def run_all() -> list[list[float]]:
+            indices = range(len(cases))
+            batches = [indices[i : i + options.jobs] for i in indices[:: options.jobs]]
+            return [row for batch in batches for row in run_batch(batch)]
 
         rows = [[*cold, *warm] for cold, warm in zip(run_all(), run_all(), strict=True)]
     named = list(zip(map(str, cases), rows, strict=True))
