@@ -80,7 +80,9 @@ def columns_of(rows: Sequence[Row], metrics: Sequence[str]) -> list[tuple[str, s
 
     def has_value(name: str, metric: str) -> bool:
         values = {METRICS[metric].value_in(row) for row in rows if row["impl"] == name}
-        return bool(values - {None, "", *[1] * (metric == "speedup" and not is_ours(name))})
+        if metric == "speedup" and not is_ours(name):
+            values.discard(1)  # That of the baseline, over itself.
+        return bool(values - {None, ""})
 
     return [
         (name, metric)
