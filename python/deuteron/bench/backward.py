@@ -29,6 +29,7 @@ from .model import (
 )
 
 MODES = ("bwd", "fwd_bwd")
+GRADIENT_IN_FORWARD = "has no bwd row, since its forward computes the gradient"
 
 
 def of_loss(wanted: Sequence[int], cost: Callable[..., Cost], **fields: Any) -> Backward:
@@ -120,6 +121,11 @@ def _through_autograd(
         return partial(pull, forward())
 
 
+def _on_copies(setup: Setup, wanted: Sequence[int], inputs: Args) -> Call:
+    incoming, args = inputs[0], inputs[1:]
+    return setup((incoming, *_with_leaves(args, wanted, torch.clone)[0]))
+
+
 def _in_turn(forward: Setup, backward: Setup, inputs: Args) -> Call:
     first, second = forward(inputs[1:]), backward(inputs)
     return lambda: (first(), second())[1]
@@ -162,12 +168,23 @@ def _implementation(forward: Implementation, backward: Backward, mode: str) -> I
             second = explicit.candidates(device)
             return {name: partial(_in_turn, setup, second[name]) for name, setup in setups.items()}
         is_compiled = in_family(forward.name, "torch_compile")
-        return {
+        pulled: dict[str, Setup] = {
             name: partial(_through_autograd, setup, backward.wanted, mode, is_compiled)
             for name, setup in setups.items()
         }
+        if forward.autograd and forward.autograd.overwrites_inputs:
+            return {name: partial(_on_copies, it, backward.wanted) for name, it in pulled.items()}
+        return pulled
 
+    if forward.autograd:
+        return replace(forward, candidates=candidates, note=forward.autograd.note)
     return replace(explicit or forward, candidates=candidates)
+
+
+def _has_backward(forward: Implementation, mode: str) -> bool:
+    if forward.autograd:
+        return mode in forward.autograd.modes
+    return bool(forward.pullbacks) or not in_family(forward.name, "triton")
 
 
 def _fields(forward: Operator, mode: str, result_dtype: torch.dtype) -> dict[str, Any]:
@@ -194,7 +211,7 @@ def _fields(forward: Operator, mode: str, result_dtype: torch.dtype) -> dict[str
         "implementations": [
             _implementation(implementation, backward, mode)
             for implementation in backward.implementations or forward.implementations
-            if implementation.pullbacks or not in_family(implementation.name, "triton")
+            if _has_backward(implementation, mode)
         ],
     }
 

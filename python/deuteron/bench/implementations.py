@@ -3,7 +3,7 @@
 import importlib
 import importlib.util
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from deuteron import Kernel
 from .model import Args, Call, Implementation, Setup
 
 Function = Callable[..., Any]
+Config = Mapping[str, Any]
 
 
 def _calling(function: Function, prepare: Function | None = None) -> Setup:
@@ -103,10 +104,17 @@ def eager_and_compiled(function: Function, **fields: Any) -> list[Implementation
     return [eager(function, **fields), torch_compile(function, **fields)]
 
 
-def triton(module_name: str, *, backward: bool = False, **fields: Any) -> Implementation:
+def _tuning(config: Config) -> str:
+    return " ".join(f"{key}={value}" for key, value in config.items())
+
+
+def triton(
+    module_name: str, *, backward: bool = False, options: Config | None = None, **fields: Any
+) -> Implementation:
     """A module in `triton_kernels`: its function `run`, under each of its `CONFIGS`.
 
-    With `backward`, also its `with_pullback`, under each of its `BACKWARD_CONFIGS`.
+    With `backward`, also its `with_pullback`, under each of its `BACKWARD_CONFIGS`. `options` are
+    keywords for both, where a module serves several operators.
     """
 
     def configured(function_name: str, list_name: str, device: str) -> dict[str, Function]:
@@ -114,9 +122,7 @@ def triton(module_name: str, *, backward: bool = False, **fields: Any) -> Implem
             return {}
         module = importlib.import_module(f"{__package__}.triton_kernels.{module_name}")
         return {
-            " ".join(f"{key}={value}" for key, value in config.items()): partial(
-                getattr(module, function_name), **config
-            )
+            _tuning(config): partial(getattr(module, function_name), **(options or {}), **config)
             for config in getattr(module, list_name)
         }
 
@@ -127,13 +133,20 @@ def triton(module_name: str, *, backward: bool = False, **fields: Any) -> Implem
     return Implementation("triton", candidates, compiles_slowly=True, pullbacks=pullbacks, **fields)
 
 
-def liger(module_name: str, call: Function) -> Implementation:
-    """`call(module, *args)`, with a module of `liger_kernel.ops`."""
+def liger(
+    module_name: str, call: Function, *, configs: Sequence[Config] = ({},), **fields: Any
+) -> Implementation:
+    """`call(module, *args, **config)`, with a module of `liger_kernel.ops`."""
 
-    def setup(args: Args) -> Call:
-        return partial(call, importlib.import_module(f"liger_kernel.ops.{module_name}"), *args)
+    def setup(config: Config, args: Args) -> Call:
+        module = importlib.import_module(f"liger_kernel.ops.{module_name}")
+        return partial(call, module, *args, **config)
 
     def candidates(device: str) -> dict[str, Setup]:
-        return {"": setup} if device == "cuda" and is_installed("liger_kernel") else {}
+        if not _runs_on(device, "cuda", "liger_kernel"):
+            return {}
+        return {_tuning(config): partial(setup, config) for config in configs}
 
-    return Implementation("triton_liger", candidates, compiles_slowly=True)
+    return Implementation(
+        "triton_liger", candidates, compiles_slowly=True, needs="liger_kernel", **fields
+    )

@@ -27,6 +27,18 @@ WithPullback = Callable[..., Callable[[Result], Result]]
 
 
 @dataclass(frozen=True)
+class Autograd:
+    """How to time the backward of a Triton rival that is a `torch.autograd.Function`."""
+
+    modes: Sequence[str] = ("bwd", "fwd_bwd")
+    """Those in which it does the same work as the others."""
+    overwrites_inputs: bool = False
+    """If so, it gets copies of those with gradients, which are made once and not timed."""
+    note: str = ""
+    """In place of the forward's."""
+
+
+@dataclass(frozen=True)
 class Implementation:
     name: str
     candidates: Callable[[str], Mapping[str, Setup]]
@@ -49,6 +61,8 @@ class Implementation:
     """Once its candidates have been compiled for a case, how long that took."""
     pullbacks: Callable[[str], Mapping[str, WithPullback]] | None = None
     """As `candidates`, for a rival whose backward is written by hand."""
+    autograd: Autograd | None = None
+    """A Triton rival with neither this nor `pullbacks` has no backward."""
 
 
 @dataclass(frozen=True)
