@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from deuteron import ops
 
 from ..accuracy import by_rows
-from ..backward import of_loss
+from ..backward import GRADIENT_IN_FORWARD, of_loss
 from ..implementations import eager, liger, ours, torch_compile, triton
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..model import Args, Autograd, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
     "tiny": [(13, 101)],
@@ -49,11 +49,17 @@ FORWARD = Operator(
         ours(ops.cross_entropy),
         eager(F.cross_entropy),
         torch_compile(F.cross_entropy),
-        triton("cross_entropy"),
+        triton("cross_entropy", backward=True),
         # Liger leaves the logits alone as long as they need no gradient.
         liger(
             "cross_entropy",
             lambda module, *args: module.LigerCrossEntropyFunction.apply(*args, None)[0],
+            note="waits for the device three times, to count and to check the targets",
+            autograd=Autograd(
+                ["fwd_bwd"],
+                overwrites_inputs=True,
+                note=f"{GRADIENT_IN_FORWARD}, over its own copy of the logits",
+            ),
         ),
     ],
     memory_bound=True,

@@ -3,8 +3,8 @@ import torch.nn.functional as F
 
 from deuteron import ops
 
-from ..implementations import eager, ours, torch_compile
-from ..model import SEED, Args, Backward, Cost, Operator, Shape, Variant
+from ..implementations import eager, liger, ours, torch_compile
+from ..model import SEED, Args, Autograd, Backward, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
     "tiny": [(3, 7, 37, 53)],
@@ -46,7 +46,16 @@ FORWARD = Operator(
     inputs=inputs,
     reference=reference,
     cost=cost,
-    implementations=[ours(ops.embedding), eager(F.embedding), torch_compile(F.embedding)],
+    implementations=[
+        ours(ops.embedding),
+        eager(F.embedding),
+        torch_compile(F.embedding),
+        liger(
+            "experimental.embedding",
+            lambda module, idx, weight: module.LigerEmbeddingFunction.apply(weight, idx),
+            autograd=Autograd(),
+        ),
+    ],
     memory_bound=True,
     backward=Backward((1,), backward_cost, lambda idx, weight: (*idx.shape, weight.size(1))),
 )

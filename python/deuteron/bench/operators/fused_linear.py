@@ -1,6 +1,8 @@
 """The two losses that start from a linear layer's inputs, in bfloat16."""
 
+import inspect
 from functools import partial
+from types import ModuleType
 
 import torch
 import torch.nn.functional as F
@@ -8,9 +10,9 @@ import torch.nn.functional as F
 from deuteron import ops
 
 from ..accuracy import by_rows
-from ..backward import of_loss
-from ..implementations import eager, ours, torch_compile
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..backward import GRADIENT_IN_FORWARD, of_loss
+from ..implementations import eager, liger, ours, torch_compile, triton
+from ..model import Args, Autograd, Cost, Operator, Shape, Variant
 from . import jsd
 
 DTYPE = torch.bfloat16
@@ -98,6 +100,20 @@ def linear_jsd(
     )
 
 
+def liger_cross_entropy(module: ModuleType, *args: torch.Tensor, chunk_memory: int) -> torch.Tensor:
+    """A chunk of logits may be `chunk_memory` times as large as the input."""
+    function = module.LigerFusedLinearCrossEntropyFunction
+    # `apply` takes no keywords, and the size of a chunk comes last.
+    parameters = list(inspect.signature(function.forward).parameters.values())[1 + len(args) :]
+    options = {it.name: it.default for it in parameters} | {"chunk_mem_const": chunk_memory}
+    return function.apply(*args, *options.values())[0]
+
+
+def liger_jsd(module: ModuleType, *args: torch.Tensor, sums: torch.dtype | None) -> torch.Tensor:
+    """`sums` is the dtype in which the chunks add up the weight's gradient, if not its own."""
+    return module.LigerFusedLinearJSDFunction.apply(*args, None, 0.5, -100, 1.0, sums)
+
+
 CROSS_ENTROPY = Operator(
     name="fused_linear_cross_entropy",
     axes="R x H x V",
@@ -109,6 +125,13 @@ CROSS_ENTROPY = Operator(
         ours(ops.fused_linear_cross_entropy),
         eager(linear_cross_entropy),
         torch_compile(linear_cross_entropy),
+        liger(
+            "fused_linear_cross_entropy",
+            liger_cross_entropy,
+            configs=[{"chunk_memory": n} for n in (1, 8, 32)],
+            note="leaves the products to cuBLAS; at chunk_memory=32 it holds all the logits",
+            autograd=Autograd(["fwd_bwd"], note=GRADIENT_IN_FORWARD),
+        ),
     ],
     backward=of_loss((0, 1), partial(backward_cost, layers=1), dtype=DTYPE, in_means=False),
     fixed_formats=True,
@@ -120,7 +143,25 @@ JSD = Operator(
     inputs=lambda shape, dtype: (*layer(shape), *layer(shape)),
     reference=exact_jsd,
     cost=partial(cost, layers=2),
-    implementations=[ours(ops.fused_linear_jsd), eager(linear_jsd), torch_compile(linear_jsd)],
+    implementations=[
+        ours(ops.fused_linear_jsd),
+        eager(linear_jsd),
+        torch_compile(linear_jsd),
+        triton(
+            "fused_linear_jsd",
+            backward=True,
+            note="leaves the products to cuBLAS, and holds all the logits",
+        ),
+        liger(
+            "fused_linear_jsd",
+            liger_jsd,
+            configs=[{"sums": None}, {"sums": torch.float32}],
+            note="works in 32 chunks of rows, and also computes the input's gradient",
+            autograd=Autograd(
+                ["fwd_bwd"], note=f"works in 32 chunks of rows; {GRADIENT_IN_FORWARD}"
+            ),
+        ),
+    ],
     backward=of_loss((0, 1), partial(backward_cost, layers=2), dtype=DTYPE),
     fixed_formats=True,
 )

@@ -3,7 +3,7 @@ import torch
 from deuteron import ops
 
 from ..accuracy import by_rows
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import Args, Backward, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
@@ -66,7 +66,12 @@ FORWARD = Operator(
     inputs=inputs,
     reference=reference,
     cost=cost,
-    implementations=[ours(ops.gather_gemv), eager(formula), torch_compile(as_reduction)],
+    implementations=[
+        ours(ops.gather_gemv),
+        eager(formula),
+        torch_compile(as_reduction),
+        triton("gather_gemv"),
+    ],
     memory_bound=True,
     backward=Backward(
         (0, 2),

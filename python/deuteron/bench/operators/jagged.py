@@ -12,7 +12,7 @@ from deuteron import Kernel, ops
 
 from ..accuracy import by_rows
 from ..backward import scaled
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import SEED, Args, Backward, Cost, Implementation, Operator, Shape, Variant
 
 Function = Callable[..., torch.Tensor]
@@ -158,7 +158,7 @@ def with_longest(values: torch.Tensor, offsets: torch.Tensor) -> Args:
 
 
 def operator(
-    kernel: Kernel, reference: Function, padded: Function, flops: int, *library: Implementation
+    kernel: Kernel, reference: Function, padded: Function, flops: int, *rivals: Implementation
 ) -> Operator:
     note = "is given the longest length"
     return Operator(
@@ -170,7 +170,7 @@ def operator(
         cost=partial(cost, flops=flops, reduces=padded in (padded_sum, padded_mean)),
         implementations=[
             ours(kernel),
-            *library,
+            *rivals,
             eager(padded, "eager_padded", prepare=with_longest, note=note),
             torch_compile(padded, prepare=with_longest, note=note),
         ],
@@ -185,7 +185,8 @@ def reduction(kernel: Kernel, padded: Function, reduce: str) -> Operator:
         return rows.repeat_interleave(lengths, 0, output_size=len(values))
 
     library = partial(segments, reduce=reduce)
-    forward = operator(kernel, partial(by_columns, library), padded, 1, eager(library))
+    own = triton("jagged_sum", options={"mean": reduce == "mean"})
+    forward = operator(kernel, partial(by_columns, library), padded, 1, eager(library), own)
     backward = Backward(
         (0,),
         forward.cost,
@@ -199,7 +200,15 @@ def reduction(kernel: Kernel, padded: Function, reduce: str) -> Operator:
 SUM = reduction(ops.jagged_sum, padded_sum, "sum")
 MEAN = reduction(ops.jagged_mean, padded_mean, "mean")
 SOFTMAX = replace(
-    operator(ops.jagged_softmax, partial(by_columns, exact_softmax), padded_softmax, 5),
+    operator(
+        ops.jagged_softmax,
+        partial(by_columns, exact_softmax),
+        padded_softmax,
+        5,
+        triton("jagged_softmax"),
+    ),
     backward=Backward((0,), scaled(partial(cost, flops=4, reduces=False), 1, 1.5)),
 )
-LAYER_NORM = operator(ops.jagged_layer_norm, exact_layer_norm, padded_layer_norm, 6)
+LAYER_NORM = operator(
+    ops.jagged_layer_norm, exact_layer_norm, padded_layer_norm, 6, triton("jagged_layer_norm")
+)

@@ -1,13 +1,14 @@
 from functools import partial
+from types import ModuleType
 
 import torch
 
 from deuteron import ops
 
 from ..accuracy import by_rows
-from ..backward import of_loss, scaled
-from ..implementations import eager, ours, torch_compile
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..backward import GRADIENT_IN_FORWARD, of_loss, scaled
+from ..implementations import eager, liger, ours, torch_compile, triton
+from ..model import Args, Autograd, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
     "tiny": [(13, 101)],
@@ -45,6 +46,11 @@ def formula(log_q: torch.Tensor, log_p: torch.Tensor) -> torch.Tensor:
     return 0.5 * torch.addcmul(p * (log_p - log_m), q, log_q - log_m).sum(1).mean()
 
 
+def with_liger(module: ModuleType, log_q: torch.Tensor, log_p: torch.Tensor) -> torch.Tensor:
+    """Names the back end, since Liger would prefer one that is not Triton if that is installed."""
+    return module.LigerJSDFunction.apply(log_q, log_p, None, 0.5, -100, "nvidia-triton")
+
+
 def cost(shape: Shape, dtype: torch.dtype) -> Cost:
     rows, classes = shape
     return Cost(12 * rows * classes, 2 * rows * classes * dtype.itemsize)
@@ -57,7 +63,18 @@ FORWARD = Operator(
     inputs=inputs,
     reference=reference,
     cost=cost,
-    implementations=[ours(ops.jsd), eager(formula), torch_compile(formula)],
+    implementations=[
+        ours(ops.jsd),
+        eager(formula),
+        torch_compile(formula),
+        triton("jsd", backward=True),
+        liger(
+            "jsd",
+            with_liger,
+            note="also writes the gradient, and the loss of each element",
+            autograd=Autograd(["fwd_bwd"], note=GRADIENT_IN_FORWARD),
+        ),
+    ],
     memory_bound=True,
     backward=of_loss((0,), scaled(cost, 0.75, 1.5)),
 )

@@ -5,8 +5,8 @@ from deuteron import ops
 
 from ..accuracy import by_rows
 from ..backward import of_loss, scaled
-from ..implementations import eager, ours, torch_compile
-from ..model import Args, Cost, Operator, Shape, Variant
+from ..implementations import eager, liger, ours, torch_compile, triton
+from ..model import Args, Autograd, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
     "tiny": [(13, 101)],
@@ -46,7 +46,17 @@ FORWARD = Operator(
     inputs=inputs,
     reference=reference,
     cost=cost,
-    implementations=[ours(ops.kl_div), eager(library), torch_compile(library)],
+    implementations=[
+        ours(ops.kl_div),
+        eager(library),
+        torch_compile(library),
+        triton("kl_div", backward=True),
+        liger(
+            "kl_div",
+            lambda module, *args: module.LigerKLDivLossFunction.apply(*args),
+            autograd=Autograd(),
+        ),
+    ],
     memory_bound=True,
     backward=of_loss((0,), scaled(cost, 0.25, 1)),
 )

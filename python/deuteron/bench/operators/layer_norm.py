@@ -6,7 +6,7 @@ from deuteron import ops
 from ..accuracy import by_rows
 from ..backward import scaled
 from ..implementations import eager, liger, ours, torch_compile, triton
-from ..model import Args, Backward, Cost, Operator, Shape, Variant
+from ..model import Args, Autograd, Backward, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
     "tiny": [(13, 37)],
@@ -54,8 +54,12 @@ FORWARD = Operator(
         ours(ops.layer_norm),
         eager(formula),
         torch_compile(formula),
-        triton("layer_norm"),
-        liger("layer_norm", lambda module, *args: module.LigerLayerNormFunction.apply(*args)),
+        triton("layer_norm", backward=True),
+        liger(
+            "layer_norm",
+            lambda module, *args: module.LigerLayerNormFunction.apply(*args),
+            autograd=Autograd(),
+        ),
     ],
     memory_bound=True,
     backward=BACKWARD,

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from deuteron import ops
 
 from ..accuracy import Gate, Result, tensors_in
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import Args, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
@@ -68,6 +68,11 @@ FORWARD = Operator(
     reference=reference,
     judge=DropoutJudge,
     cost=cost,
-    implementations=[ours(ops.low_mem_dropout), eager(formula), torch_compile(formula)],
+    implementations=[
+        ours(ops.low_mem_dropout),
+        eager(formula),
+        torch_compile(formula),
+        triton("low_mem_dropout"),
+    ],
     memory_bound=True,
 )

@@ -1,3 +1,5 @@
+from types import ModuleType
+
 import torch
 import torch.nn.functional as F
 
@@ -6,7 +8,7 @@ from deuteron import ops
 from ..accuracy import by_rows
 from ..backward import scaled
 from ..implementations import eager, liger, ours, torch_compile, triton
-from ..model import Args, Backward, Cost, Operator, Shape, Variant
+from ..model import Args, Autograd, Backward, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
     "tiny": [(13, 37)],
@@ -28,6 +30,15 @@ def reference(x: torch.Tensor, weight: torch.Tensor, eps: float) -> torch.Tensor
     return by_rows(lambda rows: formula(rows, weight.double(), eps), x)
 
 
+def with_liger(
+    module: ModuleType, x: torch.Tensor, weight: torch.Tensor, eps: float
+) -> torch.Tensor:
+    offset, casting_mode, overwrites_gradient = 0.0, "llama", False
+    return module.LigerRMSNormFunction.apply(
+        x, weight, eps, offset, casting_mode, overwrites_gradient
+    )
+
+
 def cost(shape: Shape, dtype: torch.dtype) -> Cost:
     m, h = shape
     return Cost(4 * m * h, 2 * m * h * dtype.itemsize)
@@ -44,8 +55,8 @@ FORWARD = Operator(
         ours(ops.rms_norm),
         eager(formula),
         torch_compile(formula),
-        triton("rms_norm"),
-        liger("rms_norm", lambda module, *args: module.LigerRMSNormFunction.apply(*args)),
+        triton("rms_norm", backward=True),
+        liger("rms_norm", with_liger, autograd=Autograd()),
     ],
     memory_bound=True,
     backward=Backward((0, 1), scaled(cost, 2, 1.5)),

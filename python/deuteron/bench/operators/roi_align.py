@@ -5,7 +5,7 @@ import torch
 
 from deuteron import ops
 
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import SEED, Args, Backward, Cost, Operator, Shape, Variant
 
 # The last number is the stride of the features: one over the spatial scale.
@@ -135,6 +135,7 @@ def backward_cost(shape: Shape, dtype: torch.dtype, ratio: int, aligned: bool) -
 
 LIBRARY = eager(library, "eager_torchvision", needs="torchvision")
 PRODUCTS = eager(as_products, only_on="cpu")
+TRITON = triton("roi_align")
 
 FORWARD = Operator(
     name="roi_align",
@@ -146,13 +147,13 @@ FORWARD = Operator(
             torch.float32,
             TINY,
             {"ratio": -1, "aligned": False},
-            own={"implementations": [ours(ops.roi_align), PRODUCTS, LIBRARY]},
+            own={"implementations": [ours(ops.roi_align), PRODUCTS, LIBRARY, TRITON]},
         ),
     ],
     inputs=inputs,
     reference=reference,
     cost=cost,
-    implementations=[ours(ops.roi_align), PRODUCTS, LIBRARY, torch_compile(as_gathers)],
+    implementations=[ours(ops.roi_align), PRODUCTS, LIBRARY, torch_compile(as_gathers), TRITON],
     memory_bound=True,
     backward=Backward(
         (0,), backward_cost, lambda x, rois, size, *_: (len(rois), x.size(1), size, size)

@@ -1,8 +1,10 @@
+from types import ModuleType
+
 import torch
 
 from deuteron import ops
 
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, liger, ours, torch_compile, triton
 from ..model import Args, Backward, Cost, Operator, Shape, Variant
 
 
@@ -37,6 +39,16 @@ def formula(
     return rotate(q), rotate(k)
 
 
+def with_liger(
+    module: ModuleType, q: torch.Tensor, k: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor
+) -> list[torch.Tensor]:
+    """The strided form, since the plain one copies its inputs too, or else overwrites them."""
+    by_token = q.transpose(1, 2), k.transpose(1, 2)
+    rotary_dim, seq_dim = None, 1
+    rotated = module.LigerStridedRopeFunction.apply(*by_token, cos[0], sin[0], rotary_dim, seq_dim)
+    return [x.transpose(1, 2).contiguous() for x in rotated]
+
+
 def reference(*args: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return formula(*(tensor.double() for tensor in args))
 
@@ -54,7 +66,13 @@ FORWARD = Operator(
     inputs=inputs,
     reference=reference,
     cost=cost,
-    implementations=[ours(ops.rope), eager(formula), torch_compile(formula)],
+    implementations=[
+        ours(ops.rope),
+        eager(formula),
+        torch_compile(formula),
+        triton("rope"),
+        liger("rope", with_liger, note="writes [B, T, H, D], which is then copied to [B, H, T, D]"),
+    ],
     memory_bound=True,
     backward=Backward((0, 1), cost, lambda q, k, *tables: [q.shape, k.shape], in_means=False),
 )

@@ -5,7 +5,7 @@ from deuteron import ops
 from ..accuracy import by_rows
 from ..backward import scaled
 from ..implementations import eager, liger, ours, torch_compile, triton
-from ..model import Args, Backward, Cost, Operator, Shape, Variant
+from ..model import Args, Autograd, Backward, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
     "tiny": [(13, 37)],
@@ -48,8 +48,10 @@ FORWARD = Operator(
         ours(ops.softmax),
         eager(formula),
         torch_compile(formula),
-        triton("softmax"),
-        liger("softmax", lambda module, x: module.LigerSoftmaxFunction.apply(x)),
+        triton("softmax", backward=True),
+        liger(
+            "softmax", lambda module, x: module.LigerSoftmaxFunction.apply(x), autograd=Autograd()
+        ),
     ],
     memory_bound=True,
     backward=Backward((0,), scaled(cost, 0.8, 1.5)),

@@ -4,7 +4,7 @@ from deuteron import ops
 
 from ..accuracy import by_rows
 from ..backward import scaled
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import Args, Backward, Cost, Operator, Shape, Variant
 from .vector_add import SHAPES
 
@@ -29,7 +29,12 @@ FORWARD = Operator(
     inputs=inputs,
     reference=reference,
     cost=cost,
-    implementations=[ours(ops.vector_exp), eager(torch.exp), torch_compile(torch.exp)],
+    implementations=[
+        ours(ops.vector_exp),
+        eager(torch.exp),
+        torch_compile(torch.exp),
+        triton("vector_exp"),
+    ],
     memory_bound=True,
     backward=Backward((0,), scaled(cost, 1, 1.5)),
 )

@@ -1,11 +1,12 @@
 from dataclasses import replace
+from types import ModuleType
 
 import torch
 
 from deuteron import ops
 
-from ..implementations import eager, ours, torch_compile
-from ..model import Args, Operator, Shape, Variant
+from ..implementations import eager, liger, ours, torch_compile, triton
+from ..model import Args, Autograd, Operator, Shape, Variant
 from . import layer_norm
 
 WIDTHS = [1024, 1536, 2048, 2560, 3072, 4096, 5120, 6144, 7168, 8192]
@@ -31,6 +32,14 @@ def reference(weight: torch.Tensor, bias: torch.Tensor, x: torch.Tensor) -> torc
     return formula(weight.float(), bias.float(), x.float())
 
 
+def with_liger(
+    module: ModuleType, weight: torch.Tensor, bias: torch.Tensor, x: torch.Tensor
+) -> torch.Tensor:
+    return module.LigerLayerNormFunction.apply(x, weight, bias, 1e-5)
+
+
+TWO_SUMS = "holds a row in registers, and sums it twice in place of Welford's update"
+
 FORWARD = Operator(
     name="welford",
     axes="S x D",
@@ -38,7 +47,13 @@ FORWARD = Operator(
     inputs=inputs,
     reference=reference,
     cost=layer_norm.cost,
-    implementations=[ours(ops.welford), eager(formula), torch_compile(formula)],
+    implementations=[
+        ours(ops.welford),
+        eager(formula),
+        torch_compile(formula),
+        triton("welford", backward=True, note=TWO_SUMS),
+        liger("layer_norm", with_liger, note=TWO_SUMS, autograd=Autograd()),
+    ],
     memory_bound=True,
     backward=replace(layer_norm.BACKWARD, result_shape=lambda weight, bias, x: x.shape),
 )

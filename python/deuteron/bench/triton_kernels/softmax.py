@@ -4,8 +4,9 @@ import triton
 import triton.language as tl
 
 from ._launch import ROW_CONFIGS, whole_row
+from ._pullback import Pullback
 
-CONFIGS = ROW_CONFIGS
+CONFIGS = BACKWARD_CONFIGS = ROW_CONFIGS
 MAX_WHOLE_ROW = 32768  # Half of a multiprocessor's registers.
 
 
@@ -44,6 +45,31 @@ def _softmax_two_passes(x, out, n, BLOCK: tl.constexpr):
         tl.store(out + first + i, tl.exp(values - top) * (1 / total), i < n, cache_modifier=".cs")
 
 
+@triton.jit
+def _backward_whole(g, y, dx, n, BLOCK: tl.constexpr):
+    first = tl.program_id(0).to(tl.int64) * n
+    i = tl.arange(0, BLOCK)
+    incoming = tl.load(g + first + i, i < n, 0.0).to(tl.float32)
+    shares = tl.load(y + first + i, i < n, 0.0).to(tl.float32)
+    tl.store(dx + first + i, shares * (incoming - tl.sum(incoming * shares)), i < n)
+
+
+@triton.jit
+def _backward_two_passes(g, y, dx, n, BLOCK: tl.constexpr):
+    first = tl.program_id(0).to(tl.int64) * n
+    dot = 0.0
+    for start in range(0, n, BLOCK):
+        i = start + tl.arange(0, BLOCK)
+        incoming = tl.load(g + first + i, i < n, 0.0).to(tl.float32)
+        dot += tl.sum(incoming * tl.load(y + first + i, i < n, 0.0))
+    blocks = tl.cdiv(n, BLOCK)
+    for step in range(blocks):
+        i = (blocks - 1 - step) * BLOCK + tl.arange(0, BLOCK)
+        incoming = tl.load(g + first + i, i < n, eviction_policy="evict_first").to(tl.float32)
+        shares = tl.load(y + first + i, i < n, eviction_policy="evict_first")
+        tl.store(dx + first + i, shares * (incoming - dot), i < n, cache_modifier=".cs")
+
+
 def run(x: torch.Tensor, *, per_thread: int) -> torch.Tensor:
     m, n = x.shape
     out = torch.empty_like(x)
@@ -53,3 +79,21 @@ def run(x: torch.Tensor, *, per_thread: int) -> torch.Tensor:
         block = min(1024 * per_thread, MAX_WHOLE_ROW)
         _softmax_two_passes[(m,)](x, out, n, BLOCK=block, num_warps=32)
     return out
+
+
+def with_pullback(x: torch.Tensor, *, per_thread: int) -> Pullback:
+    m, n = x.shape
+    y = run(x, per_thread=per_thread)
+    most = MAX_WHOLE_ROW // 2  # It holds two rows.
+
+    def pullback(g: torch.Tensor) -> list[torch.Tensor]:
+        dx = torch.empty_like(x)
+        if n <= most:
+            _backward_whole[(m,)](g, y, dx, n, **whole_row(n, per_thread))
+        else:
+            _backward_two_passes[(m,)](
+                g, y, dx, n, BLOCK=min(1024 * per_thread, most), num_warps=32
+            )
+        return [dx]
+
+    return pullback

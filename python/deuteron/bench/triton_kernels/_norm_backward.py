@@ -1,0 +1,128 @@
+# mypy: allow-untyped-defs
+"""The backward of layer norm, and of RMS norm, which has no `means`.
+
+A few programs share the rows. Each keeps its part of the weight's and the bias's gradients in
+registers, and a second kernel adds up the parts.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from . import sum as sums
+from .gemm import _multiprocessors as multiprocessors
+
+# `per_thread` is for the forward. A tile's elements fit in registers beside their sums.
+CONFIGS = [
+    {"per_thread": 16, "tile": 2048, "warps": 16, "stages": 3},
+    {"per_thread": 32, "tile": 4096, "warps": 16, "stages": 4},
+    {"per_thread": 32, "tile": 8192, "warps": 16, "stages": 3},
+    {"per_thread": 32, "tile": 4096, "warps": 32, "stages": 3},
+]
+MAX_TILE = 8192  # The elements for which a multiprocessor has registers, at about five each.
+
+
+@triton.jit
+def _statistics(means, scales, row, m):
+    mean = 0.0
+    if means is not None:
+        mean = tl.load(means + row, row < m, 0.0)
+    return mean, tl.load(scales + row, row < m, 0.0)
+
+
+@triton.jit
+def _store_part(parts, means, dw, db, i, n):
+    if means is None:
+        tl.store(parts + tl.program_id(0) * n + i, dw, i < n)
+    else:
+        tl.store(parts + tl.program_id(0) * 2 * n + i, dw, i < n)
+        tl.store(parts + (tl.program_id(0) * 2 + 1) * n + i, db, i < n)
+
+
+@triton.jit
+def _whole_rows(
+    g, x, weight, means, scales, dx, parts, m, n,
+    ROWS: tl.constexpr, BLOCK: tl.constexpr, STAGES: tl.constexpr,
+):  # fmt: skip
+    i = tl.arange(0, BLOCK)[None, :]
+    weights = tl.load(weight + i, i < n, 0.0).to(tl.float32)
+    dw, db = tl.zeros([ROWS, BLOCK], tl.float32), tl.zeros([ROWS, BLOCK], tl.float32)
+    for start in tl.range(tl.program_id(0) * ROWS, m, tl.num_programs(0) * ROWS, num_stages=STAGES):
+        row = start + tl.arange(0, ROWS)[:, None]
+        at, mask = row.to(tl.int64) * n + i, (row < m) & (i < n)
+        incoming = tl.load(g + at, mask, 0.0).to(tl.float32)
+        values = tl.load(x + at, mask, 0.0).to(tl.float32)
+        mean, scale = _statistics(means, scales, row, m)
+        normalized, weighted = (values - mean) * scale, incoming * weights
+        dw += incoming * normalized
+        db += incoming
+        result = weighted - normalized * (tl.sum(weighted * normalized, 1, keep_dims=True) / n)
+        if means is not None:
+            result -= tl.sum(weighted, 1, keep_dims=True) / n
+        tl.store(dx + at, result * scale, mask)
+    _store_part(parts, means, tl.sum(dw, 0), tl.sum(db, 0), tl.arange(0, BLOCK), n)
+
+
+@triton.jit
+def _chunk(g, x, weight, first, i, n, EVICT: tl.constexpr):
+    incoming = tl.load(g + first + i, i < n, 0.0, eviction_policy=EVICT).to(tl.float32)
+    values = tl.load(x + first + i, i < n, 0.0, eviction_policy=EVICT).to(tl.float32)
+    return incoming, values, incoming * tl.load(weight + i, i < n, 0.0)
+
+
+@triton.jit
+def _long_rows(
+    g, x, weight, means, scales, dx, parts, m, n, CHUNKS: tl.constexpr, BLOCK: tl.constexpr
+):
+    """The sums leave no registers for a row, so it is read again, backwards, from the caches."""
+    dw = (tl.zeros([BLOCK], tl.float32),) * CHUNKS
+    db = dw
+    for row in range(tl.program_id(0), m, tl.num_programs(0)):
+        first = tl.cast(row, tl.int64) * n
+        mean, scale = _statistics(means, scales, row, m)
+        dot, total = 0.0, 0.0
+        new_dw, new_db = (), ()
+        for chunk in tl.static_range(CHUNKS):
+            i = chunk * BLOCK + tl.arange(0, BLOCK)
+            incoming, values, weighted = _chunk(g, x, weight, first, i, n, "")
+            normalized = (values - mean) * scale
+            new_dw += (dw[chunk] + incoming * normalized,)
+            new_db += (db[chunk] + incoming,)
+            dot += tl.sum(weighted * normalized) / n
+            if means is not None:
+                total += tl.sum(weighted) / n
+        dw, db = new_dw, new_db
+        for step in range(CHUNKS):
+            i = (CHUNKS - 1 - step) * BLOCK + tl.arange(0, BLOCK)
+            _, values, weighted = _chunk(g, x, weight, first, i, n, "evict_first")
+            result = (weighted - total - (values - mean) * (scale * dot)) * scale
+            tl.store(dx + first + i, result, i < n, cache_modifier=".cs")
+    for chunk in tl.static_range(CHUNKS):
+        _store_part(parts, means, dw[chunk], db[chunk], chunk * BLOCK + tl.arange(0, BLOCK), n)
+
+
+def gradients(
+    g: torch.Tensor,
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    means: torch.Tensor | None,
+    scales: torch.Tensor,
+    *,
+    tile: int,
+    warps: int,
+    stages: int,
+) -> list[torch.Tensor]:
+    """Of `x`, the weight and, with `means`, the bias. `warps` are those of a multiprocessor."""
+    m, n = x.shape
+    block = triton.next_power_of_2(n)
+    rows = max(tile // block, 1)
+    together = max(MAX_TILE // (rows * block), 1)
+    programs = min(together * multiprocessors(x.device), triton.cdiv(m, rows))
+    dx = torch.empty_like(x)
+    parts = scales.new_empty(programs, n if means is None else 2 * n)
+    args = g, x, weight, means, scales, dx, parts, m, n
+    if block <= MAX_TILE:
+        _whole_rows[(programs,)](*args, rows, block, stages, num_warps=warps // together)
+    else:
+        _long_rows[(programs,)](*args, triton.cdiv(n, tile), tile, num_warps=warps)
+    return [dx, *sums.run(parts, 0, block=8192, warps=8).to(weight.dtype).split(n)]

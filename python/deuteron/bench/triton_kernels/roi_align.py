@@ -1,0 +1,77 @@
+# mypy: allow-untyped-defs
+import torch
+import triton
+import triton.language as tl
+
+CONFIGS = [{"channels": 4, "warps": 4}, {"channels": 8, "warps": 4}, {"channels": 16, "warps": 8}]
+
+
+@triton.jit
+def _bins_along(low_end, high_end, scale, bins, ratio, ALIGNED: tl.constexpr):
+    """Along one axis: where the first bin starts, the size of a bin, and its number of samples."""
+    start = low_end.to(tl.float32) * scale - 0.5 * ALIGNED
+    extent = high_end.to(tl.float32) * scale - 0.5 * ALIGNED - start
+    if not ALIGNED:
+        extent = tl.maximum(extent, 1.0)
+    step = tl.div_rn(extent, tl.cast(bins, tl.float32))  # Exact, since it is rounded up.
+    return start, step, tl.where(ratio > 0, ratio, tl.ceil(step).to(tl.int32))
+
+
+@triton.jit
+def _taps(start, step, samples, bin, sample, size):
+    """The pixels on both sides of a sample, and their weights."""
+    position = start + (bin + (sample + 0.5) / tl.maximum(samples, 1)) * step
+    counts = (sample < samples) & (position >= -1) & (position <= size)
+    share = tl.where(counts, 1.0 / tl.maximum(samples, 1), 0.0)
+    position = tl.minimum(tl.maximum(position, 0.0), size - 1.0)
+    low = position.to(tl.int32)
+    fraction = position - low
+    return low, tl.minimum(low + 1, size - 1), (1 - fraction) * share, fraction * share
+
+
+@triton.jit(do_not_specialize=["total", "h", "w", "p"])
+def _roi_align(
+    x, rois, out, total, c, h, w, p, scale, ratio,
+    ALIGNED: tl.constexpr, CHANNELS: tl.constexpr, BINS: tl.constexpr,
+):  # fmt: skip
+    """A thread has one of all the boxes' bins, whose taps serve several channels."""
+    i = tl.minimum(tl.program_id(0) * BINS + tl.arange(0, BINS), total - 1)[None, :]
+    box, bin = i // (p * p), i % (p * p)
+    roi = rois + box * 5
+    left, width, across = _bins_along(tl.load(roi + 1), tl.load(roi + 3), scale, p, ratio, ALIGNED)
+    top, height, down = _bins_along(tl.load(roi + 2), tl.load(roi + 4), scale, p, ratio, ALIGNED)
+    channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[:, None]
+    planes = x + (tl.load(roi).to(tl.int64) * c + tl.minimum(channel, c - 1)) * (h * w)
+    acc = tl.zeros([CHANNELS, BINS], tl.float32)
+    most_across = tl.max(across)
+    for row in range(tl.max(down)):
+        y0, y1, wy0, wy1 = _taps(top, height, down, bin // p, row, h)
+        for column in range(most_across):
+            x0, x1, wx0, wx1 = _taps(left, width, across, bin % p, column, w)
+            acc += tl.load(planes + (y0 * w + x0)) * (wy0 * wx0)
+            acc += tl.load(planes + (y0 * w + x1)) * (wy0 * wx1)
+            acc += tl.load(planes + (y1 * w + x0)) * (wy1 * wx0)
+            acc += tl.load(planes + (y1 * w + x1)) * (wy1 * wx1)
+    is_bin = tl.program_id(0) * BINS + tl.arange(0, BINS)[None, :] < total
+    tl.store(out + (box.to(tl.int64) * c + channel) * (p * p) + bin, acc, is_bin & (channel < c))
+
+
+def run(
+    x: torch.Tensor,
+    rois: torch.Tensor,
+    size: int,
+    scale: float,
+    ratio: int,
+    aligned: bool,
+    *,
+    channels: int,
+    warps: int,
+) -> torch.Tensor:
+    _, c, h, w = x.shape
+    out = x.new_empty(len(rois), c, size, size)
+    total, bins = len(rois) * size * size, 32 * warps
+    # The channels change slowest, so that their planes stay in L2 for all the boxes.
+    grid = triton.cdiv(total, bins), triton.cdiv(c, channels)
+    sizes = total, c, h, w, size
+    _roi_align[grid](x, rois, out, *sizes, scale, ratio, aligned, channels, bins, num_warps=warps)
+    return out
