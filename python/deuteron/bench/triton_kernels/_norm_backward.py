@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from . import sum as sums
-from .gemm import _multiprocessors as multiprocessors
+from ._occupancy import multiprocessors, sharing
 
 # `per_thread` is for the forward. A tile's elements fit in registers beside their sums.
 CONFIGS = [
@@ -64,41 +64,47 @@ def _whole_rows(
 
 
 @triton.jit
-def _chunk(g, x, weight, first, i, n, EVICT: tl.constexpr):
-    incoming = tl.load(g + first + i, i < n, 0.0, eviction_policy=EVICT).to(tl.float32)
-    values = tl.load(x + first + i, i < n, 0.0, eviction_policy=EVICT).to(tl.float32)
-    return incoming, values, incoming * tl.load(weight + i, i < n, 0.0)
+def _chunk(g, x, weight, first, start, n, BLOCK: tl.constexpr, EVICT: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    mask = i < n - start
+    incoming = tl.load(g + first + start + i, mask, 0.0, eviction_policy=EVICT).to(tl.float32)
+    values = tl.load(x + first + start + i, mask, 0.0, eviction_policy=EVICT).to(tl.float32)
+    return incoming, values, incoming * tl.load(weight + start + i, mask, 0.0)
 
 
 @triton.jit
 def _long_rows(
-    g, x, weight, means, scales, dx, parts, m, n, CHUNKS: tl.constexpr, BLOCK: tl.constexpr
-):
-    """The sums leave no registers for a row, so it is read again, backwards, from the caches."""
+    g, x, weight, means, scales, dx, parts, m,
+    N: tl.constexpr, CHUNKS: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    """The sums leave no registers for a row, so it is read twice, in opposite directions.
+
+    With a length that is not constant, the chunks' masks and addresses would spill.
+    """
+    i = tl.arange(0, BLOCK)
     dw = (tl.zeros([BLOCK], tl.float32),) * CHUNKS
     db = dw
     for row in range(tl.program_id(0), m, tl.num_programs(0)):
-        first = tl.cast(row, tl.int64) * n
+        first = tl.cast(row, tl.int64) * N
         mean, scale = _statistics(means, scales, row, m)
         dot, total = 0.0, 0.0
+        for step in tl.static_range(CHUNKS - 1, -1, -1):
+            _, values, weighted = _chunk(g, x, weight, first, step * BLOCK, N, BLOCK, "")
+            dot += tl.sum(weighted * (values - mean)) * scale / N
+            if means is not None:
+                total += tl.sum(weighted) / N
         new_dw, new_db = (), ()
         for chunk in tl.static_range(CHUNKS):
-            i = chunk * BLOCK + tl.arange(0, BLOCK)
-            incoming, values, weighted = _chunk(g, x, weight, first, i, n, "")
+            start = chunk * BLOCK
+            incoming, values, weighted = _chunk(g, x, weight, first, start, N, BLOCK, "evict_first")
             normalized = (values - mean) * scale
             new_dw += (dw[chunk] + incoming * normalized,)
             new_db += (db[chunk] + incoming,)
-            dot += tl.sum(weighted * normalized) / n
-            if means is not None:
-                total += tl.sum(weighted) / n
+            result = (weighted - total - normalized * dot) * scale
+            tl.store(dx + first + start + i, result, i < N - start, cache_modifier=".cs")
         dw, db = new_dw, new_db
-        for step in range(CHUNKS):
-            i = (CHUNKS - 1 - step) * BLOCK + tl.arange(0, BLOCK)
-            _, values, weighted = _chunk(g, x, weight, first, i, n, "evict_first")
-            result = (weighted - total - (values - mean) * (scale * dot)) * scale
-            tl.store(dx + first + i, result, i < n, cache_modifier=".cs")
     for chunk in tl.static_range(CHUNKS):
-        _store_part(parts, means, dw[chunk], db[chunk], chunk * BLOCK + tl.arange(0, BLOCK), n)
+        _store_part(parts, means, dw[chunk], db[chunk], chunk * BLOCK + i, N)
 
 
 def gradients(
@@ -121,8 +127,9 @@ def gradients(
     dx = torch.empty_like(x)
     parts = scales.new_empty(programs, n if means is None else 2 * n)
     args = g, x, weight, means, scales, dx, parts, m, n
+    launch = sharing(warps // together, together)
     if block <= MAX_TILE:
-        _whole_rows[(programs,)](*args, rows, block, stages, num_warps=warps // together)
+        _whole_rows[(programs,)](*args, rows, block, stages, **launch)
     else:
-        _long_rows[(programs,)](*args, triton.cdiv(n, tile), tile, num_warps=warps)
+        _long_rows[(programs,)](*args, triton.cdiv(n, tile), tile, **launch)
     return [dx, *sums.run(parts, 0, block=8192, warps=8).to(weight.dtype).split(n)]

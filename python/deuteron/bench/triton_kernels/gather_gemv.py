@@ -12,6 +12,12 @@ CONFIGS = [
 
 
 @triton.jit
+def _as_float(small):
+    """By way of the mantissa of 1.5 * 2^23: converting instructions barely keep up with memory."""
+    return (small.to(tl.int32) + 0x4B400000).to(tl.float32, bitcast=True) - 12582912.0
+
+
+@triton.jit
 def _gather_gemv(w, idx, x, out, matrices, s, ROWS: tl.constexpr, BLOCK: tl.constexpr):
     matrix = tl.load(idx + tl.program_id(1)).to(tl.int64)
     matrix = tl.where(matrix < 0, matrix + matrices, matrix)
@@ -19,9 +25,10 @@ def _gather_gemv(w, idx, x, out, matrices, s, ROWS: tl.constexpr, BLOCK: tl.cons
     rows = w + (matrix * s + i[:, None]) * s
     acc = tl.zeros([ROWS, BLOCK], tl.float32)
     for start in range(0, s, BLOCK):
-        j = start + tl.arange(0, BLOCK)[None, :]
+        # Eight to a thread, as for `x`, which would otherwise pass through shared memory.
+        j = tl.max_contiguous(start + tl.arange(0, BLOCK), 8)[None, :]
         weights = tl.load(rows + j, (i[:, None] < s) & (j < s), 0)
-        acc += weights.to(tl.float32) * tl.load(x + j, j < s, 0.0).to(tl.float32)
+        acc += _as_float(weights) * tl.load(x + j, j < s, 0.0).to(tl.float32)
     tl.store(out + tl.program_id(1) * s + i, tl.sum(acc, 1), i < s)
 
 

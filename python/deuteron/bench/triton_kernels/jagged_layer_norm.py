@@ -5,8 +5,10 @@ import torch
 import triton
 import triton.language as tl
 
-# With a lag, in MiB, sequences are split among programs. It must outlast those under way, and fit
-# in L2.
+from ._occupancy import sharing
+
+# With a `lag`, sequences are split among programs, and the second read follows the first by that
+# many MiB: enough that few programs wait, and few enough that it finds the values in L2.
 CONFIGS = [
     {"block": 4096, "warps": 8, "lag": 0},
     {"block": 16384, "warps": 32, "lag": 0},
@@ -104,6 +106,6 @@ def run(
     sums = values.new_zeros(batch, 2, dtype=torch.float32)
     counts = values.new_zeros(batch + 1, dtype=torch.int32)
     _in_parts[(batch * parts + behind,)](
-        values, offsets, out, sums, counts, m, batch, parts, behind, block, num_warps=warps
+        values, offsets, out, sums, counts, m, batch, parts, behind, block, **sharing(warps, 4)
     )
     return out

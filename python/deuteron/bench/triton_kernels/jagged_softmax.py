@@ -3,13 +3,15 @@ import torch
 import triton
 import triton.language as tl
 
+from ._occupancy import sharing
 from .jagged_sum import columns_of_sequence, rows_from
 
+# `together` programs share a multiprocessor, so that some load while others store.
 CONFIGS = [
-    {"rows": 128, "columns": 16, "warps": 4},
-    {"rows": 1024, "columns": 8, "warps": 8},
-    {"rows": 1024, "columns": 16, "warps": 16},
-    {"rows": 1024, "columns": 32, "warps": 16},
+    {"rows": 128, "columns": 16, "warps": 4, "together": 8},
+    {"rows": 1024, "columns": 8, "warps": 8, "together": 4},
+    {"rows": 1024, "columns": 16, "warps": 16, "together": 2},
+    {"rows": 1024, "columns": 32, "warps": 16, "together": 1},
 ]
 STEP = tl.constexpr(128)  # Rows at a time, of those that are read twice.
 
@@ -23,8 +25,13 @@ def _include(top, total, tile):
 
 
 @triton.jit
-def _jagged_softmax(values, offsets, out, m, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
-    """The first `ROWS` of a sequence are read once, and stay in registers."""
+def _jagged_softmax(
+    values, offsets, out, m: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+):
+    """The first `ROWS` of a sequence are read once, and stay in registers.
+
+    With an `m` that is not constant, their addresses would spill.
+    """
     _, first, length, j = columns_of_sequence(offsets, m, COLUMNS)
     values += first
     out += first
@@ -43,10 +50,16 @@ def _jagged_softmax(values, offsets, out, m, ROWS: tl.constexpr, COLUMNS: tl.con
 
 
 def run(
-    values: torch.Tensor, offsets: torch.Tensor, *, rows: int, columns: int, warps: int
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    *,
+    rows: int,
+    columns: int,
+    warps: int,
+    together: int,
 ) -> torch.Tensor:
     m = values.size(1)
     out = torch.empty_like(values)
     grid = ((len(offsets) - 1) * triton.cdiv(m, columns),)
-    _jagged_softmax[grid](values, offsets, out, m, rows, columns, num_warps=warps)
+    _jagged_softmax[grid](values, offsets, out, m, rows, columns, **sharing(warps, together))
     return out

@@ -35,25 +35,34 @@ def _roi_align(
     ALIGNED: tl.constexpr, CHANNELS: tl.constexpr, BINS: tl.constexpr,
 ):  # fmt: skip
     """A thread has one of all the boxes' bins, whose taps serve several channels."""
-    i = tl.minimum(tl.program_id(0) * BINS + tl.arange(0, BINS), total - 1)[None, :]
-    box, bin = i // (p * p), i % (p * p)
+    i = tl.program_id(0) * BINS + tl.arange(0, BINS)
+    box, bin = tl.minimum(i, total - 1) // (p * p), i % (p * p)
     roi = rois + box * 5
     left, width, across = _bins_along(tl.load(roi + 1), tl.load(roi + 3), scale, p, ratio, ALIGNED)
     top, height, down = _bins_along(tl.load(roi + 2), tl.load(roi + 4), scale, p, ratio, ALIGNED)
-    channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[:, None]
-    planes = x + (tl.load(roi).to(tl.int64) * c + tl.minimum(channel, c - 1)) * (h * w)
-    acc = tl.zeros([CHANNELS, BINS], tl.float32)
+    first = tl.program_id(1) * CHANNELS
+    x += (tl.load(roi).to(tl.int64) * c + first) * (h * w)
+    # A vector for each channel: in a tile, Triton would spread the channels over a warp.
+    acc = (tl.zeros([BINS], tl.float32),) * CHANNELS
     most_across = tl.max(across)
     for row in range(tl.max(down)):
         y0, y1, wy0, wy1 = _taps(top, height, down, bin // p, row, h)
         for column in range(most_across):
             x0, x1, wx0, wx1 = _taps(left, width, across, bin % p, column, w)
-            acc += tl.load(planes + (y0 * w + x0)) * (wy0 * wx0)
-            acc += tl.load(planes + (y0 * w + x1)) * (wy0 * wx1)
-            acc += tl.load(planes + (y1 * w + x0)) * (wy1 * wx0)
-            acc += tl.load(planes + (y1 * w + x1)) * (wy1 * wx1)
-    is_bin = tl.program_id(0) * BINS + tl.arange(0, BINS)[None, :] < total
-    tl.store(out + (box.to(tl.int64) * c + channel) * (p * p) + bin, acc, is_bin & (channel < c))
+            upper, lower = y0 * w, y1 * w
+            taps = x + (upper + x0), x + (upper + x1), x + (lower + x0), x + (lower + x1)
+            weights = wy0 * wx0, wy0 * wx1, wy1 * wx0, wy1 * wx1
+            new_acc = ()
+            for channel in tl.static_range(CHANNELS):
+                plane = tl.minimum(channel, c - 1 - first) * (h * w)
+                value = acc[channel]
+                for tap in tl.static_range(4):
+                    value += tl.load(taps[tap] + plane) * weights[tap]
+                new_acc += (value,)
+            acc = new_acc
+    out += (box.to(tl.int64) * c + first) * (p * p) + bin
+    for channel in tl.static_range(CHANNELS):
+        tl.store(out + channel * (p * p), acc[channel], (i < total) & (first + channel < c))
 
 
 def run(
