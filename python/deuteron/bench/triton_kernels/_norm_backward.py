@@ -98,8 +98,8 @@ def _long_rows(
             start = chunk * BLOCK
             incoming, values, weighted = _chunk(g, x, weight, first, start, N, BLOCK, "evict_first")
             normalized = (values - mean) * scale
-            new_dw += (dw[chunk] + incoming * normalized,)
-            new_db += (db[chunk] + incoming,)
+            new_dw += (dw[chunk] + incoming * normalized,)  # type: ignore[assignment]
+            new_db += (db[chunk] + incoming,)  # type: ignore[assignment]
             result = (weighted - total - normalized * dot) * scale
             tl.store(dx + first + start + i, result, i < N - start, cache_modifier=".cs")
         dw, db = new_dw, new_db

@@ -58,7 +58,7 @@ def _roi_align(
                 value = acc[channel]
                 for tap in tl.static_range(4):
                     value += tl.load(taps[tap] + plane) * weights[tap]
-                new_acc += (value,)
+                new_acc += (value,)  # type: ignore[assignment]
             acc = new_acc
     out += (box.to(tl.int64) * c + first) * (p * p) + bin
     for channel in tl.static_range(CHANNELS):
