@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from deuteron import ops
 
 from ..attention import attend, backward_of, causal_mask, forced
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import Operator, Shape, Variant
 from .flash_attention import cost, inputs
 
@@ -41,6 +41,7 @@ FORWARD = Operator(
         forced("cudnn", formula),
         forced("flash", formula),
         torch_compile(formula, autotune=False),
+        triton("blackwell_attentions", backward=True),
     ],
     backward=backward_of(cost),
 )

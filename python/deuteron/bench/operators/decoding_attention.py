@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from deuteron import ops
 
 from ..attention import Mod, attend, forced, library_block_mask, library_flex
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import Args, Backward, Cost, Operator, Shape, Variant
 
 
@@ -134,6 +134,7 @@ FORWARD = Operator(
         forced("cudnn", masked, prepare=with_bias),
         forced("flash", grouped, prepare=of_one_length, note="needs equal lengths"),
         torch_compile(flex, only_on="cuda", prepare=with_block_mask),
+        triton("decoding_attention"),
     ],
     memory_bound=True,
     backward=Backward((0, 1, 2), backward_cost, draw=torch.rand),

@@ -56,7 +56,7 @@ FORWARD = Operator(
         forced("cudnn", formula),
         forced("flash", formula),
         torch_compile(formula),
-        triton("flash_attention"),
+        triton("flash_attention", backward=True),
     ],
     backward=backward_of(cost),
 )

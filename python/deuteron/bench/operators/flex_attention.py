@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,8 +19,8 @@ from ..attention import (
     library_block_mask,
     library_flex,
 )
-from ..implementations import eager, ours, torch_compile
-from ..model import SEED, Args, Cost, Operator, Shape, Variant
+from ..implementations import eager, ours, torch_compile, triton
+from ..model import SEED, Args, Cost, Implementation, Operator, Setup, Shape, Variant
 
 CAP = 20
 MODS = [
@@ -119,6 +120,29 @@ def for_library(mod: str, *args: Any) -> Args:
     return q, k, v, score_mod, library_block_mask(mask_mod, 1, q, k)
 
 
+def for_triton(mod: str, *args: Any) -> Args:
+    q, k, v, _, mask_mod, _ = args
+    starts = None
+    if mod == "document_mask":  # One starts at each token that does not see the token before.
+        i = torch.arange(q.size(2), dtype=torch.int32, device=q.device)
+        starts = torch.where(mask_mod(0, 0, i, (i - 1).clamp(min=0)), 0, i).cummax(0).values
+    return q, k, v, mod, _reach(q.size(2)), starts
+
+
+def _triton(mod: str) -> Implementation:
+    """It cannot call the mods among the inputs, so it is told which they are."""
+    note = "the documents' bounds are found outside the timing" if mod == "document_mask" else ""
+    rival = triton("flex_attention", note=note)
+
+    def told(setup: Setup) -> Setup:
+        return lambda args: setup(for_triton(mod, *args))
+
+    def candidates(device: str) -> dict[str, Setup]:
+        return {name: told(setup) for name, setup in rival.candidates(device).items()}
+
+    return replace(rival, candidates=candidates)
+
+
 def cost(shape: Shape, dtype: torch.dtype, mod: str) -> Cost:
     batch, heads, s, d = shape
     lengths = _document_lengths(batch, s).tolist() if mod == "document_mask" else [s] * batch
@@ -139,6 +163,7 @@ def _variant(mod: str) -> Variant:
             eager(formula, only_on="cpu"),
             *([forced("cudnn", dense)] if mod in ("noop", "causal") else []),
             torch_compile(library_flex, only_on="cuda", prepare=partial(for_library, mod)),
+            _triton(mod),
         ]
     }
     if mod == "document_mask":

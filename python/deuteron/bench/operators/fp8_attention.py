@@ -5,7 +5,7 @@ import torch
 from deuteron import ops
 
 from ..attention import forced
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import Args, Backward, Cost, Implementation, Operator, Shape, Variant
 from .flash_attention import formula, reference
 
@@ -16,6 +16,7 @@ SHAPES: dict[str, list[Shape]] = {
     "sweep": [(4, 48, 2**i, 64) for i in range(7, 15)],
 }
 NOTE = "on bf16 copies of the inputs, which are made outside the timing"
+IN_FP8 = "fp8 weights, and fast accumulation"
 
 
 def inputs(shape: Shape, dtype: torch.dtype) -> Args:
@@ -39,11 +40,12 @@ def backward_cost(shape: Shape, dtype: torch.dtype) -> Cost:
 
 def implementations(note: str) -> list[Implementation]:
     return [
-        ours(ops.fp8_attention, note="fp8 weights, and fast accumulation"),
+        ours(ops.fp8_attention, note=IN_FP8),
         eager(formula, only_on="cpu", prepare=widened, note=note),
         forced("cudnn", formula, prepare=widened, note=note),
         forced("flash", formula, prepare=widened, note=note),
         torch_compile(formula, prepare=widened, autotune=False, note=note),
+        triton("fp8_attention", note=IN_FP8),
     ]
 
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from deuteron import ops
 
 from ..accuracy import by_rows
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import SEED, Args, Backward, Cost, Operator, Shape, Variant
 
 # A shape may end with the lengths of its sequences.
@@ -90,6 +90,7 @@ FORWARD = Operator(
         ours(ops.ragged_attention),
         eager(padded),
         torch_compile(padded, autotune=False),
+        triton("ragged_attention", note="SiLU by the approximate tanh"),
     ],
     backward=Backward((0, 1, 2), backward_cost, lambda q, k, v, *_: v.shape, torch.rand),
 )

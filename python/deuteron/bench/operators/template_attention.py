@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from deuteron import ops
 
 from ..attention import Mod, attend, backward_of, forced, library_block_mask, library_flex
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import Args, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
@@ -71,6 +71,7 @@ FORWARD = Operator(
         eager(masked, prepare=with_bias),
         forced("cudnn", masked, prepare=with_bias),
         torch_compile(flex, only_on="cuda", prepare=with_block_mask),
+        triton("template_attention"),
     ],
     backward=backward_of(cost),
 )
