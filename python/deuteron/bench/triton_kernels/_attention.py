@@ -112,19 +112,20 @@ def _attention(
 
     # Some query sees each tile in [begin, end), and all see the whole of [clear, clear_end).
     if LAST_KEY is None:
-        span = (tl.full([ROWS], length - 1, tl.int32),)
+        last_keys = tl.full([ROWS], length - 1, tl.int32)
         clear_end, end = length // KEYS * KEYS, length
     else:
-        span = (tl.minimum(LAST_KEY(rows, parameter), length - 1),)
+        last_keys = tl.minimum(LAST_KEY(rows, parameter), length - 1)
         clear_end = min(LAST_KEY(first, parameter) + 1, length) // KEYS * KEYS
         end = min(LAST_KEY(first + ROWS - 1, parameter) + 1, length)
     if FIRST_KEY is None:
         begin, clear = 0, 0
     else:
-        span = FIRST_KEY(tl.minimum(rows, length - 1), parameter), span[0]
+        first_keys = FIRST_KEY(tl.minimum(rows, length - 1), parameter)
         begin = FIRST_KEY(first, parameter) // KEYS * KEYS
         clear = tl.cdiv(FIRST_KEY(min(first + ROWS, length) - 1, parameter), KEYS) * KEYS
         clear_end = max(clear, clear_end)
+    span = (last_keys,) if FIRST_KEY is None else (first_keys, last_keys)
 
     state = empty_state(ROWS, q.block_shape[2])
     for start in range(clear, clear_end, KEYS):

@@ -97,6 +97,7 @@ def _key_gradients(q, k, v, g, dk, dv, log_totals, deltas, length, scale, CAUSAL
     held = key, load_tile(v, head, first), first + tl.arange(0, HELD)
     walked = q, g, log_totals + head * length, deltas + head * length
     sums = tl.zeros(key.shape, tl.float32), tl.zeros(key.shape, tl.float32)
+    # With a constant count of masked tiles, ptxas would wait after every wgmma.
     clear = min(first + HELD, length) if CAUSAL else 0
     if CAUSAL:
         sums = _over_queries(sums, held, walked, head, first, clear, length, scale, True)

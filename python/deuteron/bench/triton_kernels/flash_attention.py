@@ -27,6 +27,13 @@ def run(
     return attention(q, k, v, last_key=diagonal if causal else None, **options)
 
 
+def _forward_config(length: int, d: int) -> dict[str, int]:
+    """Only long, wide heads take tiles so large that a program has a multiprocessor to itself."""
+    if d <= 64:
+        return {"rows": 64, "keys": 128, "stages": 2, "warps": 4}
+    return CONFIGS[0] if length >= 1024 else CONFIGS[-1]
+
+
 def with_pullback(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -34,12 +41,12 @@ def with_pullback(
     causal: bool,
     *,
     scale: float | None = None,
-    **config: int,
+    **config: Any,
 ) -> Callable[[torch.Tensor], list[torch.Tensor]]:
-    """The config is the backward's. The forward takes its largest tiles for long, wide heads."""
+    """The config is the backward's."""
     length, d = q.shape[2:]
     scale = d**-0.5 if scale is None else scale
     log_totals = q.new_empty(q.shape[:3], dtype=torch.float32)
-    forward = CONFIGS[0] if d > 64 and length > 1024 else CONFIGS[-1]
+    forward = _forward_config(length, d)
     out = run(q, k, v, causal, scale=scale, log_totals=log_totals, **forward)
     return partial(gradients, q, k, v, out, log_totals, scale=scale, causal=causal, **config)

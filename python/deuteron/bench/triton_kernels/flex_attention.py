@@ -35,12 +35,12 @@ def _alibi(score, head, heads, i, j):
 
 @triton.jit
 def _softcap(score, head, heads, i, j):
-    return CAP * tanh(score * (1 / CAP), False)
+    return tanh(score * (1 / CAP), False) * CAP
 
 
 @triton.jit
 def _approximate_softcap(score, head, heads, i, j):
-    return CAP * tanh(score * (1 / CAP), True)
+    return tanh(score * (1 / CAP), True) * CAP
 
 
 @triton.jit
@@ -62,7 +62,7 @@ def run(
     starts: torch.Tensor | None,
     **config: Any,
 ) -> torch.Tensor:
-    """`reach` is the size of a window or prefix. `starts` has where each token's document does."""
+    """`reach` sizes a window or a prefix. `starts` says where each token's document begins."""
     causal = {"last_key": diagonal}
     mods: dict[str, dict[str, Any]] = {
         "noop": {},

@@ -1,4 +1,6 @@
 # mypy: allow-untyped-defs
+"""HSTU attention: SiLU in place of the softmax, over sequences that are packed end to end."""
+
 import torch
 import triton
 import triton.language as tl
@@ -6,7 +8,7 @@ import triton.language as tl
 from ._attention import describe, load_tile, tanh
 
 CONFIGS = [
-    {"rows": 128, "keys": 64, "stages": 2, "warps": 8},
+    {"rows": 128, "keys": 32, "stages": 3, "warps": 8},
     {"rows": 128, "keys": 64, "stages": 2, "warps": 4},
     {"rows": 64, "keys": 64, "stages": 3, "warps": 4},
 ]
