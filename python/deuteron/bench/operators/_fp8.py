@@ -5,7 +5,7 @@ import torch
 from deuteron import Kernel
 
 from ..accuracy import by_rows
-from ..implementations import Function, eager, ours, torch_compile
+from ..implementations import Function, eager, ours, torch_compile, triton
 from ..model import Cost, Implementation, Shape
 
 FP8 = torch.float8_e4m3fn
@@ -70,8 +70,15 @@ def rowwise_mm(
     return scaled_mm(xq, wq.T, x_scale[:, None], w_scale[None, :], bias)
 
 
-def with_fast_accumulation(kernel: Kernel, rival: Function) -> list[Implementation]:
-    return [ours(kernel, note=FAST), eager(rival, note=FAST), torch_compile(rival, note=FAST)]
+def with_fast_accumulation(
+    kernel: Kernel, rival: Function, triton_module: str
+) -> list[Implementation]:
+    return [
+        ours(kernel, note=FAST),
+        eager(rival, note=FAST),
+        torch_compile(rival, note=FAST),
+        triton(triton_module, note=FAST),
+    ]
 
 
 def dequantised(q: torch.Tensor, scale: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

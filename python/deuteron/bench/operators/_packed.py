@@ -7,7 +7,7 @@ import torch
 
 from deuteron import Kernel
 
-from ..implementations import eager, eager_and_compiled, ours, torch_compile
+from ..implementations import eager, eager_and_compiled, ours, torch_compile, triton
 from ..model import Args, Backward, Cost, Implementation, Shape
 from . import gemm
 
@@ -53,7 +53,7 @@ def _product(expand: Expand, x: torch.Tensor, *weights: torch.Tensor) -> torch.T
 
 
 def implementations(
-    kernel: Kernel, expand: Expand, repack: Callable[..., Args]
+    kernel: Kernel, expand: Expand, repack: Callable[..., Args], triton_module: str
 ) -> list[Implementation]:
     """`repack` calls `for_tinygemm`."""
     formula = partial(_product, expand)
@@ -62,6 +62,7 @@ def implementations(
         eager(formula),
         eager(torch._weight_int4pack_mm, "eager_tinygemm", "cuda", prepare=repack),
         torch_compile(formula),
+        triton(triton_module),
     ]
 
 

@@ -2,7 +2,7 @@ import torch
 
 from deuteron import ops
 
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import Args, Backward, Cost, Operator, Shape, Variant
 from . import gemm
 
@@ -47,6 +47,11 @@ FORWARD = Operator(
     inputs=inputs,
     reference=reference,
     cost=cost,
-    implementations=[ours(ops.addmm), eager(torch.addmm), torch_compile(torch.addmm)],
+    implementations=[
+        ours(ops.addmm),
+        eager(torch.addmm),
+        torch_compile(torch.addmm),
+        triton("addmm", backward=True),
+    ],
     backward=Backward((0, 1, 2), backward_cost),
 )

@@ -2,7 +2,7 @@ import torch
 
 from deuteron import ops
 
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import Args, Cost, Operator, Shape, Variant
 from . import _packed, gemm
 
@@ -47,5 +47,10 @@ FORWARD = Operator(
     inputs=inputs,
     reference=reference,
     cost=cost,
-    implementations=[ours(ops.bf16xint16_gemm), eager(formula), torch_compile(formula)],
+    implementations=[
+        ours(ops.bf16xint16_gemm),
+        eager(formula),
+        torch_compile(formula),
+        triton("bf16xint16_gemm"),
+    ],
 )

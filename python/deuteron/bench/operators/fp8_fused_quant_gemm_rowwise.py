@@ -70,7 +70,9 @@ FORWARD = Operator(
     inputs=inputs,
     reference=reference,
     cost=cost,
-    implementations=_fp8.with_fast_accumulation(ops.fp8_fused_quant_gemm_rowwise, formula),
+    implementations=_fp8.with_fast_accumulation(
+        ops.fp8_fused_quant_gemm_rowwise, formula, "fp8_fused_quant_gemm_rowwise"
+    ),
     backward=Backward(
         (0, 1, 2),
         backward_cost,

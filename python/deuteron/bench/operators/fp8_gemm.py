@@ -52,7 +52,7 @@ FORWARD = Operator(
     inputs=inputs,
     reference=reference,
     cost=cost,
-    implementations=_fp8.with_fast_accumulation(ops.fp8_gemm, _fp8.scaled_mm),
+    implementations=_fp8.with_fast_accumulation(ops.fp8_gemm, _fp8.scaled_mm, "fp8_gemm"),
     backward=Backward(
         (0, 1),
         _fp8.backward_cost,

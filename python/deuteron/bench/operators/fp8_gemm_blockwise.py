@@ -3,7 +3,7 @@ import torch.nn.functional as F
 
 from deuteron import cdiv, ops
 
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import Args, Cost, Operator, Shape, Variant
 from . import _fp8, gemm
 
@@ -74,5 +74,6 @@ FORWARD = Operator(
         eager(formula, "eager_formula", "cpu"),
         eager(cublas, "eager", "cuda", prepare=for_cublas, note=PROMOTED),
         torch_compile(formula, autotune=False, note="dequantises to bf16"),
+        triton("fp8_gemm_blockwise", note=PROMOTED),
     ],
 )

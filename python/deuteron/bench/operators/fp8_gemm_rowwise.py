@@ -62,7 +62,9 @@ FORWARD = Operator(
     inputs=inputs,
     reference=reference,
     cost=cost,
-    implementations=_fp8.with_fast_accumulation(ops.fp8_gemm_rowwise, _fp8.rowwise_mm),
+    implementations=_fp8.with_fast_accumulation(
+        ops.fp8_gemm_rowwise, _fp8.rowwise_mm, "fp8_gemm_rowwise"
+    ),
     backward=Backward(
         (0, 1, 4),
         _fp8.backward_cost,

@@ -5,7 +5,7 @@ import torch
 
 from deuteron import ops
 
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import Args, Cost, Operator, Shape, Variant
 from . import _fp8
 
@@ -76,5 +76,6 @@ FORWARD = Operator(
         eager(partial(in_turn, _fp8.rowwise_mm), "eager_formula", "cpu"),
         eager(grouped_mm, "eager", "cuda", prepare=with_offsets, note=_fp8.FAST),
         torch_compile(grouped_mm, only_on="cuda", prepare=with_offsets, note=_fp8.FAST),
+        triton("fp8_gemm_rowwise_grouped", note=_fp8.FAST),
     ],
 )

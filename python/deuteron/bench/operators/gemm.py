@@ -59,6 +59,11 @@ FORWARD = Operator(
     inputs=inputs,
     reference=reference,
     cost=cost,
-    implementations=[ours(ops.gemm), eager(torch.mm), torch_compile(torch.mm), triton("gemm")],
+    implementations=[
+        ours(ops.gemm),
+        eager(torch.mm),
+        torch_compile(torch.mm),
+        triton("gemm", backward=True),
+    ],
     backward=Backward((0, 1), backward_cost, result_shape),
 )

@@ -7,7 +7,7 @@ import torch
 from deuteron import ops
 
 from ..accuracy import TOLERANCES
-from ..implementations import eager, ours, torch_compile
+from ..implementations import eager, ours, torch_compile, triton
 from ..model import Args, Backward, Cost, Operator, Shape, Variant
 from . import gemm
 
@@ -88,6 +88,7 @@ FORWARD = Operator(
         eager(in_turn),
         on_packed(grouped_mm, prepare=packed),
         torch_compile(in_turn),
+        triton("grouped_gemm"),
     ],
     backward=Backward(
         (0, 1),

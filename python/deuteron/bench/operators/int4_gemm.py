@@ -49,6 +49,6 @@ FORWARD = Operator(
     inputs=inputs,
     reference=_packed.reference_for(expand),
     cost=cost,
-    implementations=_packed.implementations(ops.int4_gemm, expand, repack),
+    implementations=_packed.implementations(ops.int4_gemm, expand, repack, "int4_gemm"),
     backward=_packed.backward(ops.int4_gemm, expand, cost, gemm.result_shape),
 )

@@ -70,6 +70,6 @@ FORWARD = Operator(
     inputs=inputs,
     reference=_packed.reference_for(expand),
     cost=cost,
-    implementations=_packed.implementations(ops.mixed_gemm, expand, repack),
+    implementations=_packed.implementations(ops.mixed_gemm, expand, repack, "mixed_gemm"),
     backward=_packed.backward(ops.mixed_gemm, expand, cost, result_shape),
 )
