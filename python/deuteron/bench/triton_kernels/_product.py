@@ -62,22 +62,22 @@ def _accumulate(
 
 @triton.jit
 def _finish(acc, out, a_scale, b_scale, bias, addend, i, j, m, n, SCALING: tl.constexpr):
-    parts = halves(acc)
-    for half in tl.static_range(2):
-        part = parts[half]
-        start = j + half * part.shape[1]
-        rows, columns = i + tl.arange(0, part.shape[0]), start + tl.arange(0, part.shape[1])
-        if SCALING == "tensor":
-            part *= tl.load(a_scale) * tl.load(b_scale)
-        if SCALING == "row":
-            part *= tl.load(a_scale + rows, rows < m)[:, None]
-            part *= tl.load(b_scale + columns, columns < n)[None, :]
-        if bias is not None:
-            is_first_split = tl.program_id(1) == 0
-            part += tl.load(bias + columns, (columns < n) & is_first_split, 0.0)[None, :]
+    rows, columns = i + tl.arange(0, acc.shape[0]), j + tl.arange(0, acc.shape[1])
+    if SCALING == "tensor":
+        acc *= tl.load(a_scale) * tl.load(b_scale)
+    if SCALING == "row":
+        acc *= tl.load(a_scale + rows, rows < m)[:, None]
+        acc *= tl.load(b_scale + columns, columns < n)[None, :]
+    if bias is not None:
+        is_first_split = tl.program_id(1) == 0
+        acc += tl.load(bias + columns, (columns < n) & is_first_split, 0.0)[None, :]
+    WIDTH: tl.constexpr = out.block_shape[-1]
+    parts = (acc,) if acc.shape[1] == WIDTH else halves(acc)
+    for index in tl.static_range(len(parts)):
+        part = parts[index]
         if addend is not None:
-            part += addend.load([i, start])
-        store_result(out, i, start, part)
+            part += addend.load([i, j + index * WIDTH])
+        store_result(out, i, j + index * WIDTH, part)
 
 
 @triton.jit(do_not_specialize=["m", "split_steps"])
@@ -153,12 +153,13 @@ def product(
     out = empty_result(a, dtype, splits, m, n)
     left, a_transposed = _operand(a, tile.rows, tile.depth)
     right, b_transposed = _operand(b, tile.depth, tile.columns)
-    half = tile.rows, tile.columns // 2
     tiles, programs = tile.count(m, n), tile.programs(a.device)
     persists = tile.persistent and tiles > programs
+    # A persistent program cannot store from its stages. By halves, there is room for one more.
+    stored = tile.rows, tile.columns // 2 if persists else tile.columns
     _product[(programs if persists else tiles, splits)](
-        *(left, right, describe_result(out, *half), *scales, bias),
-        None if addend is None else describe(addend, *half),
+        *(left, right, describe_result(out, *stored), *scales, bias),
+        None if addend is None else describe(addend, *stored),
         *(m, n, k, steps, a_transposed, b_transposed, scaling, programs if persists else None),
         **tile.keywords(),
     )

@@ -115,7 +115,6 @@ def steps_of_split(split_steps, k, DEPTH: tl.constexpr):
 
 @triton.jit
 def halves(tile):
-    """Storing by halves leaves shared memory for one more stage."""
     return tile.reshape(tile.shape[0], 2, tile.shape[1] // 2).permute(0, 2, 1).split()
 
 

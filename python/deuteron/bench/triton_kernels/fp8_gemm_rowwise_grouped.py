@@ -5,7 +5,7 @@ import torch
 import triton
 import triton.language as tl
 
-from ._tiling import Tile, describe, halves, origin
+from ._tiling import Tile, describe, origin
 
 CONFIGS = [
     {"tile": Tile(128, 256, 128, stages=3, warps=8)},
@@ -58,14 +58,12 @@ def _grouped(
             acc = tl.dot(a.load([i, step * DEPTH]), b.load([group * n + j, step * DEPTH]).T, acc)
         stored_tile += PROGRAMS
         group, i, j, end = _locate(stored_tile, counts, padded_m, n, ROWS, COLUMNS)
-        rows = i + tl.arange(0, ROWS)
-        parts = halves(acc * tl.load(a_scale + rows, rows < end)[:, None])
-        for half in tl.static_range(2):
-            columns = j + half * (COLUMNS // 2) + tl.arange(0, COLUMNS // 2)
-            part = parts[half] * tl.load(b_scale + group * n + columns, columns < n)[None, :]
-            # A descriptor would write on into the next group's rows.
-            inside = (rows < end)[:, None] & (columns < n)[None, :]
-            tl.store(out + rows[:, None].to(tl.int64) * n + columns[None, :], part, inside)
+        rows, columns = i + tl.arange(0, ROWS), j + tl.arange(0, COLUMNS)
+        acc *= tl.load(a_scale + rows, rows < end)[:, None]
+        acc *= tl.load(b_scale + group * n + columns, columns < n)[None, :]
+        # A descriptor would write on into the next group's rows.
+        inside = (rows < end)[:, None] & (columns < n)[None, :]
+        tl.store(out + rows[:, None].to(tl.int64) * n + columns[None, :], acc, inside)
 
 
 def run(
