@@ -50,26 +50,27 @@ def _rounded(integers):
 
 
 @triton.jit
-def _of_group(table, j, start):
+def _of_group(table, group, j):
     # With `.T`, Triton sends the weights through shared memory once more.
-    return table.load([start // GROUP, j]).reshape(table.block_shape[1])[:, None]
+    return table.load([group, j]).reshape(table.block_shape[1])[:, None]
 
 
 @triton.jit
-def _weights(w, scales, zeros, j, start, BITS: tl.constexpr):
-    """The bfloat16 tile of the transposed weights, [N, K], that begins at `j` and `start`."""
+def _weights(w, scales, zeros, j, step, BITS: tl.constexpr):
+    """The bfloat16 tile of the transposed weights, [N, K], from row `j`, for a step along K."""
     if BITS == 16:
-        tile = _rounded(w.load([start, j]).T)
+        tile = _rounded(w.load([step * w.block_shape[0], j]).T)
     elif BITS == 4:
-        tile = _pairs(w.load([start // 2, j]).T.to(tl.int32) & 0xFF, BITS)
+        tile = _pairs(w.load([step * w.block_shape[0], j]).T.to(tl.int32) & 0xFF, BITS)
     else:
-        packed = w.load([j, start // 4]).to(tl.int32) & 0xFF
+        packed = w.load([j, step * w.block_shape[1]]).to(tl.int32) & 0xFF
         nibbles = packed[:, :, None] >> (4 * tl.arange(0, 2))[None, None, :]
         tile = _pairs(nibbles.reshape(packed.shape[0], 2 * packed.shape[1]), BITS)
+    group = step * tile.shape[1] // GROUP
     if zeros is not None:
-        tile = tl.fma(tile, _of_group(scales, j, start), _of_group(zeros, j, start))
+        tile = tl.fma(tile, _of_group(scales, group, j), _of_group(zeros, group, j))
     elif scales is not None:
-        tile *= _of_group(scales, j, start)
+        tile *= _of_group(scales, group, j)
     return tile
 
 
@@ -94,7 +95,7 @@ def _fused(
     first, last = steps_of_split(split_steps, k, DEPTH)
     acc = tl.zeros([COLUMNS, ROWS], tl.float32)
     for step in range(first, last):
-        weights = _weights(w, scales, zeros, j, step * DEPTH, BITS)
+        weights = _weights(w, scales, zeros, j, step, BITS)
         acc = tl.dot(weights, x.load([i, step * DEPTH]).T, acc)
     store_result(out, i, j, acc.T)
 
@@ -103,7 +104,7 @@ def _fused(
 def _expand(w, scales, zeros, out, BITS: tl.constexpr):
     """Keeps the order of the axes that `w` has."""
     j, start = tl.program_id(0) * EXPANDED, tl.program_id(1) * EXPANDED
-    weights = _weights(w, scales, zeros, j, start, BITS)
+    weights = _weights(w, scales, zeros, j, tl.program_id(1), BITS)
     if BITS == 2:
         out.store([j, start], weights)
     else:
@@ -154,7 +155,7 @@ def packed_product(
         tile = tile._replace(depth=min(tile.depth, GROUP.value))
     splits, steps = split_k(tile, m, n, k, x.device)
     out = empty_result(x, x.dtype, splits, m, n)
-    _fused[(tile.count(m, n), splits)](
+    _fused[(tile.covering(m, n), splits)](
         describe(x, tile.rows, tile.depth),
         *_described(w, tables, bits, tile.columns, tile.depth),
         *(describe_result(out, tile.rows, tile.columns), m, n, k, steps, bits),

@@ -153,7 +153,7 @@ def product(
     out = empty_result(a, dtype, splits, m, n)
     left, a_transposed = _operand(a, tile.rows, tile.depth)
     right, b_transposed = _operand(b, tile.depth, tile.columns)
-    tiles, programs = tile.count(m, n), tile.programs(a.device)
+    tiles, programs = tile.covering(m, n), tile.programs(a.device)
     persists = tile.persistent and tiles > programs
     # A persistent program cannot store from its stages. By halves, there is room for one more.
     stored = tile.rows, tile.columns // 2 if persists else tile.columns

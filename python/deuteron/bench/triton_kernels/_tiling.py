@@ -32,7 +32,8 @@ class Tile(NamedTuple):
         size = f"{self.rows}x{self.columns}x{self.depth}"
         return f"{size}/s{self.stages}w{self.warps}r{self.resident}" + "p" * self.persistent
 
-    def count(self, m: int, n: int) -> int:
+    def covering(self, m: int, n: int) -> int:
+        """How many cover a result of that size."""
         return int(triton.cdiv(m, self.rows) * triton.cdiv(n, self.columns))
 
     def programs(self, device: torch.device) -> int:
@@ -52,7 +53,7 @@ def for_height(m: int, large: Tile, small: Tile) -> Tile:
 
 def split_k(tile: Tile, m: int, n: int, k: int, device: torch.device) -> tuple[int, int]:
     """How many splits of K it takes to fill the GPU, and the steps in each."""
-    wanted = min(tile.programs(device) // tile.count(m, n), k // SHORTEST_SPLIT)
+    wanted = min(tile.programs(device) // tile.covering(m, n), k // SHORTEST_SPLIT)
     all_steps = triton.cdiv(k, tile.depth)
     steps = triton.cdiv(all_steps, max(wanted, 1) if k >= LONG_K else 1)
     return triton.cdiv(all_steps, steps), steps

@@ -27,5 +27,5 @@ def run(
     x: torch.Tensor, w: torch.Tensor, *, large: Tile, small: Tile, expand: bool
 ) -> torch.Tensor:
     if x.dtype == torch.int16:  # On the left, the integers are already where wgmma can take them.
-        return product(x, w, for_height(len(x), large, small))
-    return packed_product(x, w, bits=16, large=large, small=small, expand=expand)
+        return product(x, w.bfloat16(), for_height(len(x), large, small))
+    return packed_product(x.bfloat16(), w, bits=16, large=large, small=small, expand=expand)

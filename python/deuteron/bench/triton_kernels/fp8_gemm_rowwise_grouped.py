@@ -47,7 +47,7 @@ def _grouped(
 ):
     counts, padded_m = (), 0
     for index in tl.static_range(GROUPS):
-        counts += (tl.load(m_sizes + index),)
+        counts += (tl.load(m_sizes + index),)  # type: ignore[assignment]
         padded_m += tl.cdiv(counts[index], ROWS) * ROWS
     tiles = padded_m // ROWS * tl.cdiv(n, COLUMNS)
     stored_tile = tl.program_id(0) - PROGRAMS  # As in `_product`.
@@ -78,7 +78,7 @@ def run(
     (m, k), groups = a.shape, len(m_sizes)
     n, programs = len(b) // groups, tile.programs(a.device)
     out = a.new_empty(m, n, dtype=torch.bfloat16)
-    most_tiles = tile.count(m + (groups - 1) * (tile.rows - 1), n)
+    most_tiles = tile.covering(m + (groups - 1) * (tile.rows - 1), n)
     _grouped[(min(most_tiles, programs),)](
         *(describe(a, tile.rows, tile.depth), describe(b, tile.columns, tile.depth), out),
         *(m_sizes, a_scale, b_scale, n, k, groups, programs),

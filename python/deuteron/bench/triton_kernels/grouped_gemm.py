@@ -46,7 +46,7 @@ def _grouped(
 def run(a: Sequence[torch.Tensor], b: Sequence[torch.Tensor], *, tile: Tile) -> list[torch.Tensor]:
     (k, n), heights = b[0].shape, tuple(map(len, a))
     out = [left.new_empty(len(left), n) for left in a]
-    _grouped[(tile.count(max(heights), n), len(a))](
+    _grouped[(tile.covering(max(heights), n), len(a))](
         tuple(a), tuple(b), tuple(out), heights, n, k, **tile.keywords()
     )
     return out
