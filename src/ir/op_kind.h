@@ -90,7 +90,8 @@ enum class OpKind {
   LogSumExp,  // See `LogSumExp`.
   // (a, b, acc) {precision}: acc + a [batch, m, k] . b [batch, k, n] over the valid lanes of
   // k; the result's masked lanes are unspecified. The batch is optional. a and b share a dtype. acc
-  // has the result's type: f32, f64 for f64, i32 for integers.
+  // has the result's type: f32, f64 for f64, i32 for integers. Under the precision "fast", the
+  // tensor cores may keep a sum of 8-bit floats in their own shorter format.
   Dot,
   // (tiles...) {text, constraints, pack, pure} -> tiles...: PTX with LLVM's constraints and `$n`
   // operands, on `pack` elements at a time, narrow ones packed into 32-bit registers. All operands

@@ -339,8 +339,8 @@ class OpChecker {
   void check_dot() const {
     require_counts(3, 1);
     const auto& precision = attribute<std::string>("precision");
-    require(is_one_of(precision, {"ieee", "tf32", "tf32x3"}),
-            "the precision must be ieee, tf32 or tf32x3");
+    require(is_one_of(precision, {"ieee", "tf32", "tf32x3", "fast"}),
+            "the precision must be ieee, tf32, tf32x3 or fast");
     const Type& a = operand(0);
     const int rank = a.rank();
     require((rank == 2 || rank == 3) && result().rank() == rank,

@@ -66,7 +66,8 @@ inline bool has_wgmma_types(const ir::Op* dot) {
 /// Whether a dot's products are summed apart and then added to the accumulator in f32, since the
 /// tensor cores keep only some 14 bits of a sum of 8-bit floats.
 inline bool is_promoted(const ir::Kernel& kernel, const ir::Op* dot) {
-  return is_fp8(dot->operands[0]->dtype()) && !kernel.fast_math;
+  return is_fp8(dot->operands[0]->dtype()) && !kernel.fast_math &&
+         dot->get<std::string>("precision") != "fast";
 }
 
 /// A dot's operand with any transposes peeled off, and the place of k in it.

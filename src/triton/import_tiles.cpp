@@ -19,6 +19,13 @@ int real_dim(const Ints& shape, int64_t dim) {
   return static_cast<int>(real_sizes({shape.begin(), shape.begin() + dim}).size());
 }
 
+/// Triton lets Hopper keep the sums of 8-bit floats, unless the kernel bounds how many it may.
+std::string precision_of(const Op& dot, DType dtype) {
+  if (dtype == DType::F32 && dot.attribute("inputPrecision") == "tf32") return "tf32";
+  const bool is_unbounded = dot.attribute("maxNumImpreciseAcc").starts_with("1073741824");
+  return is_fp8(dtype) && is_unbounded ? "fast" : "ieee";
+}
+
 /// The reduction that a combiner is, if it is a single op that has a name in the IR.
 std::optional<OpKind> named_combiner(const Op& reduce, DType dtype) {
   const Block& body = reduce.regions[0];
@@ -193,9 +200,7 @@ Term Importer::dot(const Step& step) {
   ir::Value* a = matrix(0, {0, 1}, dtype);
   ir::Value* b = matrix(1, {1, 2}, dtype);
   ir::Value* acc = matrix(2, {0, 2}, dtype == DType::F64 ? dtype : compute_type(sum.dtype()));
-  const std::string_view precision = op.attribute("inputPrecision");
-  ir::Value* product =
-      builder_.dot(a, b, acc, precision == "tf32" && dtype == DType::F32 ? "tf32" : "ieee");
+  ir::Value* product = builder_.dot(a, b, acc, precision_of(op, dtype));
   if (product->type.axes != step.result_axes())
     product = builder_.reshape(product, step.result_axes());
   return sum.with(product).to(sum.dtype());

@@ -137,3 +137,20 @@ def test_without_static_shapes_one_compilation_serves_all(randn):
         assert_close(out, a.float() @ b.float(), atol=1e-3, rtol=1e-3)
         codes.add(launch.bind((2,), a, b, out, m, 0, "masked").to_code("cuda", "sm_90a"))
     assert len(codes) == 1
+
+
+@triton.jit
+def fp8_product(a, b, out, BOUND: tl.constexpr):
+    i = tl.arange(0, 128)
+    acc = tl.zeros([128, 128], tl.float32)
+    for k in range(0, 512, 128):
+        at = i[:, None] * 512 + k + i[None, :]
+        acc = tl.dot(tl.load(a + at), tl.load(b + at).T, acc, max_num_imprecise_acc=BOUND)
+    tl.store(out + i[:, None] * 128 + i[None, :], acc)
+
+
+@pytest.mark.parametrize(("bound", "stays_in_tensor_cores"), [(None, True), (128, False)])
+def test_fp8_sums_are_as_exact_as_triton_makes_them(bound, stays_in_tensor_cores):
+    a = torch.empty(128, 512, dtype=torch.float8_e4m3fn)
+    code = cuda_of(fp8_product, (1,), a, a, torch.empty(128, 128), bound)
+    assert ("wgmma_wait<1>" in code) == stays_in_tensor_cores
