@@ -1,12 +1,11 @@
 """Times the benchmark's Triton kernels under Triton and through `deuteron.from_triton`.
 
-On a GPU: the suite's shapes, each side with the best of the kernel's configs for it, and with our
-result checked against Triton's. On a CPU: three kernels, beside Triton's interpreter.
+On a GPU: the suite's shapes, each side with the best of the kernel's configs for it, and both
+through the accuracy gate. On a CPU: three kernels, beside Triton's interpreter.
 """
 
 import argparse
 import functools
-import multiprocessing
 import os
 import statistics
 import subprocess
@@ -17,81 +16,45 @@ from typing import Any
 from unittest import mock
 
 import torch
-from triton.runtime import KernelInterface
 
-import deuteron
-from deuteron.bench.accuracy import Gate
+from deuteron.bench import provenance, runner
 from deuteron.bench.catalog import Selection
-from deuteron.bench.model import Case
-from deuteron.bench.report import aligned
-from deuteron.bench.timing import Budget, time_together
-from deuteron.bench.triton_kernels import pointer_attention, pointer_gemm, softmax, vector_add
-
-POINTER_STYLE = {"gemm": pointer_gemm, "flash_attention": pointer_attention}
+from deuteron.bench.imported import TWINS, routed
+from deuteron.bench.report import aligned, failures
+from deuteron.bench.results import Row, by_case
+from deuteron.bench.scores import is_timed
+from deuteron.bench.timing import Budget
+from deuteron.bench.triton_kernels import pointer_gemm, softmax, vector_add
+from deuteron.bench.workers import default_workers
 
 Call = Callable[[], torch.Tensor]
 
 
-def imported(call: Call) -> torch.Tensor:
-    def launcher(kernel: KernelInterface, grid: tuple[int, ...]) -> Callable[..., None]:
-        return deuteron.from_triton(kernel)[grid]
-
-    with mock.patch.object(KernelInterface, "__getitem__", launcher):
-        return call()
-
-
-@functools.cache
-def rows() -> list[tuple[Case, str]]:
-    cases = Selection("cuda", "suite", only=["triton"]).cases()
-    cases = [c for c in cases if any(i.name == "triton" for i in c.operator.implementations)]
-    in_pointer_style = [(case, "pointers") for case in cases if case.operator.name in POINTER_STYLE]
-    return [(case, "rival") for case in cases] + in_pointer_style
-
-
-def calls_of(case: Case, style: str) -> list[Call]:
-    """One for each config."""
-    args = case.inputs("cuda")
-    if style == "pointers":
-        module = POINTER_STYLE[case.operator.name]
-        return [functools.partial(module.run, *args, **config) for config in module.CONFIGS]
-    rival = next(i for i in case.operator.implementations if i.name == "triton")
-    return [setup(args) for setup in rival.candidates("cuda").values()]
-
-
-def fill_caches(row: int) -> None:
-    for call in calls_of(*rows()[row]):
-        call()
-        imported(call)
-    torch.cuda.empty_cache()
-
-
-def compare(case: Case, style: str) -> tuple[float, float]:
-    calls = {}
-    for number, call in enumerate(calls_of(case, style)):
-        objection = Gate(call().double(), case.variant.dtype).objection(imported(call))
-        if objection:
-            sys.exit(f"{case}, config {number}: {objection}")
-        calls |= {f"triton {number}": call, f"ours {number}": functools.partial(imported, call)}
-    timings = time_together(calls, "cuda", Budget(2, 6, min_rounds=5))
-    theirs, ours = (
-        min(timing.median_us for name, timing in timings.items() if name.startswith(side))
-        for side in ("triton", "ours")
-    )
-    return theirs, ours
+def print_means(rows: list[Row]) -> None:
+    """Of Triton's time over ours, for each operator and pass, and over those."""
+    lines = []
+    for theirs, ours in TWINS.items():
+        ratios: dict[str, list[float]] = {}
+        for (op, _, mode, _), case in by_case(rows).items():
+            if all(name in case and is_timed(case[name]) for name in (theirs, ours)):
+                ratio = case[theirs]["latency_us"] / case[ours]["latency_us"]
+                ratios.setdefault(f"{op} {mode}", []).append(ratio)
+        means = {name: statistics.geometric_mean(found) for name, found in ratios.items()}
+        if means:
+            means["all"] = statistics.geometric_mean(means.values())
+        lines += [[theirs, name, f"{mean:.3f}"] for name, mean in means.items()]
+    print(aligned(lines, left_columns=2))
+    if failed := failures(rows):
+        sys.exit("\n".join(failed))
 
 
 def on_gpu() -> None:
-    with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
-        pool.map(fill_caches, range(len(rows())), chunksize=1)
-    ratios: dict[tuple[str, str], list[float]] = {}
-    for case, style in rows():
-        theirs, ours = compare(case, style)
-        ratios.setdefault((style, case.operator.name), []).append(theirs / ours)
-        print(f"{case}, {style}: {ours:.1f} us, {theirs / ours:.3f} of Triton's speed", flush=True)
-    means = {key: statistics.geometric_mean(found) for key, found in ratios.items()}
-    rivals = [mean for (style, _), mean in means.items() if style == "rival"]
-    means["rival", "all"] = statistics.geometric_mean(rivals)
-    print(aligned([[name, style, f"{mean:.3f}"] for (style, name), mean in means.items()], 2))
+    rows = []
+    for mode in ("fwd", "bwd"):
+        selection = Selection("cuda", "suite", mode, only=["triton", "pointers", "imported"])
+        results = provenance.empty_results("cuda", None)
+        rows += runner.run(selection, results, None, Budget(5, 20), default_workers())
+    print_means(rows)
 
 
 def cpu_calls() -> dict[str, Call]:
@@ -131,15 +94,14 @@ def on_cpu() -> None:
     interpreted = subprocess.check_output([sys.executable, __file__], env=environment).split()
     lines = [["kernel", "Deuteron, ms", "interpreter, ms", "ratio"]]
     for (name, call), theirs in zip(cpu_calls().items(), map(float, interpreted), strict=True):
-        ours = least_ms(functools.partial(imported, call), 20)
+        ours = least_ms(functools.partial(routed, call), 20)
         lines.append([name, f"{ours:.2f}", f"{theirs:.0f}", f"{theirs / ours:.0f}"])
     print(aligned(lines, left_columns=1))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    # Counting GPUs leaves CUDA untouched, so that the workers can be forked.
-    default = "cuda" if torch.cuda.device_count() else "cpu"
+    default = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", choices=["cpu", "cuda"], default=default)
     device = parser.parse_args().device
     if os.environ.get("TRITON_INTERPRET") == "1":

@@ -12,6 +12,7 @@ from . import operators, plugins
 from .backward import derived
 from .conditions import PRECISIONS, in_precision
 from .implementations import is_installed
+from .imported import with_imports
 from .model import FAMILIES, Case, CaseKey, Implementation, Operator, Shape, Variant, in_family
 
 # TritonBench's collection of that name.
@@ -43,7 +44,7 @@ def _operators_with(paths: tuple[str, ...]) -> tuple[Operator, ...]:
     ]
     forwards = [v for module in modules for v in vars(module).values() if isinstance(v, Operator)]
     forwards = plugins.extended(forwards, paths)
-    return tuple(op for forward in forwards for op in (forward, *derived(forward)))
+    return tuple(with_imports(op) for forward in forwards for op in (forward, *derived(forward)))
 
 
 def find_operator(name: str, mode: str = "fwd") -> Operator:
@@ -140,7 +141,8 @@ class Selection:
         return not is_skipped and (not self.only or any(map(matches, self.only)))
 
     def _named(self, operator: Operator) -> list[Implementation]:
-        return [it for it in operator.implementations if self._is_named(it.name)]
+        offered = [it for it in operator.implementations if self.only or not it.on_request]
+        return [it for it in offered if self._is_named(it.name)]
 
     def implementations(self, operator: Operator) -> list[Implementation]:
         return [i for i in self._named(operator) if i.candidates(self.device)]

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import types
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 
 from deuteron import Kernel
 
-from .model import Args, Call, Implementation, Setup
+from .model import Args, Autograd, Call, Implementation, Setup
 
 Function = Callable[..., Any]
 Config = Mapping[str, Any]
@@ -131,6 +132,13 @@ def triton(
 
     pullbacks = partial(configured, "with_pullback", "BACKWARD_CONFIGS") if backward else None
     return Implementation("triton", candidates, compiles_slowly=True, pullbacks=pullbacks, **fields)
+
+
+def pointers(module_name: str) -> Implementation:
+    """A Triton kernel that uses no descriptor. It is no rival, but a test of `from_triton`."""
+    return replace(
+        triton(module_name), name="pointers", on_request=True, autograd=Autograd(modes=())
+    )
 
 
 def liger(

@@ -63,6 +63,8 @@ class Implementation:
     """As `candidates`, for a rival whose backward is written by hand."""
     autograd: Autograd | None = None
     """A Triton rival with neither this nor `pullbacks` has no backward."""
+    on_request: bool = False
+    """Whether it runs only if `--only` names it."""
 
 
 @dataclass(frozen=True)

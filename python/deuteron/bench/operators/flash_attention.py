@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from deuteron import ops
 
 from ..attention import attend, backward_of, causal_mask, forced
-from ..implementations import eager, ours, torch_compile, triton
+from ..implementations import eager, ours, pointers, torch_compile, triton
 from ..model import Args, Cost, Operator, Shape, Variant
 
 
@@ -57,6 +57,7 @@ FORWARD = Operator(
         forced("flash", formula),
         torch_compile(formula),
         triton("flash_attention", backward=True),
+        pointers("pointer_attention"),
     ],
     backward=backward_of(cost),
 )

@@ -3,7 +3,7 @@ import torch
 from deuteron import ops
 
 from ..accuracy import by_rows
-from ..implementations import eager, ours, torch_compile, triton
+from ..implementations import eager, ours, pointers, torch_compile, triton
 from ..model import Args, Backward, Cost, Operator, Shape, Variant
 
 SHAPES: dict[str, list[Shape]] = {
@@ -64,6 +64,7 @@ FORWARD = Operator(
         eager(torch.mm),
         torch_compile(torch.mm),
         triton("gemm", backward=True),
+        pointers("pointer_gemm"),
     ],
     backward=Backward((0, 1), backward_cost, result_shape),
 )

@@ -3,11 +3,14 @@
 import torch
 
 REGISTERS = 65536
+H100_MULTIPROCESSORS = 132
 
 
-def multiprocessors(device: torch.device) -> int:
-    is_gpu = device.type == "cuda"  # The checks with no GPU pass other tensors.
-    return torch.cuda.get_device_properties(device).multi_processor_count if is_gpu else 2
+def multiprocessors(device: torch.device, on_cpu: int = 2) -> int:
+    """The checks with no GPU pass CPU tensors, or meta tensors in place of an H100's."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).multi_processor_count
+    return H100_MULTIPROCESSORS if device.type == "meta" else on_cpu
 
 
 def sharing(warps: int, programs: int) -> dict[str, int]:

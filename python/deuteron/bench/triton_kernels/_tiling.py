@@ -9,6 +9,7 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ._launch import empty_for_tma, for_tma
+from ._occupancy import multiprocessors
 
 BAND = tl.constexpr(8)  # Rows of tiles that advance together, and so share their columns in L2.
 FEW_ROWS = 64  # Up to here, a product takes as long as reading its right operand.
@@ -38,9 +39,7 @@ class Tile(NamedTuple):
 
     def programs(self, device: torch.device) -> int:
         """How many run at once."""
-        if device.type != "cuda":  # Triton's interpreter takes CPU tensors.
-            return 2 * self.resident
-        return int(torch.cuda.get_device_properties(device).multi_processor_count) * self.resident
+        return multiprocessors(device) * self.resident
 
     def keywords(self) -> dict[str, int]:
         sizes = {"ROWS": self.rows, "COLUMNS": self.columns, "DEPTH": self.depth}

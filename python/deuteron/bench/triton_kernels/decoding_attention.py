@@ -11,6 +11,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ._attention import LOG2_E, empty_state, tile_width, weigh
 from ._launch import for_tma
+from ._occupancy import H100_MULTIPROCESSORS, multiprocessors
 
 # The tile of queries is padded to at least `rows`; wgmma needs 64.
 CONFIGS = [
@@ -18,7 +19,6 @@ CONFIGS = [
     {"rows": 16, "keys": 64, "stages": 3, "warps": 4, "resident": 2},
     {"rows": 64, "keys": 64, "stages": 3, "warps": 4, "resident": 2},
 ]
-H100_MULTIPROCESSORS = 132
 
 
 @triton.jit
@@ -90,12 +90,6 @@ def _merge(
     tl.store(out + row * D + inner, merged, inner < D)
 
 
-def _multiprocessors(device: torch.device) -> int:
-    if device.type != "cuda":  # Triton's interpreter takes CPU tensors.
-        return H100_MULTIPROCESSORS
-    return torch.cuda.get_device_properties(device).multi_processor_count
-
-
 def run(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -110,7 +104,7 @@ def run(
 ) -> torch.Tensor:
     (batch, queries, heads, d), (capacity, key_heads) = q.shape, k.shape[1:3]
     group, width, all_rows = heads // key_heads, tile_width(d), batch * queries * heads
-    in_one_wave = resident * _multiprocessors(q.device) // (batch * key_heads)
+    in_one_wave = resident * multiprocessors(q.device, H100_MULTIPROCESSORS) // (batch * key_heads)
     splits = max(1, min(in_one_wave, triton.cdiv(capacity, keys)))
     out = q.new_empty(q.shape)
     partial_states = [

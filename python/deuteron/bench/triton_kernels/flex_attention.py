@@ -73,6 +73,6 @@ def run(
         "sliding_window": {**causal, "first_key": _window_start, "parameter": reach},
         "document_mask": {**causal, "first_key": _document_start, "parameter": starts},
         "prefix_lm": {"last_key": prefix_or_diagonal, "parameter": reach - 1},
-        "softcap": {**causal, "score": _approximate_softcap if q.is_cuda else _softcap},
+        "softcap": {**causal, "score": _softcap if q.is_cpu else _approximate_softcap},
     }
     return attention(q, k, v, **mods[mod], **config)

@@ -83,7 +83,7 @@ def run(
     q, k, v = (t.transpose(0, 1) for t in (q, k, v))
     _hstu[(triton.cdiv(longest, rows), heads, len(num_targets))](
         *(describe(q, rows), describe(k, keys), describe(v, keys), offsets, num_targets, out),
-        *(1 / q.size(2), 1 / longest, heads, dv, q.is_cuda),
+        *(1 / q.size(2), 1 / longest, heads, dv, not q.is_cpu),
         num_stages=stages,
         num_warps=warps,
     )
