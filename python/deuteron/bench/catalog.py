@@ -11,6 +11,7 @@ from deuteron import Error
 from . import operators, plugins
 from .backward import derived
 from .conditions import PRECISIONS, in_precision
+from .helion_kernels import registry
 from .implementations import is_installed
 from .imported import with_imports
 from .model import FAMILIES, Case, CaseKey, Implementation, Operator, Shape, Variant, in_family
@@ -44,7 +45,18 @@ def _operators_with(paths: tuple[str, ...]) -> tuple[Operator, ...]:
     ]
     forwards = [v for module in modules for v in vars(module).values() if isinstance(v, Operator)]
     forwards = plugins.extended(forwards, paths)
-    return tuple(with_imports(op) for forward in forwards for op in (forward, *derived(forward)))
+    return tuple(with_imports(op) for forward in forwards for op in _in_all_modes(forward))
+
+
+def _in_all_modes(forward: Operator) -> list[Operator]:
+    backwards = derived(registry.with_helion(forward, of_backward=True))
+    return [registry.with_helion(forward), *backwards]
+
+
+def _is_missing(package: str, device: str) -> bool:
+    if package == registry.NAME:  # It runs on no CPU, so none misses it.
+        return device == "cuda" and not registry.is_present()
+    return not is_installed(package)
 
 
 def find_operator(name: str, mode: str = "fwd") -> Operator:
@@ -153,7 +165,7 @@ class Selection:
             f"{i.name} is absent from {case.operator.name}: it needs the package {i.needs}"
             for case in self.cases()
             for i in self._named(case.operator)
-            if i.needs and not is_installed(i.needs)
+            if i.needs and _is_missing(i.needs, self.device)
         )
         present = {case.operator.name for case in self.cases()}
         absent = [op.name for op in self.operators() if op.name not in present]

@@ -1,0 +1,1 @@
+"""The Helion rival. `registry` and `choices` load without Helion; the other modules need it."""
