@@ -4,7 +4,7 @@ Each list has eight, with the strongest guesses first. The first three also diff
 to small shapes, which try no others. Sizes are upper bounds that a small problem shrinks.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 Config = dict[str, Any]
@@ -137,6 +137,8 @@ PRODUCTS = [
     _product(128, 128, 128, 4, 5, tma=True, l2_grouping=8, persistent=1, flatten=True),
     _product(256, 128, 128, 8, 3, l2_grouping=4),
 ]
+# Flattened, the widest tile keeps its stages through the epilogue, and has no room for an addend.
+ADDMM = [replace(PRODUCTS[0], flatten=False), *PRODUCTS[1:]]
 # Tall tiles expand each weight less often.
 INTEGER_PRODUCTS = [
     _product(256, 128, 128, 8, 3, l2_grouping=8),

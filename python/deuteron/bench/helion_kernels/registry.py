@@ -38,7 +38,7 @@ class Rival:
 
 # By the name of an operator, or by that and the name of a variant that differs.
 RIVALS = {
-    "addmm": Rival("products", choices.PRODUCTS, SAME, has_backward=True),
+    "addmm": Rival("products", choices.ADDMM, SAME, has_backward=True),
     "bf16xint16_gemm": Rival("split_products", choices.INTEGER_PRODUCTS, SPLIT),
     "blackwell_attentions": Rival("attention", choices.ATTENTION, BOUNDED),
     "cross_entropy": Rival("losses", choices.STREAMS, f"{PASSES}, online softmax"),
