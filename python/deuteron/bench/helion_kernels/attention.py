@@ -99,10 +99,10 @@ def _flex_attention(
     for i, h, b in hl.tile([queries, heads, batch], block_size=[None, 1, 1]):
         query = q[b.begin, h.begin, i, :]
         top, total, acc = hl.full([i], float("-inf")), hl.zeros([i]), hl.zeros([i, d])
-        if spans is None:
-            begin, end = 0, k.size(2)
-        else:
+        if spans is not None:
             begin, end = spans[i.begin // 128, 0], spans[i.begin // 128, 1]
+        else:
+            begin, end = 0, k.size(2)  # type: ignore[assignment]
         for j in hl.tile(begin, end):
             scores = hl.dot(query, k[b.begin, h.begin, j, :].T, out_dtype=torch.float32)
             sample, head = hl.full([], b.begin, torch.int32), hl.full([], h.begin, torch.int32)

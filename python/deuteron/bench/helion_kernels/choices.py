@@ -171,6 +171,17 @@ ATTENTION = [
     _tile(64, 64, 4, 2, tma=True),
     _tile(128, 32, 4, 3),
 ]
+# Helion has no tensor descriptor for rows that start at a loaded offset.
+RAGGED_ATTENTION = [
+    _tile(128, 64, 8, 3),
+    _tile(64, 64, 4, 3),
+    _tile(64, 32, 4, 3),
+    _tile(64, 64, 4, 2),
+    _tile(128, 64, 8, 2),
+    _tile(128, 32, 8, 4),
+    _tile(128, 128, 8, 2),
+    _tile(128, 32, 4, 3),
+]
 DECODING = [
     _decoding(64, 256, 4, 3),
     _decoding(128, 128, 4, 3),

@@ -113,8 +113,9 @@ def swiglu_mlp_with_pullback(
     def pullback(grad: Tensor) -> list[Tensor]:
         grad = grad.flatten(0, -2)
         da, db = run(swiglu_gradients, {"block_sizes": [1024]}, gemm(run, grad, w_down), *saved)
-        unflattened = run.product(*rows.shape, x.itemsize) | {"range_flattens": []}
-        dx = run(ported("addmm"), unflattened, gemm(run, da, w_gate), db, w_up).view(x.shape)
+        config = run.product(len(rows), x.size(-1), x.itemsize)
+        config.pop("range_flattens", None)  # As in `choices.ADDMM`.
+        dx = run(ported("addmm"), config, gemm(run, da, w_gate), db, w_up).view(x.shape)
         return [dx, gemm(run, da.T, rows), gemm(run, db.T, rows), gemm(run, grad.T, hidden)]
 
     return pullback

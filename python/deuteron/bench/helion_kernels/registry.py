@@ -69,7 +69,7 @@ RIVALS = {
     "layer_norm": Rival("norms", choices.ROWS, SAME, has_backward=True),
     "low_mem_dropout": Rival("elementwise", choices.FLAT, "adapted: Triton's rand4x"),
     "mixed_gemm": Rival("split_products", choices.INTEGER_PRODUCTS, SPLIT),
-    "ragged_attention": Rival("attention", choices.ATTENTION, "adapted: a static grid"),
+    "ragged_attention": Rival("attention", choices.RAGGED_ATTENTION, "adapted: a static grid"),
     "rms_norm": Rival("norms", choices.ROWS, SAME, has_backward=True),
     "rope": Rival("elementwise", choices.FLAT, "adapted: loops over the heads"),
     "softmax": Rival("rows", choices.ROWS, SAME, has_backward=True),

@@ -91,6 +91,8 @@ def split_product(
     left = x.unflatten(1, (splits, -1)).transpose(0, 1)
     right = [it if it is None else it.unflatten(0, (splits, -1)) for it in (w, scales, zeros)]
     config = run.choice.config(rows, columns, step // packing, num_warps=warps)
+    if splits > 1 and run.choice.persistent:  # No room to stage a float32 tile for its store.
+        config["indexing"] = [config["indexing"], config["indexing"], "pointer"]
     run(_partial_products, config, left, *right, out, packing)
     if splits > 1:
         config = {"block_sizes": [max(2048 // splits, 64)]}
