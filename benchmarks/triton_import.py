@@ -50,8 +50,8 @@ def print_means(rows: list[Row]) -> None:
 
 def on_gpu() -> None:
     rows = []
-    for mode in ("fwd", "bwd"):
-        selection = Selection("cuda", "suite", mode, only=["triton", "pointers", "imported"])
+    for mode, more in [("fwd", ["pointers"]), ("bwd", [])]:
+        selection = Selection("cuda", "suite", mode, only=["triton", "imported", *more])
         results = provenance.empty_results("cuda", None)
         rows += runner.run(selection, results, None, Budget(5, 20), default_workers())
     print_means(rows)
