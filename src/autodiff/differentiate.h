@@ -16,6 +16,7 @@ struct Request {
   int processor_count = 1;           // Of the device: how far sums are worth splitting.
   std::vector<int64_t> block_sizes;  // The forward config's, with 0 where it has none.
   std::vector<ir::Number> scalars;   // The plan's slots, with the scalar inputs of a call.
+  int64_t widest_dot = 0;  // Up to this square, the device runs a chain of 16-bit dots in one tile.
 };
 
 /// Two plans that share their slots' numbers, and a tape: what `forward` pushes, `backward` pops.

@@ -14,7 +14,9 @@
 #include "autodiff/vector_scatters.h"
 #include "passes/access_facts.h"
 #include "passes/effects.h"
+#include "passes/integer_facts.h"
 #include "passes/simplify.h"
+#include "support/math.h"
 
 namespace deuteron::autodiff {
 
@@ -95,6 +97,24 @@ bool shares_a_dot(const Nest& leader, const Nest& guest) {
   return reaches_loop && std::ranges::any_of(loop->regions[0].ops, [&](const Op* op) {
            return op->kind == OpKind::Dot && own.has(op) && inner.has(op);
          });
+}
+
+/// A guest takes atomic adds only because the root's last range has several tiles. If one tile of
+/// at most `widest` lanes can hold all of that range, gives it that block size.
+void make_one_tile(Kernel& kernel, int64_t widest) {
+  const Range range = ranges(kernel.root).back();
+  const int64_t block = next_power_of_two(std::min(known_length(range).high, 2 * widest + 1));
+  const auto fits = [&](const Op* dot) {
+    const auto is_narrow = [&](const Axis* axis) { return axis->block <= widest; };
+    return is_half(dot->operands[0]->dtype()) && dot->result()->type.rank() == 2 &&
+           std::ranges::all_of(axes_of(dot), is_narrow);
+  };
+  if (is_free(range.axis) && (block == widest || block == widest / 2) &&
+      block >= range.axis->min_block &&
+      (range.axis->max_block == 0 || block <= range.axis->max_block) &&
+      std::ranges::all_of(ops_of_kind(kernel.root, OpKind::Dot), fits)) {
+    range.axis->block = block;
+  }
 }
 
 /// The first group keeps the forward's loop order, but for sums over the root.
@@ -223,6 +243,7 @@ class Placer {
     if (earlier && carries_long_slice(bound.kernel)) spread_slices(bound);
     if (!earlier || carries_long_slice(bound.kernel)) return false;
     add_plain(std::move(*earlier));
+    if (!group.guests.empty()) make_one_tile(bound.kernel, request_.widest_dot);
     separate_products(bound.kernel);
     std::optional<BoundKernel> total = add_parts_later(bound, scratch_);
     finish(std::move(bound));

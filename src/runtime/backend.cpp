@@ -156,4 +156,8 @@ int processor_count(const Backend& backend) {
   return is_gpu ? cuda_target(backend).sm_count : cpu::Target::host().threads;
 }
 
+int64_t widest_dot(const Backend& backend) {
+  return backend.emits_cuda() && cuda_target(backend).is_hopper() ? 128 : 0;
+}
+
 }  // namespace deuteron

@@ -51,4 +51,7 @@ std::string device_name(const Backend& backend);
 /// The multiprocessors of a GPU, or the threads of the CPU.
 int processor_count(const Backend& backend);
 
+/// As `autodiff::Request::widest_dot`.
+int64_t widest_dot(const Backend& backend);
+
 }  // namespace deuteron

@@ -284,9 +284,9 @@ std::shared_ptr<CompiledDerivative> Specialization::derivative(const std::vector
   Derived derived{wanted, deterministic};
   try {
     const Stopwatch watch;
-    autodiff::Derivative plans =
-        autodiff::differentiate(plan_, {wanted, deterministic, processor_count(backend()),
-                                        block_sizes_from_user(), scalar_inputs(inputs)});
+    autodiff::Derivative plans = autodiff::differentiate(
+        plan_, {wanted, deterministic, processor_count(backend()), block_sizes_from_user(),
+                scalar_inputs(inputs), widest_dot(backend())});
     derived.derivative = std::make_shared<CompiledDerivative>(std::move(plans), options_,
                                                               deterministic, watch.seconds());
   } catch (const Error& error) {
