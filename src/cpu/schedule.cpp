@@ -28,6 +28,8 @@ constexpr double kThreadCycles = 2e4;     // The least work that pays for waking
 constexpr int64_t kLargestBlock = 16384;  // Also bounds the length of a sequential sum.
 constexpr int64_t kLongestSlice = 32768;
 constexpr int64_t kLongestDotSlice = 1024;
+// On a Xeon, a GEMM of 1024 cubed is 12% slower with a depth of 512, and 23% with 1024.
+constexpr int64_t kDeepestDotBlock = 256;
 constexpr int64_t kUnknownExtent = 64;
 constexpr double kEndlessTrips = 8;
 constexpr double kAtomicCycles = 20;  // These three are for each lane.
@@ -262,6 +264,7 @@ Choice choice_for(const Kernel& kernel, Axis* axis) {
   // The program may size things by an observable block, and expect it within the hint.
   if (axis->observable && axis->size_hint > 0) extent = std::min(extent, axis->size_hint);
   if (axis->max_block > 0) extent = std::min(extent, axis->max_block);
+  if (dot_axes(kernel, -1).contains(axis)) extent = std::min(extent, kDeepestDotBlock);
   return {axis, least, std::max(least, next_power_of_two(std::min(extent, kLargestBlock)))};
 }
 
