@@ -29,6 +29,7 @@ constexpr double kLaneOpsPerUs = 80 * 1700;  // Of an SM.
 constexpr double kThreadOps = 30;            // For a thread to find its work,
 constexpr double kExchangeOps = 60;          // and to take part in a reduction.
 constexpr int64_t kSpareRegisters = 16;      // For addresses and temporaries.
+constexpr int kUsualRegisters = 64;
 constexpr double kBurstBytes = 64;     // Memory moves this much, whatever part of it is wanted.
 constexpr int64_t kWriteBytes = 1024;  // With nothing to read, each halving of a run costs this:
 constexpr double kShortWriteCost = 0.06;
@@ -286,6 +287,19 @@ void estimate(CudaSchedule& schedule, const Item& item, int64_t registers,
   schedule.estimate_us = (busy_us + drain_us) * habit * (spills > 1 ? 3 * spills : 1);
 }
 
+/// Vectors that all rows share can be loaded piece by piece. If the other tiles then leave room, a
+/// tighter cap that runs all blocks in one wave gains 12% on a layer norm of 4096 x 1024.
+void fit_one_wave(CudaSchedule& schedule, const HeldSets& whole_tiles, const Item& item,
+                  const cuda::Target& target) {
+  const int resident = cuda::kRegistersPerSm / (schedule.threads * kUsualRegisters);
+  if (schedule.cluster == 1 && item.load_rounds.size() == 1 && item.load_rounds.contains(nullptr) &&
+      item.count > target.sm_count * schedule.resident &&
+      item.count <= target.sm_count * resident &&
+      registers_for(whole_tiles, item, schedule) + kSpareRegisters <= kUsualRegisters) {
+    schedule.resident = resident;
+  }
+}
+
 /// Doubles blocks, in order, while the largest tile stays within `budget` elements.
 void grow(const Workload& workload, const std::vector<Axis*>& order, int64_t budget,
           int64_t most_block) {
@@ -337,6 +351,12 @@ std::vector<CudaSchedule> streaming_schedules(const Workload& workload,
   for (const std::vector<int64_t>& blocks : block_choices(workload)) {
     for (size_t i = 0; i < blocks.size(); ++i) workload.kernel().axes[i]->block = blocks[i];
     const Item item(workload, predictable);
+    HeldSets whole_tiles = held;
+    for (auto& set : whole_tiles) {
+      std::erase_if(set, [&](const Value* tile) {
+        return tile->is(OpKind::Load) && Workload::elements(tile->type) < item.tile;
+      });
+    }
     // Where there are many rows, smaller tiles do more simply what a cluster would.
     const bool may_cluster = target.capability == 90 && item.exchanges > 0 &&
                              !item.needs_one_block &&
@@ -351,6 +371,7 @@ std::vector<CudaSchedule> streaming_schedules(const Workload& workload,
                                                                stage_bytes(item, schedule);
         for (; schedule.prefetch <= std::min<int64_t>(stages, kMostPrefetch); ++schedule.prefetch) {
           estimate(schedule, item, registers, target);
+          fit_one_wave(schedule, whole_tiles, item, target);
           schedules.push_back(schedule);
         }
       }
