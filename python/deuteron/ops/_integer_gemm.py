@@ -35,6 +35,17 @@ def crumbs(packed: torch.Tensor) -> torch.Tensor:
     return (codes - 2).flatten(1, 2).bfloat16().T
 
 
+def scaled(
+    codes: torch.Tensor, scales: torch.Tensor | None, zeros: torch.Tensor | None, k: Any, j: Any
+) -> torch.Tensor:
+    if scales is None:
+        return codes
+    weights = codes.float() * scales[k.id, j].float()[None, :]
+    if zeros is not None:
+        weights = weights + zeros[k.id, j].float()[None, :]
+    return weights.bfloat16()
+
+
 def expanded(
     w: torch.Tensor,
     scales: torch.Tensor | None,
@@ -46,12 +57,7 @@ def expanded(
     """The weights of the bytes `k` in the columns `j`. With `scales`, `k` spans one group."""
     if packing == 4:
         return crumbs(w[j, k])
-    if scales is None:
-        return nibbles(w[k, j])
-    weights = nibbles(w[k, j]).float() * scales[k.id, j].float()[None, :]
-    if zeros is not None:
-        weights = weights + zeros[k.id, j].float()[None, :]
-    return weights.bfloat16()
+    return scaled(nibbles(w[k, j]), scales, zeros, k, j)
 
 
 @deuteron.kernel
@@ -150,9 +156,19 @@ def _left_gradient(
             out[i, k] = acc
         return out
     for i, k in dl.tile([m, depth], block_size=[None, group]):
-        acc = dl.zeros([i, k, packing], dtype=torch.float32).flatten(1, 2)
-        for j in dl.tile(n):
-            acc = dl.dot(grad[i, j], expanded(w, scales, zeros, packing, k, j).T, acc=acc)
+        if packing == 2 and m <= FEW_ROWS:
+            # A product for each half of the bytes, or two threads would read each of them.
+            even, odd = dl.zeros([i, k]), dl.zeros([i, k])
+            for j in dl.tile(n):
+                g, packed = grad[i, j], w[k, j]
+                low, high = ((packed << 4) >> 4).bfloat16(), (packed >> 4).bfloat16()
+                even = dl.dot(g, scaled(low, scales, zeros, k, j).T, acc=even)
+                odd = dl.dot(g, scaled(high, scales, zeros, k, j).T, acc=odd)
+            acc = torch.stack([even, odd], dim=2).flatten(1, 2)
+        else:
+            acc = dl.zeros([i, k, packing], dtype=torch.float32).flatten(1, 2)
+            for j in dl.tile(n):
+                acc = dl.dot(grad[i, j], expanded(w, scales, zeros, packing, k, j).T, acc=acc)
         out[i, packing * k.begin : packing * k.end] = acc
     return out
 

@@ -33,6 +33,11 @@ def _usual_length(values: torch.Tensor, batch: int) -> int:
     return deuteron.next_power_of_2(max(values.size(0) // max(batch, 1), 2))
 
 
+def _summed_rows(values: torch.Tensor, batch: int) -> int:
+    """As `_usual_length`, with room for most sequences to take one round of loads."""
+    return deuteron.next_power_of_2(max(3 * values.size(0) // max(2 * batch, 1), 2))
+
+
 def _span(values: torch.Tensor, offsets: torch.Tensor, b: int) -> tuple[torch.Tensor, torch.Tensor]:
     """The bounds of a sequence. They lie within `values`, whatever the offsets hold."""
     begin = offsets[b].clamp(0, values.size(0))
@@ -55,7 +60,7 @@ def jagged_sum(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
     `offsets` [B + 1] rises from 0 to L, and bounds the rows of each sequence.
     """
     batch = _batch_size(values, offsets)
-    block = dl.register_block_size(_usual_length(values, batch))
+    block = dl.register_block_size(_summed_rows(values, batch))
     out = values.new_empty([batch, values.size(1)])
     for b, columns in dl.tile(out.size(), block_size=[1, None]):
         begin, end = _span(values, offsets, b.begin)
@@ -70,7 +75,7 @@ def jagged_mean(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
     `offsets` [B + 1] rises from 0 to L, and bounds the rows of each sequence.
     """
     batch = _batch_size(values, offsets)
-    block = dl.register_block_size(_usual_length(values, batch))
+    block = dl.register_block_size(_summed_rows(values, batch))
     out = values.new_empty([batch, values.size(1)])
     for b, columns in dl.tile(out.size(), block_size=[1, None]):
         begin, end = _span(values, offsets, b.begin)
