@@ -57,6 +57,12 @@ void Emitter::start_block() {
   const Program& program = lowering_.program;
   if (program.smem_bytes > 0) out_.line("const u32 smem = shared_base();");
   if (program.cluster > 1) out_.line("const i32 rank = u32(block_index()) % {};", program.cluster);
+  if (!maps_.empty()) {
+    // The first warp is busy with the barriers.
+    out_.block(fmt("if (thread_index() == {})", kWarpThreads), [&] {
+      for (const Text& map : maps_) out_.line("prefetch_map({});", map);
+    });
+  }
   if (!lowering_.rings.empty()) init_rings();
 
   std::vector<const Op*> exchanges;

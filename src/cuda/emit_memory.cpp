@@ -11,6 +11,16 @@ namespace deuteron::cuda {
 
 using namespace ir;
 
+namespace {
+
+/// The suffix of the instruction for a streamed load, which takes vectors of some bytes or more.
+std::string_view once_if(Access load, int64_t least_bytes) {
+  const int64_t bytes = access_width(load) * size_bytes(load.value()->dtype());
+  return load.op->has("streamed") && bytes >= least_bytes ? "_once" : "";
+}
+
+}  // namespace
+
 /// Declares a pointer to the thread's first element; the formula adds each slot's offset, which is
 /// a constant unless the access gathers or its strides vary.
 Emitter::Formula Emitter::address_of(Access access) {
@@ -97,8 +107,8 @@ void Emitter::emit_access(Access access) {
     }
     each(slot_count(tile), width, [&](const Text& i) {
       guarded(mask(i), [&] {
-        out_.line("global_load<{}>({}, {});", vector_length(tile, width), vector_at(tile, array, i),
-                  address(i));
+        out_.line("global_load{}<{}>({}, {});", once_if(access, kVectorBytes / 2),
+                  vector_length(tile, width), vector_at(tile, array, i), address(i));
       });
     });
   }
@@ -129,8 +139,8 @@ void Emitter::emit_fetch(const Op* op) {
   const int64_t width = access_width(access);
   const int64_t bytes = width * size_bytes(tile->dtype());
   each(slot_count(tile), width, [&](const Text& i) {
-    out_.line("copy_async<{}>({}, {}, {} ? {} : 0);", bytes, to(i), from(i), read(access.mask(), i),
-              bytes);
+    out_.line("copy_async{}<{}>({}, {}, {} ? {} : 0);", once_if(access, kVectorBytes), bytes, to(i),
+              from(i), read(access.mask(), i), bytes);
   });
 }
 

@@ -47,6 +47,7 @@ std::variant<Program, Unfit> lower(ir::Kernel kernel, const Target& target,
   run("sink_reductions", sink_reductions);
   run("copy_ahead", copy_ahead, lowering);
   run("insert_barriers", insert_barriers, lowering);
+  run("find_streams", find_streams, lowering);
   run("load_early", load_early, lowering);
   run("prefetch_loads", prefetch_loads, lowering);
   run("share_slots", share_slots, lowering);

@@ -113,6 +113,10 @@ void copy_ahead(ir::Kernel& kernel, Lowering& lowering);
 /// all threads agree on what they read from memory that other blocks update.
 void insert_barriers(ir::Kernel& kernel, Lowering& lowering);
 
+/// Finds the tiles that are read only once, which the L2 cache should give up first. It then keeps
+/// what others will read, and need not write that back to make room.
+void find_streams(ir::Kernel& kernel, Lowering& lowering);
+
 /// Starts the loads of scalars and vectors that follow a loop of dots before that loop, as far as
 /// its sums leave registers for them, so that the loop hides their latency.
 void load_early(ir::Kernel& kernel, Lowering& lowering);
@@ -133,7 +137,6 @@ void share_slots(ir::Kernel& kernel, Lowering& lowering);
 
 /// Makes clusters of two blocks whose items are neighbours, along the range of the root that leaves
 /// them most tiles in common. Each then fetches half of those, for both, which spares the L2 cache.
-/// Also finds the tiles that no two items have in common.
 void pair_blocks(ir::Kernel& kernel, Lowering& lowering);
 
 /// Replaces the root's ranges with the code that finds a block's work, and sets `Program::grid`.

@@ -1,9 +1,7 @@
 #include <algorithm>
 #include <unordered_set>
-#include <utility>
 
 #include "cuda/lowering.h"
-#include "passes/integer_facts.h"
 #include "support/math.h"
 
 namespace deuteron::cuda {
@@ -87,60 +85,11 @@ bool has_whole_pairs(const Range& range) {
          ceil_div(*end - *begin, range.stride()) % kPairedBlocks == 0;
 }
 
-// Sparing the L2 cache gains up to 5% on narrow weights with few rows, but costs 2% on the 2 GB of
-// decoding_attention.
-constexpr double kMostStreamedBytes = 256e6;
-
-double bytes_of(const Tensor* tensor) {
-  double bytes = size_bytes(tensor->dtype);
-  for (const Value* size : tensor->sizes)
-    bytes *= static_cast<double>(size->as_int().value_or(Axis::kUnbounded));
-  return bytes;
-}
-
-/// The scalars that tell the positions of a range apart. Several share a quotient, and the
-/// iterations of loops whose bounds merely follow them.
-std::unordered_set<const Value*> told_by(const Kernel& kernel, const Range& range) {
-  std::unordered_set<const Value*> values{range.position};
-  walk(kernel.root, [&](const Op* op) {
-    const bool keeps =
-        op->kind == OpKind::Add || op->kind == OpKind::Mul || op->kind == OpKind::Cast;
-    if (keeps && std::ranges::any_of(op->operands, [&](Value* x) { return values.contains(x); }))
-      values.insert(op->result());
-  });
-  return values;
-}
-
-/// Of the tiles that an item's only loop fetches, those that move with every range of the root.
-void find_streams(const Kernel& kernel, Lowering& lowering) {
-  const Uses uses(kernel);
-  for (const Op* take : ops_of_kind(kernel.root, OpKind::RingTake)) {
-    if (!lowering.rings[take->get("ring")].in_loop || !lowering.flat_loops.empty() ||
-        uses.parent(uses.parent(take)) != kernel.root) {
-      continue;
-    }
-    auto coordinate = take->operands.begin();
-    for (const int64_t map : take->get<Ints>("maps")) {
-      const auto first = std::exchange(coordinate, coordinate + std::ssize(lowering.maps[map].box));
-      const auto moves = [&](const Range& range) {
-        const auto values = told_by(kernel, range);
-        return known_length(range).high <= range.stride() ||
-               std::any_of(first, coordinate, [&](Value* x) { return values.contains(x); });
-      };
-      if (bytes_of(kernel.tensors[lowering.maps[map].tensor]) <= kMostStreamedBytes &&
-          std::ranges::all_of(ranges(kernel.root), moves)) {
-        lowering.streamed_maps.insert(map);
-      }
-    }
-  }
-}
-
 }  // namespace
 
 void pair_blocks(Kernel& kernel, Lowering& lowering) {
   const CudaSchedule& schedule = lowering.schedule;
   if (lowering.rings.empty() || !lowering.target.is_hopper()) return;
-  find_streams(kernel, lowering);
   // A block that spins may wait for the item of its partner, which waits for it in turn.
   if (!schedule.multicast || !schedule.wgmma || schedule.cluster > 1 ||
       !lowering.flat_loops.empty() || lowering.target.sm_count < kPairedBlocks ||

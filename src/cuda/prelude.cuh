@@ -147,6 +147,28 @@ DEVICE void global_load(T* to, const void* address) {
     for (int i = 0; i < N; ++i) to[i] = vector.at[i];
   }
 }
+// What `createpolicy.fractional.L2::evict_first` gives.
+constexpr u64 kEvictFirst = 0x12F0000000000000;
+// A load of 8 or 16 read-only bytes that the L2 cache should give up first.
+template <int N, typename T>
+DEVICE void global_load_once(T* to, const void* address) {
+  u32 words[4];
+  if constexpr (N * sizeof(T) == 16) {
+    asm volatile("ld.global.nc.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(address), "l"(kEvictFirst));
+  } else {
+    asm volatile("ld.global.nc.L2::cache_hint.v2.u32 {%0, %1}, [%2], %3;"
+                 : "=r"(words[0]), "=r"(words[1])
+                 : "l"(address), "l"(kEvictFirst));
+  }
+  if constexpr (sizeof(T) < 4) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) to[i] = T(words[i * sizeof(T) / 4] >> (i * sizeof(T) % 4 * 8));
+  } else {
+    memcpy(to, words, N * sizeof(T));
+  }
+}
 template <int N, typename T>
 DEVICE void global_store(void* address, const T* from) {
   Vector<T, N> vector;
@@ -339,6 +361,10 @@ DEVICE void send_words(u32 address, const u32* words, u32 barrier, u32 rank) {
 
 // Orders this thread's ordinary accesses to shared memory before later ones by TMA or `wgmma`.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Starts to fetch a map, for which the first copy would otherwise wait.
+DEVICE void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
 template <int Rank>
 DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]);
 // The same, for data that the L2 cache should give up first.
@@ -372,6 +398,13 @@ DEVICE void copy_async(u32 to, const void* from, u32 bytes) {
                  "n"(Size)
                  : "memory");
   }
+}
+// The same, for 16 bytes that the L2 cache should give up first.
+template <int Size>
+DEVICE void copy_async_once(u32 to, const void* from, u32 bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], %3, %2, %4;" ::"r"(to),
+               "l"(from), "r"(bytes), "n"(Size), "l"(kEvictFirst)
+               : "memory");
 }
 // Ends a group of fetches, and returns once all but the last `Pending` groups have landed.
 template <int Pending>

@@ -53,6 +53,7 @@ int follow_hints(CudaSchedule& schedule, const Config& config) {
     if (name == "slice_block") misses += value != schedule.blocks.back() ? 1 : 0;
     if (name == "prefetch") misses += value != schedule.prefetch ? 1 : 0;
     if (name == "early_start") schedule.early_start = value != 0;
+    if (name == "evict_first") schedule.evict_first = value != 0;
     if (name == "tensor_cores") misses += (value != 0) != schedule.tensor_cores ? 1 : 0;
     if (name == "wgmma") misses += (value != 0) != schedule.wgmma ? 1 : 0;
     if (name == "transposed") misses += (value != 0) != schedule.transposed ? 1 : 0;

@@ -24,6 +24,7 @@ struct CudaSchedule {
   int resident = 1;          // Blocks that should fit on an SM, which caps registers.
   int prefetch = 0;          // Iterations by which the loads of a loop without dots run ahead.
   bool early_start = false;  // The launch overlaps the end of the kernel before it.
+  bool evict_first = true;   // What is read only once is the first to leave the L2 cache.
 
   bool tensor_cores = false;
   bool wgmma = false;       // Else they are driven by `mma.sync`.

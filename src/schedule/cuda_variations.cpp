@@ -50,6 +50,7 @@ std::vector<Config> variations_of(const CudaSchedule& schedule, const Config& co
     vary("prefetch", schedule.prefetch + 1);
     vary("prefetch", std::max(schedule.prefetch - 1, 0));
   }
+  vary("evict_first", !schedule.evict_first);
   vary("cluster", schedule.cluster * 2);
   vary("cluster", (schedule.cluster + 1) / 2);
   return configs;

@@ -199,6 +199,10 @@ DEVICE void global_load(T* to, const void* address) {
   deuteron_calls.global_load(to, address, sizeof(Vector<T, N>));
 }
 template <int N, typename T>
+DEVICE void global_load_once(T* to, const void* address) {
+  global_load<N>(to, address);
+}
+template <int N, typename T>
 DEVICE void global_store(void* address, const T* from) {
   deuteron_calls.global_store(address, from, sizeof(Vector<T, N>));
 }
@@ -325,6 +329,7 @@ DEVICE void send_words(u32 address, const u32* words, u32 barrier, u32 rank) {
 // TMA.
 
 DEVICE void fence_async_proxy() { deuteron_calls.fence_async_proxy(); }
+DEVICE void prefetch_map(const TensorMap&) {}
 template <int Rank>
 DEVICE void tma_load(u32 to, const TensorMap& map, u32 barrier, const i32 (&at)[Rank]) {
   deuteron_calls.tma_load(to, &map, barrier, at, Rank);
@@ -362,6 +367,10 @@ DEVICE void copy_async(u32 to, const void* from, u32 bytes) {
   for (u32 i = 0; i < bytes % Size; ++i)
     global_load<1>(chunk + i, static_cast<const u8*>(from) + i);
   shared_store<Size>(to, chunk);
+}
+template <int Size>
+DEVICE void copy_async_once(u32 to, const void* from, u32 bytes) {
+  copy_async<Size>(to, from, bytes);
 }
 template <int Pending>
 DEVICE void await_fetches() {}
