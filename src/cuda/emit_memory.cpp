@@ -11,16 +11,6 @@ namespace deuteron::cuda {
 
 using namespace ir;
 
-namespace {
-
-/// The suffix of the instruction for a streamed load, which takes vectors of some bytes or more.
-std::string_view once_if(Access load, int64_t least_bytes) {
-  const int64_t bytes = access_width(load) * size_bytes(load.value()->dtype());
-  return load.op->has("streamed") && bytes >= least_bytes ? "_once" : "";
-}
-
-}  // namespace
-
 /// Declares a pointer to the thread's first element; the formula adds each slot's offset, which is
 /// a constant unless the access gathers or its strides vary.
 Emitter::Formula Emitter::address_of(Access access) {
@@ -45,7 +35,11 @@ Emitter::Formula Emitter::address_of(Access access) {
         in_elements(in_steps(thread_coordinate(*tile->type.layout, index.dim), index), i));
   }
   const Text first = out_.fresh_name(access.tensor()->name + "_at");
-  out_.line("const auto {} = {};", first, sum_text(terms));
+  // Unpinned, each instruction gets its address from the offset anew. Where registers are short,
+  // ptxas 12.8 to 13.0 may then compute that offset again, from a register that it has reused.
+  const bool is_pinned = access.op->has("streamed");
+  out_.line(is_pinned ? "const auto {} = pinned_address({});" : "const auto {} = {};", first,
+            sum_text(terms));
 
   return [=, this](const Text& slot) {
     std::vector<Text> offsets{first};
@@ -107,7 +101,7 @@ void Emitter::emit_access(Access access) {
     }
     each(slot_count(tile), width, [&](const Text& i) {
       guarded(mask(i), [&] {
-        out_.line("global_load{}<{}>({}, {});", once_if(access, kVectorBytes / 2),
+        out_.line("global_load{}<{}>({}, {});", access.op->has("streamed") ? "_once" : "",
                   vector_length(tile, width), vector_at(tile, array, i), address(i));
       });
     });
@@ -138,9 +132,10 @@ void Emitter::emit_fetch(const Op* op) {
   const Formula to = fetched_address(row, tile);
   const int64_t width = access_width(access);
   const int64_t bytes = width * size_bytes(tile->dtype());
+  const char* suffix = access.op->has("streamed") && bytes == kVectorBytes ? "_once" : "";
   each(slot_count(tile), width, [&](const Text& i) {
-    out_.line("copy_async{}<{}>({}, {}, {} ? {} : 0);", once_if(access, kVectorBytes), bytes, to(i),
-              from(i), read(access.mask(), i), bytes);
+    out_.line("copy_async{}<{}>({}, {}, {} ? {} : 0);", suffix, bytes, to(i), from(i),
+              read(access.mask(), i), bytes);
   });
 }
 

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <iterator>
 #include <set>
 #include <span>
 #include <unordered_set>
@@ -31,7 +33,25 @@ double bytes_of(const Tensor* tensor) {
   return bytes;
 }
 
-bool is_small(const Tensor* tensor) { return bytes_of(tensor) <= kMostStreamedBytes; }
+std::vector<Range> ranges_around(const Kernel& kernel, const Uses& uses, const Op* op) {
+  std::vector<Range> all;
+  while (op != kernel.root) {
+    op = uses.parent(op);
+    if (op->kind != OpKind::If) std::ranges::copy(ranges(op), std::back_inserter(all));
+  }
+  return all;
+}
+
+/// The most that a launch can read by a load that repeats nothing.
+double bytes_read(const Kernel& kernel, const Uses& uses, Op* load) {
+  const Type& tile = load->result()->type;
+  auto bytes = static_cast<double>(element_count(tile) * size_bytes(tile.dtype));
+  for (const Range& range : ranges_around(kernel, uses, load)) {
+    bytes *= std::ceil(static_cast<double>(known_length(range).high) /
+                       static_cast<double>(range.stride()));
+  }
+  return std::min(bytes, bytes_of(Access{load}.tensor()));
+}
 
 /// The scalars that tell the positions of a range apart. Several share a quotient, and the
 /// iterations of loops whose bounds merely follow them. With `trusts_tables`, what a position looks
@@ -58,17 +78,11 @@ std::unordered_set<const Value*> told_by(const Kernel& kernel, const Range& rang
 /// same tiles, as those of block-sparse attention do.
 bool reads_anew(const Kernel& kernel, const Uses& uses, const Op* op, Coordinates coordinates) {
   const bool is_ring = op->kind == OpKind::RingTake;
-  for (const Op* outer = op; outer != kernel.root;) {
-    outer = uses.parent(outer);
-    if (outer->kind == OpKind::If) continue;
-    for (const Range& range : ranges(outer)) {
-      if (known_length(range).high <= range.stride()) continue;
-      const auto told = told_by(kernel, range, !is_ring || outer != kernel.root);
-      if (std::ranges::none_of(coordinates, [&](Value* x) { return told.contains(x); }))
-        return false;
-    }
-  }
-  return true;
+  return std::ranges::all_of(ranges_around(kernel, uses, op), [&](const Range& range) {
+    if (known_length(range).high <= range.stride()) return true;
+    const auto told = told_by(kernel, range, !is_ring || range.position->owner != kernel.root);
+    return std::ranges::any_of(coordinates, [&](Value* x) { return told.contains(x); });
+  });
 }
 
 void find_streamed_maps(const Kernel& kernel, const Uses& uses, Lowering& lowering) {
@@ -78,7 +92,7 @@ void find_streamed_maps(const Kernel& kernel, const Uses& uses, Lowering& loweri
     for (const int64_t map : take->get<Ints>("maps")) {
       const Coordinates coordinates = rest.first(lowering.maps[map].box.size());
       rest = rest.subspan(coordinates.size());
-      if (is_small(kernel.tensors[lowering.maps[map].tensor]) &&
+      if (bytes_of(kernel.tensors[lowering.maps[map].tensor]) <= kMostStreamedBytes &&
           reads_anew(kernel, uses, take, coordinates)) {
         lowering.streamed_maps.insert(map);
       }
@@ -86,7 +100,7 @@ void find_streamed_maps(const Kernel& kernel, const Uses& uses, Lowering& loweri
   }
 }
 
-/// A tensor that the kernel writes, or that a later loop loads again, must stay.
+/// A tensor that the kernel writes must stay, as must one that a later loop loads again.
 void find_streamed_loads(const Kernel& kernel, const Uses& uses) {
   std::set<int> staying = storages_written(kernel.root);
   std::vector<Op*> loads = ops_of_kind(kernel.root, OpKind::Load);
@@ -99,8 +113,11 @@ void find_streamed_loads(const Kernel& kernel, const Uses& uses) {
   for (Op* load : loads) {
     const Tensor* tensor = Access{load}.tensor();
     const Coordinates bases = Coordinates(load->operands).first(tensor->rank());
-    if (!staying.contains(tensor->storage) && !tensor->is_address_space &&
-        bytes_of(tensor) >= least_bytes && is_small(tensor) &&
+    const double bytes = bytes_read(kernel, uses, load);
+    const int64_t width = access_width({load});
+    if (!staying.contains(tensor->storage) && !tensor->is_address_space && bytes >= least_bytes &&
+        bytes <= kMostStreamedBytes && width > 1 &&
+        width * size_bytes(tensor->dtype) >= kVectorBytes / 2 &&
         std::ranges::all_of(bases, &Value::is_scalar) && reads_anew(kernel, uses, load, bases)) {
       load->attrs["streamed"] = int64_t{1};
     }

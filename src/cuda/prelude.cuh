@@ -149,6 +149,11 @@ DEVICE void global_load(T* to, const void* address) {
 }
 // What `createpolicy.fractional.L2::evict_first` gives.
 constexpr u64 kEvictFirst = 0x12F0000000000000;
+template <typename T>
+DEVICE const T* pinned_address(const T* address) {
+  asm volatile("" : "+l"(address));
+  return address;
+}
 // A load of 8 or 16 read-only bytes that the L2 cache should give up first.
 template <int N, typename T>
 DEVICE void global_load_once(T* to, const void* address) {

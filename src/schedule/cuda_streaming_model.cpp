@@ -239,13 +239,13 @@ void estimate(CudaSchedule& schedule, const Item& item, int64_t registers,
               const cuda::Target& target) {
   const int threads = schedule.threads;
   // The cap leaves room, since a spill costs far more than a resident block gains.
-  const int64_t cap = std::max<int64_t>(registers + kSpareRegisters, 64);
+  const int64_t cap = std::max<int64_t>(registers + kSpareRegisters, kUsualRegisters);
   schedule.resident =
       static_cast<int>(std::max<int64_t>(cuda::kRegistersPerSm / (threads * cap), 1));
 
   // The compiler uses up a cap above 64, and stays well under that one.
   auto resident = static_cast<int>(
-      cap > 64
+      cap > kUsualRegisters
           ? schedule.resident
           : std::min<int64_t>({cuda::kRegistersPerSm / (threads * registers), 2048 / threads, 32}));
   if (schedule.prefetch > 0) {

@@ -78,3 +78,11 @@ def test_tiles_stay_out_of_local_memory_whatever_the_hints():
 
     code = sort_rows.bind((torch.zeros(2, 16384),)).to_code("cuda", target="sm_90a")
     assert "__launch_bounds__(32," not in code
+
+
+@pytest.mark.parametrize(("rows", "resident"), [(4096, 4), (65536, 2)])
+def test_registers_are_capped_if_that_gives_one_wave(rows, resident):
+    x, vector = torch.empty(rows, 1024, device="meta"), torch.empty(1024, device="meta")
+    bound = ops.layer_norm.bind((x, vector, vector, 1e-5))
+    config = {"block_sizes": [8], "threads": 256}
+    assert f"__launch_bounds__(256, {resident})" in bound.to_code("cuda", "sm_90a", config=config)

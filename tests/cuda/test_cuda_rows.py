@@ -36,7 +36,7 @@ def test_softmax_with_infinities(config, has, dtype, scheduled, randn):
     x[1] = -math.inf
     x[2, 77] = math.nan
     x[3] += 30000
-    got = scheduled(ops.softmax, x, has=[*has, "global_load<4>"], evict_first=0, **config)
+    got = scheduled(ops.softmax, x, has=[*has, "global_load<4>"], **config)
     assert_close(got, x.float().softmax(1).to(dtype), equal_nan=True)
 
 
@@ -137,7 +137,7 @@ def test_a_transpose_is_coalesced_on_both_sides(scheduled, randn):
 
     x = randn(200, 136, dtype=torch.bfloat16)
     has = ["global_load<4>", "global_store<4>", "shared_"]
-    assert torch.equal(scheduled(transposed, x, has=has, block_sizes=[64, 64], evict_first=0), x.T)
+    assert torch.equal(scheduled(transposed, x, has=has, block_sizes=[64, 64]), x.T)
 
 
 def test_rows_of_run_time_length_stay_on_chip(randn):

@@ -21,18 +21,60 @@ def empty(*shape, dtype=torch.float32):
     return torch.empty(shape, dtype=dtype, device="meta")
 
 
-def test_rows_are_and_their_shared_weight_is_not():
-    args = empty(4096, 4096), empty(4096), 1e-6
-    assert streamed(ops.rms_norm, *args) == {"x"}
-    assert streamed(ops.rms_norm, *args, evict_first=0) == set()
+def weighted_sums(x, weight):
+    out = x.new_empty([x.size(0)], dtype=torch.float32)
+    for rows in dl.tile(x.size(0)):
+        out[rows] = (x[rows, :].float() * weight[None, :].float()).sum(1)
+    return out
+
+
+def test_rows_of_a_reduction_are_and_their_shared_weight_is_not():
+    kernel, args = deuteron.kernel(weighted_sums), (empty(4096, 4096), empty(4096))
+    assert streamed(kernel, *args) == {"x"}
+    assert streamed(kernel, *args, evict_first=0) == set()
+
+
+@pytest.mark.parametrize("rows", [256, 65536], ids=["fits the cache", "dwarfs it"])
+def test_other_sizes_are_not(rows):
+    assert streamed(deuteron.kernel(weighted_sums), empty(rows, 4096), empty(4096)) == set()
+
+
+def test_rows_that_are_written_out_again_are_not():
+    assert streamed(ops.rms_norm, empty(4096, 4096), empty(4096), 1e-6) == set()
+
+
+def test_a_streamed_tile_has_one_address():
+    """Where each vector scales the offset anew, ptxas may compute that from a stale register."""
+    kernel = deuteron.kernel(weighted_sums, config=deuteron.Config(block_sizes=[1], threads=128))
+    ptx = kernel.bind((empty(20000, 724), empty(724))).to_code("ptx", "sm_90a")
+    scaled = re.findall(r"shl\.b64\s+%rd\d+, (%rd\d+), 2;", ptx)
+    assert ptx.count("L2::cache_hint") == 2
+    assert len(scaled) == len(set(scaled))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="the sizes are too large to emulate")
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("columns", [724, 1000, 4096])
+def test_values_on_cuda(columns, dtype):
+    shape = 2**26 // (columns * dtype.itemsize), columns
+    x, weight = (torch.randint(-8, 8, it, device="cuda").to(dtype) for it in (shape, shape[1:]))
+    got = deuteron.kernel(weighted_sums)(x, weight)
+    assert torch.equal(got, (x.float() * weight.float()).sum(1))
 
 
 def test_rows_between_loaded_bounds_are():
-    assert streamed(ops.jagged_sum, empty(65536, 64), empty(129, dtype=torch.int64)) == {"values"}
+    assert streamed(ops.jagged_sum, empty(2**19, 64), empty(1025, dtype=torch.int64)) == {"values"}
+
+
+def test_what_counts_is_the_part_that_is_read():
+    w, x = empty(8, 8192, 8192, dtype=torch.int8), empty(8192, dtype=torch.bfloat16)
+    assert streamed(ops.gather_gemv, w, empty(2, dtype=torch.int64), x) == {"w"}
 
 
 def test_gathered_rows_are_not():
-    assert "weight" not in streamed(ops.embedding, empty(8, 512, dtype=torch.int64), empty(64, 768))
+    assert "weight" not in streamed(
+        ops.embedding, empty(8, 8, dtype=torch.int64), empty(16384, 1024)
+    )
 
 
 @pytest.mark.parametrize(("length", "expected"), [(128, {"q", "k", "v"}), (1024, {"q"})])
@@ -41,28 +83,21 @@ def test_keys_are_if_one_tile_of_queries_reads_them(length, expected):
     assert streamed(ops.flash_attention, q, q, q) == expected
 
 
-def test_a_tensor_that_is_written_is_not():
-    @deuteron.kernel
-    def add_to(x, y):
-        for i in dl.tile(x.size(0)):
-            x[i] = x[i] + y[i]
-
-    assert streamed(add_to, empty(2**20), empty(2**20)) == {"y"}
-
-
 def test_the_first_of_two_passes_is_not():
     @deuteron.kernel
-    def centred(x):
-        out = torch.empty_like(x)
+    def spreads(x):
+        out = x.new_empty([x.size(0)])
         for i in dl.tile(x.size(0), block_size=1):
             total = dl.zeros([i])
             for j in dl.tile(x.size(1), block_size=1024):
                 total = total + x[i, j].sum(1)
+            spread = dl.zeros([i])
             for j in dl.tile(x.size(1), block_size=1024):
-                out[i, j] = x[i, j] - total[:, None]
+                spread = spread + (x[i, j] - total[:, None]).abs().sum(1)
+            out[i] = spread
         return out
 
-    code = centred.bind((empty(512, 8192),)).to_code("cuda", "sm_90a", config={"prefetch": 0})
+    code = spreads.bind((empty(2048, 8192),)).to_code("cuda", "sm_90a", config={"prefetch": 0})
     assert re.findall(r"global_load\w*", code.split("__global__")[1]) == [
         "global_load",
         "global_load_once",

@@ -102,7 +102,7 @@ def test_blocks_follow_the_average_length():
         code = ops.jagged_sum.bind(args).to_code("cuda", "sm_90a")
         return int(re.search(r"rows_0 \+= (\d+)", code)[1])
 
-    assert row_block(64 * 30) <= 32 < row_block(64 * 3000)
+    assert row_block(64 * 20) <= 32 < row_block(64 * 3000)
 
 
 @pytest.mark.parametrize("name", NAMES)

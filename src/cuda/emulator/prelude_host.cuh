@@ -198,6 +198,10 @@ template <int N, typename T>
 DEVICE void global_load(T* to, const void* address) {
   deuteron_calls.global_load(to, address, sizeof(Vector<T, N>));
 }
+template <typename T>
+DEVICE const T* pinned_address(const T* address) {
+  return address;
+}
 template <int N, typename T>
 DEVICE void global_load_once(T* to, const void* address) {
   global_load<N>(to, address);
