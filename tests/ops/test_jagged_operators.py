@@ -119,3 +119,15 @@ def test_blocks_follow_the_average_length():
 def test_arguments_that_do_not_fit_are_refused(name, values, offsets, message):
     with pytest.raises(deuteron.Error, match=message):
         getattr(ops, name)(values, offsets)
+
+
+def test_layer_norm_of_long_sequences_with_few_columns(randn):
+    check("jagged_layer_norm", randn(2100, 64), [2090, 10])
+
+
+@pytest.mark.parametrize(("rows", "launches"), [(64, 1), (2**20, 2)])
+def test_layer_norm_takes_four_block_sizes_either_way(rows, launches):
+    args = torch.empty(rows, 64, device="meta"), torch.empty(3, dtype=torch.int64, device="meta")
+    config = {"block_sizes": [16, 32, 16, 32]}
+    code = ops.jagged_layer_norm.bind(args).to_code("cuda", "sm_90a", config=config)
+    assert code.count("__global__") == launches

@@ -12,6 +12,8 @@ from ._dtypes import FLOATS
 LOWEST = torch.finfo(torch.float32).min
 # Each block merges the moments of this many columns by itself. More get a launch of their own.
 MOST_MERGED = 256
+# One block takes a sequence of about this many elements, and finds it in the L2 cache again.
+SHORT_SEQUENCE = 2**16
 
 
 def _batch_size(values: torch.Tensor, offsets: torch.Tensor) -> int:
@@ -108,13 +110,31 @@ def jagged_softmax(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
     return out
 
 
-def _merged(
-    means: torch.Tensor, variances: torch.Tensor, b: int
+def _column_moments(
+    values: torch.Tensor, span: Any, columns: Any, width: Any, block: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
+    """The mean and the variance of each of a sequence's `columns`."""
+    begin, end = span
+    mean = dl.zeros([width], dtype=torch.float32)
+    square = dl.zeros([width], dtype=torch.float32)
+    for rows in dl.tile(begin, end, block_size=block):
+        x = values[rows, columns].float()
+        count = rows.end - rows.begin
+        tile_mean = x.sum(0) / count
+        centered = x - tile_mean[None, :]
+        # Chan's update, in which nothing cancels.
+        gap = tile_mean - mean
+        step = gap * (count / (rows.end - begin))
+        mean = mean + step
+        square = square + (centered * centered).sum(0) + gap * step * (rows.begin - begin)
+    return mean, square / (end - begin)
+
+
+def _merged(means: torch.Tensor, variances: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The mean and the variance of a sequence, from those of its columns."""
-    mean = means[b, :].mean(0)
-    gaps = means[b, :] - mean
-    return mean, (variances[b, :] + gaps * gaps).mean(0)
+    mean = means.mean(0)
+    gaps = means - mean
+    return mean, (variances + gaps * gaps).mean(0)
 
 
 @deuteron.kernel
@@ -128,36 +148,35 @@ def jagged_layer_norm(
     """
     batch = _batch_size(values, offsets)
     m = values.size(1)
+    # A config has these four, whichever way the sequences are shared out.
     block = dl.register_block_size(_usual_length(values, batch))
+    width = dl.register_block_size(max(m, 1))
+    out_block = dl.register_block_size(_usual_length(values, batch))
+    out_width = dl.register_block_size(max(m, 1))
+    out = values.new_empty(values.size())
+    if 0 < m <= MOST_MERGED and values.numel() <= batch * SHORT_SEQUENCE:
+        for s in dl.grid(batch):
+            begin, end = span = _span(values, offsets, s)
+            center, variance = _merged(*_column_moments(values, span, slice(None), m, block))
+            scale = torch.rsqrt(variance + eps)
+            for rows in dl.tile(begin, end, block_size=block):
+                out[rows, :] = (values[rows, :].float() - center) * scale
+        return out
     means = torch.empty([batch, m], dtype=torch.float32, device=values.device)
     variances = torch.empty_like(means)
     # Blocks share a sequence by columns, so each column first gets moments of its own.
-    for b, columns in dl.tile([batch, m], block_size=[1, None]):
-        begin, end = _span(values, offsets, b.begin)
-        mean = dl.zeros([columns], dtype=torch.float32)
-        square = dl.zeros([columns], dtype=torch.float32)
-        for rows in dl.tile(begin, end, block_size=block):
-            x = values[rows, columns].float()
-            count = rows.end - rows.begin
-            tile_mean = x.sum(0) / count
-            centered = x - tile_mean[None, :]
-            # Chan's update, in which nothing cancels.
-            gap = tile_mean - mean
-            step = gap * (count / (rows.end - begin))
-            mean = mean + step
-            square = square + (centered * centered).sum(0) + gap * step * (rows.begin - begin)
-        means[b.begin, columns] = mean
-        variances[b.begin, columns] = square / (end - begin)
+    for b, columns in dl.tile([batch, m], block_size=[1, width]):
+        span = _span(values, offsets, b.begin)
+        moments = _column_moments(values, span, columns, columns, block)
+        means[b.begin, columns], variances[b.begin, columns] = moments
     if m > MOST_MERGED:
-        column_moments = means, variances
+        column_means, column_variances = means, variances
         means, variances = means.new_empty([batch, 1]), means.new_empty([batch, 1])
         for s in dl.grid(batch):
-            means[s, 0], variances[s, 0] = _merged(*column_moments, s)
-    out = values.new_empty(values.size())
-    out_block = dl.register_block_size(_usual_length(values, batch))
-    for b, columns in dl.tile([batch, m], block_size=[1, None]):
+            means[s, 0], variances[s, 0] = _merged(column_means[s, :], column_variances[s, :])
+    for b, columns in dl.tile([batch, m], block_size=[1, out_width]):
         begin, end = _span(values, offsets, b.begin)
-        center, variance = _merged(means, variances, b.begin)
+        center, variance = _merged(means[b.begin, :], variances[b.begin, :])
         scale = torch.rsqrt(variance + eps)
         for rows in dl.tile(begin, end, block_size=out_block):
             out[rows, columns] = (values[rows, columns].float() - center) * scale
