@@ -57,7 +57,7 @@ TEST(Verifier, RejectsIllTypedOps) {
       {"%a, %b, %c, %d = log_sum_exp %x, %row, 0.0 dim=1 scale=1.0 gain=1.0", "old_total is f32,"},
       {"%y = dot %x, %x, %x precision=ieee", "b is f32[m, n], but must be f32[n, n]"},
       {"%y = dot %row, %row, %row precision=ieee", "needs tiles of rank 2"},
-      {"%y = dot %x, %t, %x precision=fast", "the precision must be"},
+      {"%y = dot %x, %t, %x precision=rough", "the precision must be"},
       {"if 1 {\n }", "the condition is i32"},
       {"%y = if true {\n yield 1\n }", "has 1 results, but yields 0"},
       {"for %j = 0 to 4:i64 by 1 {\n }", "a bound is i64"},
