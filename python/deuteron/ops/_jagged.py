@@ -14,6 +14,7 @@ LOWEST = torch.finfo(torch.float32).min
 MOST_MERGED = 256
 # One block takes a sequence of about this many elements, and finds it in the L2 cache again.
 SHORT_SEQUENCE = 2**16
+ONE_ROUND = 256  # The most rows that a block loads at once.
 
 
 def _batch_size(values: torch.Tensor, offsets: torch.Tensor) -> int:
@@ -36,8 +37,9 @@ def _usual_length(values: torch.Tensor, batch: int) -> int:
 
 
 def _summed_rows(values: torch.Tensor, batch: int) -> int:
-    """As `_usual_length`, with room for most sequences to take one round of loads."""
-    return deuteron.next_power_of_2(max(3 * values.size(0) // max(2 * batch, 1), 2))
+    """As `_usual_length`, with room for most short sequences to take one round of loads."""
+    roomy = deuteron.next_power_of_2(3 * values.size(0) // max(2 * batch, 1) + 1)
+    return max(_usual_length(values, batch), min(roomy, ONE_ROUND))
 
 
 def _span(values: torch.Tensor, offsets: torch.Tensor, b: int) -> tuple[torch.Tensor, torch.Tensor]:
