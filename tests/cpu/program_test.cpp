@@ -84,6 +84,11 @@ TEST(CpuSchedule, PicksBlocksByTheHintOfARunTimeSize) {
   EXPECT_GT(block(64), block(32768));
 }
 
+TEST(CpuProgram, KeepsADotShallowUnderALargeCache) {
+  constexpr cpu::Target kLarge{cpu::Isa::Avx512, 16, 49152, 8 << 20};
+  EXPECT_LE(cpu::generate(ir::parse_kernel(batched_matmul()), kLarge, {}).block_sizes[3], 256);
+}
+
 TEST(CpuProgram, FusesAChainAndKeepsNamesAndLines) {
   const std::string source = generate(kChain).source;
   EXPECT_EQ(source.find("(scratch +"), std::string::npos);
