@@ -27,6 +27,9 @@ onload = () => {{
   const box = (element) => element.getBoundingClientRect();
   const sticksOut = (inner, outer) => inner.left < outer.left - 1 || inner.right > outer.right + 1
     || inner.top < outer.top - 1 || inner.bottom > outer.bottom + 1;
+  const meet = (a, b) => a.left < b.right && b.left < a.right
+    && a.top < b.bottom && b.top < a.bottom;
+  const trend = [...all("svg").at(-1).querySelectorAll("text")];
   const colour = (selector) => getComputedStyle(page.querySelector(selector)).color;
   document.querySelector("pre").textContent = JSON.stringify({{
     title: page.title,
@@ -34,6 +37,8 @@ onload = () => {{
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     plot_heights: all("svg").map((plot) => box(plot).height),
     clipped: all("svg text").filter((it) => sticksOut(box(it), box(it.closest("svg"))))
+      .map((it) => it.textContent),
+    overlapping: trend.filter((a) => trend.some((b) => a != b && meet(box(a), box(b))))
       .map((it) => it.textContent),
     dead_links: all("a").map((it) => it.hash).filter((hash) => !page.querySelector(hash)),
     active_elements: all("script, img, link, iframe").length,
@@ -67,6 +72,11 @@ def test_the_published_results_fit_the_window(tmp_path, width):
     assert min(page["plot_heights"]) > 50
     assert (page["overflow"], page["clipped"], page["dead_links"]) == (0, [], [])
     assert page["marks_losses"]
+
+
+def test_close_means_keep_their_labels_apart(tmp_path):
+    page = rendered(tmp_path, [RESULTS, RESULTS.with_name("h100-triton.json")], 1200)
+    assert page["overlapping"] == []
 
 
 def test_markup_in_a_name_is_shown_and_not_run(tmp_path):

@@ -180,15 +180,20 @@ def over_time(history: Sequence[Results]) -> str | None:
     for i, (x, results) in enumerate(zip(xs, history, strict=True)):
         if i % math.ceil(len(history) / 10) == 0:
             parts += [_line(x, 40, x, 230), _text(x, 246, results.commit[:7])]
+    label_places: dict[float, list[float]] = {x: [] for x in xs}
     for index, each in enumerate(means.values()):
         colour = COLOURS[index % len(COLOURS)]
         points = [(x, it) for x, it in zip(xs, each, strict=True) if it]
         path = " ".join(f"{x:.1f},{y(it):.1f}" for x, it in points)
         parts.append(_tag("polyline", points=path, fill="none", stroke=colour, stroke_width=2))
         for x, it in points:
+            place = y(it) - 12
+            while any(abs(place - other) < 16 for other in label_places[x]):
+                place -= 2
+            label_places[x].append(place)
             parts += [
                 _tag("circle", cx=x, cy=y(it), r=4, fill=colour),
-                _text(x, y(it) - 12, f"{it:.2f}", fill=colour),
+                _text(x, place, f"{it:.2f}", fill=colour),
             ]
     return _svg(
         "Eager's time over Deuteron's, run by run", 262, [*parts, *_legend(means, WIDTH - 180, 52)]
