@@ -146,8 +146,8 @@ def entry_for(kernel: Kernel, values: Sequence[Any], tuning: Tuning) -> Entry:
     }
     for prefix, part in {"": tuning, "backward_": tuning.backward}.items():
         if part:
-            entry[f"{prefix}latency_us"] = round(part.latency_us, 1)
-            entry[f"{prefix}untuned_us"] = round(part.untuned_us, 1)
+            entry[f"{prefix}latency_us"] = round(part.latency_us, 3)
+            entry[f"{prefix}untuned_us"] = round(part.untuned_us, 3)
     return entry
 
 
