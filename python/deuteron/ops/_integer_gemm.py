@@ -24,9 +24,14 @@ def check_packed(x: torch.Tensor, w: torch.Tensor, w_axis: int, packing: int) ->
     assert w.dtype == torch.int8, f"w must be packed in int8, not {w.dtype}"
 
 
+def halves(packed: torch.Tensor) -> list[torch.Tensor]:
+    """The low and the high four bits of each byte, with their signs."""
+    return [(packed << 4) >> 4, packed >> 4]
+
+
 def nibbles(packed: torch.Tensor) -> torch.Tensor:
     """From [K / 2, N] to [K, N]."""
-    return torch.stack([(packed << 4) >> 4, packed >> 4], dim=1).flatten(0, 1).bfloat16()
+    return torch.stack(halves(packed), dim=1).flatten(0, 1).bfloat16()
 
 
 def crumbs(packed: torch.Tensor) -> torch.Tensor:
@@ -160,8 +165,8 @@ def _left_gradient(
             # A product for each half of the bytes, or two threads would read each of them.
             even, odd = dl.zeros([i, k]), dl.zeros([i, k])
             for j in dl.tile(n):
-                g, packed = grad[i, j], w[k, j]
-                low, high = ((packed << 4) >> 4).bfloat16(), (packed >> 4).bfloat16()
+                g = grad[i, j]
+                low, high = [half.bfloat16() for half in halves(w[k, j])]
                 even = dl.dot(g, scaled(low, scales, zeros, k, j).T, acc=even)
                 odd = dl.dot(g, scaled(high, scales, zeros, k, j).T, acc=odd)
             acc = torch.stack([even, odd], dim=2).flatten(1, 2)

@@ -1,8 +1,7 @@
-from collections.abc import Callable
-
 import torch
 
 from ._product import product
+from ._pullback import Pullback
 from ._tiling import Tile
 
 WIDE = Tile(128, 256, 64, stages=3, warps=8, persistent=True)
@@ -25,6 +24,6 @@ def run(c: torch.Tensor, a: torch.Tensor, b: torch.Tensor, *, tile: Tile) -> tor
 
 def with_pullback(
     c: torch.Tensor, a: torch.Tensor, b: torch.Tensor, *, tile: Tile, da: Tile, db: Tile
-) -> Callable[[torch.Tensor], list[torch.Tensor]]:
+) -> Pullback:
     run(c, a, b, tile=tile)
     return lambda g: [g.clone(), product(g, b.T, da), product(a.T, g, db)]

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -6,6 +5,7 @@ import torch
 
 from ._attention import attention, diagonal
 from ._attention_backward import gradients
+from ._pullback import Pullback
 
 CONFIGS = [
     {"rows": 128, "keys": 128, "stages": 3, "warps": 8},
@@ -42,7 +42,7 @@ def with_pullback(
     *,
     scale: float | None = None,
     **config: Any,
-) -> Callable[[torch.Tensor], list[torch.Tensor]]:
+) -> Pullback:
     """The config is the backward's."""
     length, d = q.shape[2:]
     scale = d**-0.5 if scale is None else scale

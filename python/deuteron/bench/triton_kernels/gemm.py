@@ -1,8 +1,7 @@
-from collections.abc import Callable
-
 import torch
 
 from ._product import product
+from ._pullback import Pullback
 from ._tiling import Tile
 
 CONFIGS = [
@@ -28,8 +27,6 @@ def run(
     return product(a, b, Tile(rows, columns, DEPTH, stages, warps, resident, persistent=True))
 
 
-def with_pullback(
-    a: torch.Tensor, b: torch.Tensor, **config: int
-) -> Callable[[torch.Tensor], list[torch.Tensor]]:
+def with_pullback(a: torch.Tensor, b: torch.Tensor, **config: int) -> Pullback:
     run(a, b, **config)
     return lambda g: [run(g, b.T, **config), run(a.T, g, **config)]
