@@ -122,7 +122,9 @@ class Config(Mapping[str, Any]):
         if not isinstance(fields, dict):
             raise make_error("config", "the config is not a JSON object", advice)
         if (version := fields.pop("format", _FORMAT)) != _FORMAT:
-            raise make_error("config", f"the config has format {version}", "upgrade Deuteron")
+            is_newer = type(version) is int and version > _FORMAT
+            advice = "upgrade Deuteron" if is_newer else f'write "format": {_FORMAT}'
+            raise make_error("config", f"the config has format {json.dumps(version)}", advice)
         return cls(fields)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -94,21 +94,25 @@ def test_a_file_saved_with_a_bom_and_crlf_reads_the_same(run, saved):
 
 
 @pytest.mark.parametrize(
-    "fields",
+    ("fields", "cause"),
     [
-        {"format": 2},
-        {"rows": [{"op": "sum"}]},
-        {"rows": case("sum", 8, float("nan"))},
-        {"ceilings": {"copy": "fast"}},
+        ({"format": 2}, "upgrade Deuteron"),
+        ({"format": "1"}, "repair it"),
+        ({"rows": [7]}, "row 0 is malformed: it is not an object"),
+        ({"rows": [{"op": "sum"}]}, "it has no 'variant'"),
+        ({"rows": case("sum", 8, float("nan"))}, "its 'latency_us' is NaN"),
+        ({"rows": case("sum", 8.0, 10)}, "its 'shape' is [8.0]"),
+        ({"rows": case("sum", 8, 10, eager=0)}, "row 1 is malformed: its 'ratio' is 0.0"),
+        ({"ceilings": {"copy": "fast"}}, "its 'ceilings'"),
     ],
 )
-def test_a_malformed_or_newer_file_is_refused_by_name(run, saved, fields):
+def test_a_malformed_or_newer_file_is_refused_by_name(run, saved, fields, cause):
     path = saved("a", [])
     path.write_text(json.dumps(json.loads(path.read_text()) | fields))
     for words in (["report", path], ["compare", path, path]):
         status, _, err = run(*words)
         assert status != 0
-        assert str(path) in err
+        assert str(path) in err and cause in err
 
 
 def test_a_report_never_overwrites_its_results(run, saved):

@@ -85,6 +85,14 @@ def test_a_bad_file_is_named(tmp_path, text):
         Config.load(tmp_path / "bad.json")
 
 
+@pytest.mark.parametrize(
+    ("version", "advice"), [("2", "upgrade"), ("0", "write"), ('"1"', "write"), ("null", "write")]
+)
+def test_only_a_newer_format_asks_for_an_upgrade(version, advice):
+    with pytest.raises(exc.InvalidConfig, match=f"has format {version}\nhelp: {advice}"):
+        Config.from_json(f'{{"format": {version}}}')
+
+
 def test_a_config_has_helions_attributes(tmp_path):
     config = Config(**TUNED)
     assert (config.num_warps, config.loop_orders, config.config["num_stages"]) == (32, [[1, 0]], 8)

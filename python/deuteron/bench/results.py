@@ -33,7 +33,7 @@ _OPTIONAL: dict[str, Any] = {
     **dict.fromkeys(["read_share", "peak_mb", "roofline_share", "compile_s", "samples"], _NUMBER),
     **dict.fromkeys(["error", "note", "tuning"], (str, type(None))),
 }
-_AMOUNTS = [name for name, kind in (_REQUIRED | _OPTIONAL).items() if kind is _NUMBER]
+_FIELDS = _REQUIRED | _OPTIONAL
 
 
 def case_key(row: Row) -> CaseKey:
@@ -83,29 +83,44 @@ def _is_amount(value: Any) -> bool:
     return type(value) in (int, float) and (value == 0 or 1e-30 < value < 1e30)
 
 
-def _is_row(row: Any) -> bool:
-    return (
-        isinstance(row, dict)
-        and all(name in row and isinstance(row[name], kind) for name, kind in _REQUIRED.items())
-        and all(isinstance(row.get(name), kind) for name, kind in _OPTIONAL.items())
-        and all(isinstance(size, int) for size in row["shape"])
-        and all(row.get(name) is None or _is_amount(row[name]) for name in _AMOUNTS)
-        and (row.get("ratio") is None or row["ratio"] > 0)
-    )
+def _suits(name: str, value: Any) -> bool:
+    if not isinstance(value, _FIELDS[name]):
+        return False
+    if name == "shape":
+        return all(isinstance(size, int) for size in value)
+    if _FIELDS[name] is _NUMBER and value is not None:
+        return _is_amount(value) and (name != "ratio" or value > 0)
+    return True
+
+
+def _fault_of(row: Any) -> str | None:
+    if not isinstance(row, dict):
+        return "it is not an object"
+    for name in _FIELDS:
+        if name in _REQUIRED and name not in row:
+            return f"it has no '{name}'"
+        if not _suits(name, row.get(name)):
+            return f"its '{name}' is {json.dumps(row[name]):.60}"
+    return None
+
+
+class _NewerFormat(ValueError):
+    pass
 
 
 def _parse(text: bytes) -> Results:
     data = json.loads(text)
     if not isinstance(data, dict) or "format" not in data:
         raise ValueError("it has no 'format'")
-    if data["format"] != FORMAT:
-        raise ValueError(f"its format is {data['format']!r}, and this version reads {FORMAT}")
+    if (version := data["format"]) != FORMAT:
+        fault = _NewerFormat if type(version) is int and version > FORMAT else ValueError
+        raise fault(f"its format is {version!r}, and this version reads {FORMAT}")
     for name, kind in {"device": str, "commit": str, "versions": dict, "rows": list}.items():
         if not isinstance(data.get(name), kind):
             raise ValueError(f"its '{name}' is missing or malformed")
     for index, row in enumerate(data["rows"]):
-        if not _is_row(row):
-            raise ValueError(f"row {index} is malformed")
+        if problem := _fault_of(row):
+            raise ValueError(f"row {index} is malformed: {problem}")
     ceilings = data.get("ceilings", {})
     if not isinstance(ceilings, dict) or not all(_is_amount(it) and it for it in ceilings.values()):
         raise ValueError("its 'ceilings' is malformed")
@@ -118,9 +133,10 @@ def load(path: Path) -> Results:
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
+        advice = "upgrade Deuteron" if isinstance(error, _NewerFormat) else "repair it"
         raise Error(
             f"{path} is not a usable results file: {error}\n"
-            "help: it is left as it is; repair it, or give another file"
+            f"help: it is left as it is; {advice}, or give another file"
         ) from None
 
 
