@@ -133,3 +133,9 @@ def test_bench_without_pytorch_says_what_to_install():
     child = python("-c", program, "bench")
     assert child.returncode == 1
     assert "pip install 'deuteron[bench]'" in child.stderr and "Traceback" not in child.stderr
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    environment = {"PYTHONIOENCODING": "ascii", "DEUTERON_CACHE_DIR": str(tmp_path / "Zoë")}
+    done = python("-m", "deuteron", "cache", **environment)
+    assert done.returncode == 0 and r"Zo\xeb" in done.stdout

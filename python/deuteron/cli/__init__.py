@@ -4,6 +4,7 @@ They import PyTorch only inside `run`, so that `--help` is quick and works witho
 """
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -41,6 +42,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # Files and kernels may hold any text.
     options = _parser().parse_args(argv)
     try:
         status: int = options.run(options)
