@@ -2,7 +2,8 @@
 """The backward of layer norm, and of RMS norm, which has no `means`.
 
 A few programs share the rows. Each keeps its part of the weight's and the bias's gradients in
-registers, and a second kernel adds up the parts.
+registers, and a second kernel adds up the parts. With a `band`, programs share that many rows by
+columns instead, so that long rows too are read only once.
 """
 
 import torch
@@ -11,6 +12,7 @@ import triton.language as tl
 
 from . import sum as sums
 from ._occupancy import multiprocessors, sharing
+from ._peers import all_arrive
 
 # `per_thread` is for the forward. A tile's elements fit in registers beside their sums.
 CONFIGS = [
@@ -18,6 +20,8 @@ CONFIGS = [
     {"per_thread": 32, "tile": 4096, "warps": 16, "stages": 4},
     {"per_thread": 32, "tile": 8192, "warps": 16, "stages": 3},
     {"per_thread": 32, "tile": 4096, "warps": 32, "stages": 3},
+    {"per_thread": 32, "tile": 8192, "warps": 16, "band": 8},
+    {"per_thread": 32, "tile": 4096, "warps": 16, "band": 8},
 ]
 MAX_TILE = 8192  # The elements for which a multiprocessor has registers, at about five each.
 
@@ -107,6 +111,50 @@ def _long_rows(
         _store_part(parts, means, dw[chunk], db[chunk], chunk * BLOCK + i, N)
 
 
+@triton.jit
+def _band_tile(g, x, weight, row, i, mean, scale, m, n):
+    at, mask = row.to(tl.int64) * n + i, (row < m) & (i < n)
+    incoming = tl.load(g + at, mask, 0.0).to(tl.float32)
+    normalized = (tl.load(x + at, mask, 0.0).to(tl.float32) - mean) * scale
+    return incoming, normalized, tl.load(weight + i, i < n, 0.0).to(tl.float32)
+
+
+@triton.jit
+def _held(
+    g, x, weight, means, scales, dx, dw_db, row_sums, counts, m, n,
+    ROWS: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    """Holds some columns of a band of rows, and adds their sums to `dw_db` atomically."""
+    peers = tl.cdiv(n, BLOCK)
+    band = tl.program_id(0) // peers
+    row = band * ROWS + tl.arange(0, ROWS)[:, None]
+    i = tl.program_id(0) % peers * BLOCK + tl.arange(0, BLOCK)[None, :]
+    mean, scale = _statistics(means, scales, row, m)
+    incoming, normalized, weights = _band_tile(g, x, weight, row, i, mean, scale, m, n)
+    tl.atomic_add(dw_db + i, tl.sum(incoming * normalized, 0, keep_dims=True), i < n, "relaxed")
+    if means is not None:
+        tl.atomic_add(dw_db + n + i, tl.sum(incoming, 0, keep_dims=True), i < n, "relaxed")
+    weighted = incoming * weights
+    dots, totals = row_sums + row, row_sums + m + row
+    tl.atomic_add(dots, tl.sum(weighted * normalized, 1, keep_dims=True), row < m, "relaxed")
+    if means is not None:
+        tl.atomic_add(totals, tl.sum(weighted, 1, keep_dims=True), row < m, "relaxed")
+    if all_arrive(counts + band, peers):
+        dot, total = tl.load(dots, row < m), tl.load(totals, row < m)
+    else:
+        dot, total = tl.zeros([ROWS, 1], tl.float32), tl.zeros([ROWS, 1], tl.float32)
+        for step in range(peers):  # Its own tile comes last, as there are no registers for two.
+            j = (tl.program_id(0) + 1 + step) % peers * BLOCK + tl.arange(0, BLOCK)[None, :]
+            incoming, normalized, weights = _band_tile(g, x, weight, row, j, mean, scale, m, n)
+            weighted = incoming * weights
+            dot += tl.sum(weighted * normalized, 1, keep_dims=True)
+            total += tl.sum(weighted, 1, keep_dims=True)
+    result = weighted - normalized * (dot / n)
+    if means is not None:
+        result -= total / n
+    tl.store(dx + row.to(tl.int64) * n + i, result * scale, (row < m) & (i < n))
+
+
 def gradients(
     g: torch.Tensor,
     x: torch.Tensor,
@@ -116,15 +164,27 @@ def gradients(
     *,
     tile: int,
     warps: int,
-    stages: int,
+    stages: int = 1,
+    band: int = 0,
 ) -> list[torch.Tensor]:
     """Of `x`, the weight and, with `means`, the bias. `warps` are those of a multiprocessor."""
     m, n = x.shape
+    dx = torch.empty_like(x)
+    if band:
+        block, bands = tile // band, triton.cdiv(m, band)
+        sizes = [n if means is None else 2 * n, 2 * m, bands]  # One launch clears them all.
+        dw_db, row_sums, counts = scales.new_zeros(sum(sizes)).split(sizes)
+        own_warps = block // 128  # A thread has four whole columns, and sums them by itself.
+        _held[(bands * triton.cdiv(n, block),)](
+            *(g, x, weight, means, scales, dx, dw_db, row_sums, counts.view(torch.int32)),
+            *(m, n, band, block),
+            **sharing(own_warps, warps // own_warps),
+        )
+        return [dx, *dw_db.to(weight.dtype).split(n)]
     block = triton.next_power_of_2(n)
     rows = max(tile // block, 1)
     together = max(MAX_TILE // (rows * block), 1)
     programs = min(together * multiprocessors(x.device), triton.cdiv(m, rows))
-    dx = torch.empty_like(x)
     parts = scales.new_empty(programs, n if means is None else 2 * n)
     args = g, x, weight, means, scales, dx, parts, m, n
     launch = sharing(warps // together, together)

@@ -15,4 +15,5 @@ def multiprocessors(device: torch.device, on_cpu: int = 2) -> int:
 
 def sharing(warps: int, programs: int) -> dict[str, int]:
     """Launch keywords under which that many programs share a multiprocessor's registers."""
-    return {"num_warps": warps, "maxnreg": min(REGISTERS // (32 * warps * programs), 255)}
+    each = REGISTERS // (32 * warps * programs) // 8 * 8  # They are handed out in eights.
+    return {"num_warps": warps, "maxnreg": min(each, 255)}

@@ -1,19 +1,23 @@
 # mypy: allow-untyped-defs
-"""Layer norm over all of a sequence, which is too long for registers and so is read twice."""
+"""Layer norm over all of a sequence, which is too long for the registers of one program."""
 
 import torch
 import triton
 import triton.language as tl
 
-from ._occupancy import sharing
+from ._occupancy import multiprocessors, sharing
+from ._peers import all_arrive
 
 # With a `lag`, sequences are split among programs, and the second read follows the first by that
 # many MiB: enough that few programs wait, and few enough that it finds the values in L2.
+# With `resident`, the programs hold their parts instead, and that many share a multiprocessor.
 CONFIGS = [
     {"block": 4096, "warps": 8, "lag": 0},
     {"block": 16384, "warps": 32, "lag": 0},
     {"block": 8192, "warps": 8, "lag": 8},
     {"block": 8192, "warps": 8, "lag": 14},
+    {"block": 8192, "warps": 8, "resident": 4},
+    {"block": 16384, "warps": 4, "resident": 3},
 ]
 EPS = tl.constexpr(1e-6)
 
@@ -38,9 +42,14 @@ def _moments(values, n, origin, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def _normalize(values, out, n, origin, total, squares, size, BLOCK: tl.constexpr):
+def _mean_and_scale(total, squares, size):
     mean = total / size
-    scale = tl.rsqrt(tl.maximum(squares / size - mean * mean, 0.0) + EPS)
+    return mean, tl.rsqrt(tl.maximum(squares / size - mean * mean, 0.0) + EPS)
+
+
+@triton.jit
+def _normalize(values, out, n, origin, total, squares, size, BLOCK: tl.constexpr):
+    mean, scale = _mean_and_scale(total, squares, size)
     # Backwards, because the end is the likeliest to be in L2 still.
     blocks = tl.cdiv(n, BLOCK)
     for step in range(blocks):
@@ -92,19 +101,58 @@ def _in_parts(values, offsets, out, sums, counts, m, batch, parts, lag, BLOCK: t
         _normalize(values + first, out + first, n, origin, total, squares, size, BLOCK)
 
 
+@triton.jit(do_not_specialize=["parts"])
+def _held(values, offsets, out, sums, counts, m, parts, BLOCK: tl.constexpr):
+    """Holds the first block of its part. Only the rest, if there is any, is read twice."""
+    STEP: tl.constexpr = BLOCK // 16
+    sequence = tl.program_id(0) // parts
+    first, size, origin = _sequence(values, offsets, sequence, m)
+    peers = tl.minimum(tl.cdiv(size, BLOCK), parts).to(tl.int32)
+    if tl.program_id(0) % parts >= peers:
+        return
+    start, n = _part(size, tl.program_id(0) % parts, peers)
+    start += first
+    i, held = tl.arange(0, BLOCK), tl.minimum(n, BLOCK).to(tl.int32)
+    total, squares = _moments(values + start + held, n - held, origin, STEP)
+    shifted = tl.where(i < held, tl.load(values + start + i, i < held) - origin, 0.0)
+    tl.atomic_add(sums + 2 * sequence, total + tl.sum(shifted), sem="relaxed")
+    tl.atomic_add(sums + 2 * sequence + 1, squares + tl.sum(shifted * shifted), sem="relaxed")
+    if all_arrive(counts + sequence, peers):
+        total = tl.load(sums + 2 * sequence, volatile=True)
+        squares = tl.load(sums + 2 * sequence + 1, volatile=True)
+    else:
+        total, squares = _moments(values + first, size, origin, STEP)
+    mean, scale = _mean_and_scale(total, squares, size)
+    tl.store(out + start + i, (shifted - mean) * scale, i < held)
+    start += held
+    _normalize(values + start, out + start, n - held, origin, total, squares, size, STEP)
+
+
 def run(
-    values: torch.Tensor, offsets: torch.Tensor, *, block: int, warps: int, lag: int
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    *,
+    block: int,
+    warps: int,
+    lag: int = 0,
+    resident: int = 0,
 ) -> torch.Tensor:
     batch, m = len(offsets) - 1, values.size(1)
     out = torch.empty_like(values)
-    if not lag:
+    if not lag and not resident:
         _whole_sequences[(batch,)](values, offsets, out, m, block, num_warps=warps)
         return out
     # A part is one block, even if its sequence is a third longer than the average.
     parts = triton.cdiv(4 * values.numel(), 3 * batch * block)
-    behind = parts + min(lag * 2**20 * batch * parts // values.nbytes, batch * parts)
     sums = values.new_zeros(batch, 2, dtype=torch.float32)
     counts = values.new_zeros(batch + 1, dtype=torch.int32)
+    if resident:
+        parts = min(parts, multiprocessors(values.device))  # So that all can run at once.
+        _held[(batch * parts,)](
+            values, offsets, out, sums, counts, m, parts, block, **sharing(warps, resident)
+        )
+        return out
+    behind = parts + min(lag * 2**20 * batch * parts // values.nbytes, batch * parts)
     _in_parts[(batch * parts + behind,)](
         values, offsets, out, sums, counts, m, batch, parts, behind, block, **sharing(warps, 4)
     )

@@ -4,9 +4,18 @@ import triton
 import triton.language as tl
 
 from ._launch import ROW_CONFIGS, whole_row
+from ._occupancy import sharing
+from ._peers import all_arrive
 from ._pullback import Pullback
 
-CONFIGS = BACKWARD_CONFIGS = ROW_CONFIGS
+CONFIGS = ROW_CONFIGS
+# With a `part`, a long row is split among programs that each hold that many elements, and of which
+# `resident` share a multiprocessor.
+BACKWARD_CONFIGS = [
+    *ROW_CONFIGS,
+    {"per_thread": 64, "part": 8192, "warps": 8, "resident": 4},
+    {"per_thread": 64, "part": 8192, "warps": 4, "resident": 5},
+]
 MAX_WHOLE_ROW = 32768  # Half of a multiprocessor's registers.
 
 
@@ -55,19 +64,41 @@ def _backward_whole(g, y, dx, n, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def _backward_two_passes(g, y, dx, n, BLOCK: tl.constexpr):
-    first = tl.program_id(0).to(tl.int64) * n
+def _row_dot(g, y, first, n, BLOCK: tl.constexpr):
     dot = 0.0
     for start in range(0, n, BLOCK):
         i = start + tl.arange(0, BLOCK)
         incoming = tl.load(g + first + i, i < n, 0.0).to(tl.float32)
         dot += tl.sum(incoming * tl.load(y + first + i, i < n, 0.0))
+    return dot
+
+
+@triton.jit
+def _backward_two_passes(g, y, dx, n, BLOCK: tl.constexpr):
+    first = tl.program_id(0).to(tl.int64) * n
+    dot = _row_dot(g, y, first, n, BLOCK)
     blocks = tl.cdiv(n, BLOCK)
     for step in range(blocks):
         i = (blocks - 1 - step) * BLOCK + tl.arange(0, BLOCK)
         incoming = tl.load(g + first + i, i < n, eviction_policy="evict_first").to(tl.float32)
         shares = tl.load(y + first + i, i < n, eviction_policy="evict_first")
         tl.store(dx + first + i, shares * (incoming - dot), i < n, cache_modifier=".cs")
+
+
+@triton.jit
+def _backward_held(g, y, dx, dots, counts, n, BLOCK: tl.constexpr):
+    peers = tl.cdiv(n, BLOCK)
+    row = tl.program_id(0) // peers
+    first = row.to(tl.int64) * n
+    i = tl.program_id(0) % peers * BLOCK + tl.arange(0, BLOCK)
+    incoming, shares = tl.load(g + first + i, i < n, 0.0), tl.load(y + first + i, i < n, 0.0)
+    # The signs cancel. Without them, LLVM would hold these float32 copies through the wait.
+    tl.atomic_add(dots + row, tl.sum((-incoming).to(tl.float32) * -shares), sem="relaxed")
+    if all_arrive(counts + row, peers):
+        dot = tl.load(dots + row)
+    else:
+        dot = _row_dot(g, y, first, n, BLOCK // 16)
+    tl.store(dx + first + i, shares * (incoming.to(tl.float32) - dot), i < n)
 
 
 def run(x: torch.Tensor, *, per_thread: int) -> torch.Tensor:
@@ -81,7 +112,9 @@ def run(x: torch.Tensor, *, per_thread: int) -> torch.Tensor:
     return out
 
 
-def with_pullback(x: torch.Tensor, *, per_thread: int) -> Pullback:
+def with_pullback(
+    x: torch.Tensor, *, per_thread: int, part: int = 0, warps: int = 0, resident: int = 0
+) -> Pullback:
     m, n = x.shape
     y = run(x, per_thread=per_thread)
     most = MAX_WHOLE_ROW // 2  # It holds two rows.
@@ -90,6 +123,11 @@ def with_pullback(x: torch.Tensor, *, per_thread: int) -> Pullback:
         dx = torch.empty_like(x)
         if n <= most:
             _backward_whole[(m,)](g, y, dx, n, **whole_row(n, per_thread))
+        elif part:
+            dots, counts = x.new_zeros(2, m, dtype=torch.int32)
+            _backward_held[(m * triton.cdiv(n, part),)](
+                g, y, dx, dots.view(torch.float32), counts, n, part, **sharing(warps, resident)
+            )
         else:
             _backward_two_passes[(m,)](
                 g, y, dx, n, BLOCK=min(1024 * per_thread, most), num_warps=32
