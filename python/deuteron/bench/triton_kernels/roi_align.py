@@ -1,9 +1,20 @@
 # mypy: allow-untyped-defs
+import math
+
 import torch
 import triton
 import triton.language as tl
 
-CONFIGS = [{"channels": 4, "warps": 4}, {"channels": 8, "warps": 4}, {"channels": 16, "warps": 8}]
+from ._occupancy import sharing
+
+# With `merged`, the samples of a bin share their loads, unless the boxes decide how many there are.
+CONFIGS = [
+    {"channels": 4, "warps": 4},
+    {"channels": 8, "warps": 4},
+    {"channels": 16, "warps": 8},
+    {"channels": 8, "warps": 4, "merged": True},
+    {"channels": 16, "warps": 4, "merged": True},
+]
 
 
 @triton.jit
@@ -65,6 +76,55 @@ def _roi_align(
         tl.store(out + channel * (p * p), acc[channel], (i < total) & (first + channel < c))
 
 
+@triton.jit
+def _axis(ends, bin, size, bins, scale, RATIO: tl.constexpr, ALIGNED: tl.constexpr):
+    """The taps of a bin's samples, the first pixel that they touch, and how many they span."""
+    start, step, _ = _bins_along(tl.load(ends), tl.load(ends + 2), scale, bins, RATIO, ALIGNED)
+    taps = (_taps(start, step, RATIO, bin, 0, size),)
+    for sample in tl.static_range(1, RATIO):
+        taps += (_taps(start, step, RATIO, bin, sample, size),)  # type: ignore[assignment]
+    first = tl.minimum(taps[0][0], taps[-1][0])
+    return taps, first, tl.maximum(taps[0][1], taps[-1][1]) + 1 - first
+
+
+@triton.jit
+def _weight(taps, pixel):
+    weight = tl.zeros(pixel.shape, tl.float32)
+    for sample in tl.static_range(len(taps)):
+        low, high, of_low, of_high = taps[sample]
+        weight += tl.where(low == pixel, of_low, 0.0) + tl.where(high == pixel, of_high, 0.0)
+    return weight
+
+
+@triton.jit
+def _merged(
+    x, rois, out, total, c, H: tl.constexpr, W: tl.constexpr, P: tl.constexpr, scale,
+    RATIO: tl.constexpr, ALIGNED: tl.constexpr, CHANNELS: tl.constexpr, BINS: tl.constexpr,
+):  # fmt: skip
+    """Loads each pixel under a bin once. With constant sizes, the channels share one address."""
+    i = tl.program_id(0) * BINS + tl.arange(0, BINS)
+    box, bin = tl.minimum(i, total - 1) // (P * P), i % (P * P)
+    roi = rois + box * 5
+    xs, left, width = _axis(roi + 1, bin % P, W, P, scale, RATIO, ALIGNED)
+    ys, top, height = _axis(roi + 2, bin // P, H, P, scale, RATIO, ALIGNED)
+    first = tl.program_id(1) * CHANNELS
+    x += (tl.load(roi).to(tl.int64) * c + first) * (H * W) + (top * W + left)
+    acc = (tl.zeros([BINS], tl.float32),) * CHANNELS
+    widest = tl.max(width)
+    for row in range(tl.max(height)):
+        of_row = _weight(ys, top + row)
+        for column in range(widest):
+            pixel, weight = x + (row * W + column), of_row * _weight(xs, left + column)
+            new_acc = ()
+            for channel in tl.static_range(CHANNELS):
+                value = tl.load(pixel + channel * (H * W), weight != 0, 0.0)
+                new_acc += (acc[channel] + value * weight,)  # type: ignore[assignment]
+            acc = new_acc
+    out += (box.to(tl.int64) * c + first) * (P * P) + bin
+    for channel in tl.static_range(CHANNELS):
+        tl.store(out + channel * (P * P), acc[channel], i < total)
+
+
 def run(
     x: torch.Tensor,
     rois: torch.Tensor,
@@ -75,12 +135,17 @@ def run(
     *,
     channels: int,
     warps: int,
+    merged: bool = False,
 ) -> torch.Tensor:
     _, c, h, w = x.shape
     out = x.new_empty(len(rois), c, size, size)
     total, bins = len(rois) * size * size, 32 * warps
+    kernel, launch = _roi_align, {"num_warps": warps}
+    if merged and ratio > 0:
+        # Unless it is told how many registers it may take, ptxas keeps only two loads in flight.
+        kernel, launch, channels = _merged, sharing(warps, 32 // warps), math.gcd(c, channels)
     # The channels change slowest, so that their planes stay in L2 for all the boxes.
     grid = triton.cdiv(total, bins), triton.cdiv(c, channels)
     sizes = total, c, h, w, size
-    _roi_align[grid](x, rois, out, *sizes, scale, ratio, aligned, channels, bins, num_warps=warps)
+    kernel[grid](x, rois, out, *sizes, scale, ratio, aligned, channels, bins, **launch)
     return out
