@@ -102,13 +102,17 @@ def _attention(
     SCORE: tl.constexpr,
     V_TRANSPOSED: tl.constexpr,
     WHOLE_TILES: tl.constexpr,
+    IN_REGISTERS: tl.constexpr,
 ):
     ROWS: tl.constexpr = q.block_shape[1]
     KEYS: tl.constexpr = k.block_shape[1]
     head = tl.program_id(1)
     first = (tl.num_programs(0) - 1 - tl.program_id(0)) * ROWS  # The longest causal rows first.
     rows = first + tl.arange(0, ROWS)
-    queries = load_tile(q, head, first), head, heads, rows
+    query = load_tile(q, head, first)
+    if IN_REGISTERS:
+        query += 0.0  # Triton leaves a loaded operand in shared memory, but not a computed one.
+    queries = query, head, heads, rows
 
     # Some query sees each tile in [begin, end), and all see the whole of [clear, clear_end).
     if LAST_KEY is None:
@@ -167,11 +171,13 @@ def attention(
     keys: int,
     stages: int,
     warps: int,
+    in_registers: bool = False,
 ) -> torch.Tensor:
     """`score(scores, head, heads, i, j)` changes the scaled scores; `i` and `j` are floats.
 
     `log_totals` receives each query's log-sum-exp, in base 2. Both it and `first_key` need as many
-    queries as keys.
+    queries as keys. With `in_registers`, a step does not read the queries from shared memory, whose
+    bandwidth a product with 64 keys would otherwise use up.
     """
     batch, heads, queries, d = q.shape
     length, v_transposed = k.size(2), v.stride(3) != 1
@@ -180,7 +186,7 @@ def attention(
     _attention[(triton.cdiv(queries, rows), batch * heads)](
         *(describe(q, rows), describe(k, keys), values, describe(out, rows), log_totals),
         *(heads, length, d**-0.5 if scale is None else scale, parameter),
-        *(first_key, last_key, score, v_transposed, length % keys == 0),
+        *(first_key, last_key, score, v_transposed, length % keys == 0, in_registers),
         num_stages=stages,
         num_warps=warps,
     )

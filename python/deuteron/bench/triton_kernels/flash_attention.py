@@ -9,9 +9,9 @@ from ._pullback import Pullback
 
 CONFIGS = [
     {"rows": 128, "keys": 128, "stages": 3, "warps": 8},
-    {"rows": 128, "keys": 64, "stages": 3, "warps": 8},
     {"rows": 128, "keys": 64, "stages": 2, "warps": 4},
     {"rows": 64, "keys": 128, "stages": 2, "warps": 4},
+    {"rows": 64, "keys": 64, "stages": 3, "warps": 4, "in_registers": True},
     {"rows": 64, "keys": 64, "stages": 3, "warps": 4},
 ]
 BACKWARD_CONFIGS = [

@@ -7,9 +7,9 @@ import torch
 import triton
 import triton.language as tl
 
-from .flash_attention import CONFIGS
+from . import flash_attention
 
-__all__ = ["CONFIGS", "run"]
+CONFIGS = [config for config in flash_attention.CONFIGS if "in_registers" not in config]
 
 
 @triton.jit
