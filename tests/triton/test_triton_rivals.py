@@ -12,6 +12,11 @@ from deuteron.bench.catalog import Selection
 # Building for the host takes seconds, so these stand for the rest.
 EMULATED = ["addmm", "decoding_attention", "flash_attention", "fp8_gemm", "gemm", "mixed_gemm"]
 ON_CPU = ["cross_entropy", "flash_attention", "gemm", "jagged_layer_norm", "layer_norm", "sum"]
+# The configs of these choose among kernels.
+SEVERAL_KERNELS = [
+    *("jagged_layer_norm:fwd", "roi_align:fwd"),
+    *("layer_norm:bwd", "rms_norm:bwd", "softmax:bwd"),
+]
 
 
 def implementation(case, name):
@@ -59,3 +64,15 @@ def test_rival(case, backend):
         assert replace(gate, reference=mapped(torch.Tensor.double, theirs)).objection(ours) is None
     else:
         torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+@pytest.mark.parametrize("entry", SEVERAL_KERNELS)
+def test_every_config(entry, backend):
+    """Programs run in turn here, so of those that share a row all but the last give up waiting."""
+    name, mode = entry.split(":")
+    case = next(case for case in last_of_each([name]) if case.operator.mode == mode)
+    args = case.inputs(backend.device)
+    gate = case.gate(args)
+    for config, setup in implementation(case, "imported").candidates("cuda").items():
+        assert gate.objection(setup(args)()) is None, config
