@@ -32,15 +32,16 @@ bool contains(Op* op, const std::function<bool(Op*)>& test) {
 struct Node {
   Op* op;
   std::set<size_t> inputs;
-  std::set<size_t> dots;  // Those that must finish before it.
-  int depth = 0;          // The longest chain of them.
+  std::set<size_t> dots;    // Those that must finish before it.
+  int depth = 0;            // The longest chain of them.
+  bool alternates = false;  // A `to_shared` whose barrier is the next node.
 
   bool is_dot() const { return op->kind == OpKind::Wgmma; }
 };
 
 using Nodes = std::vector<Node>;
 
-/// Finds what each op of a region must follow.
+/// Finds what each op of a region must follow. It changes none, since no order may be built.
 class Graph {
  public:
   Graph(Kernel& kernel, const Region& region)
@@ -82,7 +83,7 @@ class Graph {
 
     // With two buffers in turn, one barrier is enough, and other dots can start before it.
     if (op->kind == OpKind::ToShared && op->has("async") && node.depth > 0) {
-      op->attrs["alternates"] = int64_t{1};
+      nodes_.back().alternates = true;
       add(kernel_.new_op(OpKind::Sync, {}, {{"async", int64_t{1}}}, op->loc));
       makers_[op->result()].push_back(number + 1);
     }
@@ -227,10 +228,8 @@ class Planner {
   void place(size_t number) {
     const Node& node = nodes_[number];
     // It may be given the memory of a tile that a running dot reads.
-    const auto takes_memory = [](const Op* op) {
-      return op->kind == OpKind::ToShared && !op->has("alternates");
-    };
-    if (contains(node.op, takes_memory)) wait(running_.size());
+    const auto takes_memory = [](const Op* op) { return op->kind == OpKind::ToShared; };
+    if (!node.alternates && contains(node.op, takes_memory)) wait(running_.size());
     steps_.push_back({&node});
     placed_[number] = true;
     if (node.is_dot()) running_.push_back(number);
@@ -305,6 +304,7 @@ void build(Kernel& kernel, Region& region, const Nodes& nodes, const std::vector
       replace_uses(op, finished);
       running += node->is_dot() ? 1 : 0;
       if (node->is_dot()) op->attrs["chained"] = int64_t{1};
+      if (node->alternates) op->attrs["alternates"] = int64_t{1};
       if (op->kind == OpKind::RingTake) held.push_back(node);
       if (op->kind == OpKind::Sync && op->has("async")) attrs["fenced"] = int64_t{1};
       if (!ops_of_kind(op, OpKind::FromShared).empty()) attrs.clear();

@@ -70,6 +70,16 @@ def test_five_dots(d, queries, causal, config, has, scheduled, inputs):
     check(got, gradients(*args, causal))
 
 
+@pytest.mark.parametrize(
+    ("d", "config"), [(64, {"block_sizes": [192, 64], "threads": 384}), (256, {})]
+)
+def test_a_chain_left_in_plain_order_keeps_its_barriers(d, config, scheduled, inputs):
+    args = inputs(1, 128, 384, d)
+    dq = torch.zeros_like(args[0], dtype=torch.float32)
+    got = scheduled(chain, *args, dq, has=["wgmma_shared"], lacks=["buffer_0"], **HOPPER, **config)
+    check(got, gradients(*args))
+
+
 def test_the_spelling_of_the_transposes_does_not_matter(scheduled, inputs):
     def turned(q, k, v, g, top, shift, dq):
         dk, dv = torch.empty_like(k), torch.empty_like(v)
