@@ -39,7 +39,9 @@ Value* unclamped(Value* value, int64_t low, int64_t high) {
 }  // namespace
 
 Deduction::Deduction(const Iterations& iterations, Access access)
-    : iterations_(iterations), access_(access), ranges_(iterations.ranges_around(access.op)) {
+    : iterations_(iterations),
+      access_(access),
+      ranges_(iterations.uses().ranges_around(access.op)) {
   const std::vector<Axis*>& axes = access.value()->type.axes;
   for (size_t dim = 0; dim < axes.size(); ++dim) {
     if (axes[dim]->block == 1) lanes_.insert(static_cast<int64_t>(dim));

@@ -14,16 +14,6 @@ Iterations::Iterations(const Kernel& kernel)
   walk(kernel.root, [&](const Op* op) { places_.emplace(op, places_.size()); });
 }
 
-std::vector<Range> Iterations::ranges_around(const Op* op) const {
-  std::vector<Range> found;
-  for (const Op* outer = uses_.parent(op); outer != nullptr; outer = uses_.parent(outer)) {
-    if (outer->kind != OpKind::For && outer->kind != OpKind::Parallel) continue;
-    const std::vector<Range> own = ranges(outer);
-    found.insert(found.begin(), own.begin(), own.end());
-  }
-  return found;
-}
-
 bool Iterations::varies_with(const Value* value, const Range& range) const {
   const auto [entry, is_new] = varying_.try_emplace(range.position);
   if (is_new) {

@@ -17,9 +17,6 @@ class Iterations {
 
   const ir::Uses& uses() const { return uses_; }
 
-  /// The root's ranges, and then those of the loops around `op`, from the outside in.
-  std::vector<ir::Range> ranges_around(const ir::Op* op) const;
-
   /// Whether `value` may differ between two iterations that differ in `range` alone.
   bool varies_with(const ir::Value* value, const ir::Range& range) const;
 

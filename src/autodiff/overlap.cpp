@@ -43,7 +43,9 @@ bool add_known_extreme(const Summand& term, IndexForm& bound) {
 class Extremes {
  public:
   Extremes(const Iterations& iterations, Access access, size_t held)
-      : iterations_(iterations), access_(access), moving_(iterations.ranges_around(access.op)) {
+      : iterations_(iterations),
+        access_(access),
+        moving_(iterations.uses().ranges_around(access.op)) {
     moving_.erase(moving_.begin(), moving_.begin() + static_cast<ptrdiff_t>(held));
   }
 
@@ -144,7 +146,7 @@ Op* branch_between(const Uses& uses, const Op* a, const Op* b) {
 Deduction deduce_from_equal_indices(const Iterations& iterations, Access a, Access b,
                                     bool is_one_block) {
   Deduction deduction(iterations, a);
-  for (const Range& range : iterations.ranges_around(a.op)) {
+  for (const Range& range : iterations.uses().ranges_around(a.op)) {
     if (is_one_block && is_of_root(range)) deduction.assume_iteration(range);
   }
   const auto has_same_lanes = [&](const Summand& term) {
@@ -163,7 +165,7 @@ Deduction deduce_from_equal_indices(const Iterations& iterations, Access a, Acce
 }
 
 Overlap overlap_of(const Iterations& iterations, Access a, Access b, bool is_one_block) {
-  std::vector<Range> common = iterations.ranges_around(a.op);
+  std::vector<Range> common = iterations.uses().ranges_around(a.op);
   std::erase_if(common, [&](const Range& range) {
     return !iterations.uses().is_inside(b.op, range.position->owner);
   });
@@ -192,7 +194,7 @@ Overlap overlap_with_itself(const Iterations& iterations, Access access) {
   deduction.assume_conditions();
   deduction.conclude();
   Overlap overlap = Overlap::None;
-  for (const Range& range : iterations.ranges_around(access.op)) {
+  for (const Range& range : iterations.uses().ranges_around(access.op)) {
     if (deduction.shares(range)) continue;
     if (is_of_root(range)) return Overlap::Anywhere;
     overlap = Overlap::InOneBlock;

@@ -73,7 +73,7 @@ std::vector<Index> place_of(Builder& builder, const Entry& entry, const Map& map
 bool Saver::add_ranges(Entry& entry) const {
   const Value* value = entry.value;
   const Uses& uses = iterations_.uses();
-  for (const Range& range : iterations_.ranges_around(value->def)) {
+  for (const Range& range : iterations_.uses().ranges_around(value->def)) {
     const auto along = std::ranges::find(value->type.axes, range.axis);
     const bool has_lanes = along != value->type.axes.end() &&
                            uses.range_of(range.axis, value->def)->position == range.position;
@@ -104,7 +104,7 @@ Saver::Entry Saver::plan_for(Value* value) const {
   const Uses& uses = iterations_.uses();
   for (const Op* op = uses.parent(value->def); op != nullptr; op = uses.parent(op)) {
     if (op->kind != OpKind::If && op->kind != OpKind::For) continue;
-    for (const Range& range : iterations_.ranges_around(op)) {
+    for (const Range& range : iterations_.uses().ranges_around(op)) {
       const auto varies = [&](const Value* x) { return iterations_.varies_with(x, range); };
       const bool decides =
           varies(op->operands[0]) || (op->kind == OpKind::For && varies(op->operands[1]));
@@ -186,7 +186,7 @@ std::optional<DType> Saver::worthwhile_dtype(const Value* value) const {
                           (op->kind == OpKind::For && !is_cheap({op}));
   if (!is_summary || note.twin == nullptr || is_compared(value) || !is_as_small_as_an_output(value))
     return std::nullopt;
-  for (const Range& range : iterations_.ranges_around(op)) {
+  for (const Range& range : iterations_.uses().ranges_around(op)) {
     const Op* loop = range.position->owner;
     const bool is_shared = !iterations_.varies_with(value, range) || has_axis(value, range.axis);
     if (loop->kind == OpKind::For &&

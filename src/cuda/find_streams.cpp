@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <iterator>
 #include <set>
 #include <span>
 #include <unordered_set>
@@ -33,20 +32,11 @@ double bytes_of(const Tensor* tensor) {
   return bytes;
 }
 
-std::vector<Range> ranges_around(const Kernel& kernel, const Uses& uses, const Op* op) {
-  std::vector<Range> all;
-  while (op != kernel.root) {
-    op = uses.parent(op);
-    if (op->kind != OpKind::If) std::ranges::copy(ranges(op), std::back_inserter(all));
-  }
-  return all;
-}
-
 /// The most that a launch can read by a load that repeats nothing.
-double bytes_read(const Kernel& kernel, const Uses& uses, Op* load) {
+double bytes_read(const Uses& uses, Op* load) {
   const Type& tile = load->result()->type;
   auto bytes = static_cast<double>(element_count(tile) * size_bytes(tile.dtype));
-  for (const Range& range : ranges_around(kernel, uses, load)) {
+  for (const Range& range : uses.ranges_around(load)) {
     bytes *= std::ceil(static_cast<double>(known_length(range).high) /
                        static_cast<double>(range.stride()));
   }
@@ -78,7 +68,7 @@ std::unordered_set<const Value*> told_by(const Kernel& kernel, const Range& rang
 /// same tiles, as those of block-sparse attention do.
 bool reads_anew(const Kernel& kernel, const Uses& uses, const Op* op, Coordinates coordinates) {
   const bool is_ring = op->kind == OpKind::RingTake;
-  return std::ranges::all_of(ranges_around(kernel, uses, op), [&](const Range& range) {
+  return std::ranges::all_of(uses.ranges_around(op), [&](const Range& range) {
     if (known_length(range).high <= range.stride()) return true;
     const auto told = told_by(kernel, range, !is_ring || range.position->owner != kernel.root);
     return std::ranges::any_of(coordinates, [&](Value* x) { return told.contains(x); });
@@ -113,7 +103,7 @@ void find_streamed_loads(const Kernel& kernel, const Uses& uses) {
   for (Op* load : loads) {
     const Tensor* tensor = Access{load}.tensor();
     const Coordinates bases = Coordinates(load->operands).first(tensor->rank());
-    const double bytes = bytes_read(kernel, uses, load);
+    const double bytes = bytes_read(uses, load);
     const int64_t width = access_width({load});
     if (!staying.contains(tensor->storage) && !tensor->is_address_space && bytes >= least_bytes &&
         bytes <= kMostStreamedBytes && width > 1 &&

@@ -130,6 +130,16 @@ bool Uses::is_inside(const Op* op, const Op* ancestor) const {
   return false;
 }
 
+std::vector<Range> Uses::ranges_around(const Op* op) const {
+  std::vector<Range> found;
+  for (const Op* outer = parent(op); outer != nullptr; outer = parent(outer)) {
+    if (outer->kind != OpKind::For && outer->kind != OpKind::Parallel) continue;
+    const std::vector<Range> own = ranges(outer);
+    found.insert(found.begin(), own.begin(), own.end());
+  }
+  return found;
+}
+
 std::optional<Range> Uses::range_of(const Axis* axis, const Op* op) const {
   for (const Op* outer = parent(op); outer != nullptr; outer = parent(outer)) {
     if (outer->kind != OpKind::For && outer->kind != OpKind::Parallel) continue;

@@ -65,6 +65,9 @@ class Uses {
 
   bool is_inside(const Op* op, const Op* ancestor) const;
 
+  /// Those of the root and the loops around `op`, outermost first.
+  std::vector<Range> ranges_around(const Op* op) const;
+
   /// The innermost loop over `axis` around `op`, which gives the axis its mask there. A
   /// slice with a `length` counts as a loop that runs once, from the constant 0.
   std::optional<Range> range_of(const Axis* axis, const Op* op) const;
