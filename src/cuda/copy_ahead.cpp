@@ -44,7 +44,7 @@ class CopyPass {
     for (const Copy& copy : copies_) {
       lowering_.rings.push_back({.name = Access{copy.load}.tensor()->name,
                                  .tiles = {copy.target},
-                                 .has_producer = false,
+                                 .has_maps = false,
                                  .min_stages = stages});
     }
     rewrite(kernel_, [&](Op* op, Builder& builder, ValueMap& map) {
@@ -130,17 +130,9 @@ class CopyPass {
     builder.value(OpKind::RingFill, {tile}, copy.target, {{"ring", ring}, {"effect", int64_t{1}}});
   }
 
-  /// `from + length`, or `end` if that is less.
-  static Value* reach(Builder& builder, Value* from, int64_t length, Value* end) {
-    Value* left = builder.pointwise(OpKind::Sub, {end, from});
-    return builder.pointwise(
-        OpKind::Add,
-        {from, builder.pointwise(OpKind::Min, {left, builder.kernel().index(length)})});
-  }
-
   void start(Builder& builder, const Copy& copy, int64_t ring, int distance) const {
     const Range range = Loop{uses_.parent(copy.load)}.range();
-    Value* end = reach(builder, range.begin, distance * range.stride(), range.end);
+    Value* end = reach(builder, range.begin, kernel_.index(distance * range.stride()), range.end);
     const Loop first = builder.loop({range.begin, end, nullptr, range.stride()});
     first.range().position->name = range.position->name;
     fill(builder.inside(first.body()), copy, ring, first.range().position, first.range().stop);
@@ -148,11 +140,12 @@ class CopyPass {
 
   Value* take(Builder& builder, const Copy& copy, int64_t ring, int distance) const {
     const Range range = Loop{uses_.parent(copy.load)}.range();
-    Value* ahead = reach(builder, range.position, distance * range.stride(), range.end);
+    Value* ahead =
+        reach(builder, range.position, kernel_.index(distance * range.stride()), range.end);
     ahead->name = range.position->name + "_ahead";
     Op* branch = builder.begin_if(builder.pointwise(OpKind::Lt, {ahead, range.end}));
     Builder inside = builder.inside(branch->regions[0]);
-    fill(inside, copy, ring, ahead, reach(inside, ahead, range.stride(), range.end));
+    fill(inside, copy, ring, ahead, reach(inside, ahead, kernel_.index(range.stride()), range.end));
     Value* tile = builder.value(OpKind::RingTake, {}, copy.to_shared->result()->type,
                                 {{"ring", ring}, {"effect", int64_t{1}}});
     tile->name = lowering_.rings[ring].name + "_tile";

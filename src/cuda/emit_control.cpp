@@ -175,6 +175,8 @@ void Emitter::emit(Op* op) {
       return emit_pack(op);
     case OpKind::Roles:
       return emit_roles(op);
+    case OpKind::RingLead:
+      return emit_ring_lead(op);
     case OpKind::RingFill:
       return emit_ring_fill(op);
     case OpKind::RingTake:

@@ -62,7 +62,7 @@ void Emitter::init_rings() {
     for (const Ring& ring : lowering_.rings) {
       each(ring.stages, 1, [&](const Text& i) {
         out_.line("barrier_init(smem + {} + 8 * {}, {});", ring.barriers, i,
-                  !ring.has_producer             ? lowering_.schedule.threads
+                  !ring.has_maps                 ? lowering_.schedule.threads
                   : lowering_.target.is_hopper() ? 1
                                                  : kWarpgroupThreads);
         out_.line("barrier_init(smem + {} + 8 * ({} + {}), {});", ring.barriers, ring.stages, i,
@@ -88,9 +88,9 @@ void Emitter::init_rings() {
 
 void Emitter::emit_roles(const Op* op) {
   // Producers hand most of their registers to the others, where those have too few to start with.
-  const int warpgroups = lowering_.schedule.threads / kWarpgroupThreads;
-  const int start = starting_registers(warpgroups, lowering_.schedule.resident);
-  const int consumer = consumer_registers(warpgroups, lowering_.schedule.resident);
+  const int warpgroups = lowering_.schedule.warpgroups();
+  const int start = lowering_.schedule.first_registers();
+  const int consumer = lowering_.schedule.tile_registers();
   const int producer = start * (warpgroups + 1) - consumer * warpgroups;
   const bool trades = consumer > start && lowering_.target.is_hopper();
 
@@ -128,14 +128,25 @@ void Emitter::drain_ring(size_t number) {
 void Emitter::emit_ring_fill(const Op* op) {
   const Ring& ring = lowering_.rings[op->get("ring")];
   const Text& cursor = free_slots_[op->get("ring")];
-  out_.line("barrier_wait({}, {}.phase ^ 1);", empty_barrier(ring, cursor), cursor);
-  if (!ring.has_producer) {
+  const auto fill = [&] {
+    out_.line("barrier_wait({}, {}.phase ^ 1);", empty_barrier(ring, cursor), cursor);
+    if (ring.has_maps) return fetch_tiles(op, ring, cursor);
     names_[op->result()] = out_.fresh_name(ring.name + "_slot");
     out_.line("const u32 {} = {};", names_[op->result()], slot_address(ring, cursor, 0));
     copy_load({op->operands[0]->def}, op->result());
     out_.line("arrive_after_copies({});", full_barrier(ring, cursor));
-    return out_.line("advance({});", cursor);
+  };
+  if (ring.has_maps && !lowering_.schedule.producers) {
+    // The warps take a ring each, so that the first tiles start side by side.
+    out_.block(fmt("if (thread == {})", op->get("ring") * kWarpThreads % kWarpgroupThreads), fill);
+    out_.line("sync_warp();");
+  } else {
+    fill();
   }
+  out_.line("advance({});", cursor);
+}
+
+void Emitter::fetch_tiles(const Op* op, const Ring& ring, const Text& cursor) {
   const bool has_tma = lowering_.target.is_hopper();
   if (has_tma)
     out_.line("barrier_expect({}, {});", full_barrier(ring, cursor), ring.filled_bytes());
@@ -168,14 +179,21 @@ void Emitter::emit_ring_fill(const Op* op) {
     ++map;
   }
   if (!has_tma) out_.line("arrive_after_copies({});", full_barrier(ring, cursor));
-  out_.line("advance({});", cursor);
+}
+
+void Emitter::emit_ring_lead(const Op* op) {
+  const Ring& ring = lowering_.rings[op->get("ring")];
+  define(op->result(),
+         [lead = ring.stages - ring.min_stages](const Text&) { return fmt("{}", lead); });
 }
 
 void Emitter::emit_ring_take(const Op* op) {
+  if (op->has("ahead"))
+    out_.block(fmt("if ({})", scalar(op->operands.back())), [&] { emit_ring_fill(op); });
   const Ring& ring = lowering_.rings[op->get("ring")];
   const Text& cursor = next_slots_[op->get("ring")];
   out_.line("barrier_wait({}, {}.phase);", full_barrier(ring, cursor), cursor);
-  if (!ring.has_producer && lowering_.schedule.wgmma) fence_async_proxy();
+  if (!ring.has_maps && lowering_.schedule.wgmma) fence_async_proxy();
   int64_t offset = 0;
   for (const Value* tile : op->results) {
     names_[tile] = out_.fresh_name(tile->name);

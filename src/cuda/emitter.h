@@ -147,6 +147,8 @@ class Emitter {
   void emit_roles(const ir::Op* op);
   void drain_ring(size_t number);
   void emit_ring_fill(const ir::Op* op);
+  void fetch_tiles(const ir::Op* op, const Ring& ring, const Text& cursor);
+  void emit_ring_lead(const ir::Op* op);
   void emit_ring_take(const ir::Op* op);
   void emit_ring_release(const ir::Op* op);
   void emit_clear_tail(const ir::Op* op);

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <iterator>
 #include <optional>
 #include <variant>
 
@@ -8,6 +10,7 @@
 #include "passes/orient_dots.h"
 #include "passes/pass_runner.h"
 #include "passes/tile_slice.h"
+#include "passes/version_loops.h"
 #include "passes/version_slice.h"
 #include "schedule/configured_blocks.h"
 #include "schedule/cuda_variations.h"
@@ -30,6 +33,7 @@ std::variant<Program, Unfit> lower(ir::Kernel kernel, const Target& target,
   for (size_t i = 0; i < schedule.blocks.size(); ++i) kernel.axes[i]->block = schedule.blocks[i];
   const std::vector<int64_t> block_sizes = block_sizes_of(kernel);
   run("bind_block_sizes", bind_block_sizes);
+  if (schedule.single_trip) run("version_loops", version_loops);
   run("split_loop", split_loop, schedule);
   run("lower_math", lower_math, schedule);
   if (target.capability < 89) run("expand_fp8_casts", expand_fp8_casts);
@@ -54,7 +58,9 @@ std::variant<Program, Unfit> lower(ir::Kernel kernel, const Target& target,
   run("pair_blocks", pair_blocks, lowering);
   run("iterate_work", iterate_work, lowering);
   run("assign_roles", assign_roles, lowering);
+  run("fill_ahead", fill_ahead, lowering);
   run("overlap_dots", overlap_dots, lowering);
+  run("hoist_fills", hoist_fills, lowering);
   run("allocate_shared_memory", allocate_shared_memory, lowering);
   emit(kernel, lowering);
   return std::move(lowering.program);
@@ -105,6 +111,7 @@ std::vector<Config> likely_configs(const ir::Kernel& kernel, const Target& targe
     if (schedule.estimate_us <= kUnlikely * ranked[0].estimate_us)
       configs.push_back(config_for(oriented, schedule));
   }
+  std::ranges::move(unranked_kinds(oriented, target, config), std::back_inserter(configs));
   return configs;
 }
 

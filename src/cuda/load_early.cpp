@@ -27,8 +27,7 @@ class EarlyLoads {
  public:
   EarlyLoads(Kernel& kernel, const CudaSchedule& schedule)
       : written_(storages_written(kernel.root)),
-        budget_(consumer_registers(schedule.threads / kWarpgroupThreads, schedule.resident) -
-                kSpareRegisters) {}
+        budget_(schedule.tile_registers() - kSpareRegisters) {}
 
   void visit(Region& region) const {
     for (Op* op : std::vector(region.ops)) {

@@ -29,11 +29,11 @@ struct Ring {
   std::string name;
   std::vector<ir::Type> tiles;  // Of one slot.
   bool is_read_by_threads = false;
-  bool has_producer = true;  // Else those that take its slots fill them too, by `cp.async`.
-  bool in_loop = false;      // Whether a work item takes many slots.
-  bool is_paired = false;    // Both blocks of a pair write each slot, and so both must free it.
-  int period = 1;            // The iterations that one slot serves.
-  int min_stages = 1;
+  bool has_maps = true;    // Else those that take its slots copy a load there, by `cp.async`.
+  bool in_loop = false;    // Whether a work item takes many slots.
+  bool is_paired = false;  // Both blocks of a pair write each slot, and so both must free it.
+  int period = 1;          // The iterations that one slot serves.
+  int min_stages = 1;      // With maps, the most slots that are taken at once.
   int stages = 0;
   int64_t offset = 0;
   int64_t barriers = 0;  // The offset of `stages` full barriers, then as many empty ones.
@@ -61,7 +61,9 @@ struct Lowering {
   int64_t fetch_offset = 0;
 
   /// The rings that have a producer. They come first.
-  int64_t produced_rings() const { return std::ranges::count(rings, true, &Ring::has_producer); }
+  int64_t produced_rings() const {
+    return schedule.producers ? std::ranges::count(rings, true, &Ring::has_maps) : 0;
+  }
 };
 
 /// Gives each block of a cluster a part of the `splittable_loop`, and the first block their merged
@@ -144,6 +146,17 @@ void iterate_work(ir::Kernel& kernel, Lowering& lowering);
 
 /// Gives each ring a producer: a copy of the control flow and scalar code that leads to its takes.
 void assign_roles(ir::Kernel& kernel, Lowering& lowering);
+
+/// Where there are no producers, has each take first start the tile of a later iteration, or else
+/// its own. One thread does that, so a block is small and several fit on a multiprocessor:
+///
+///   for k: use(take(k))  =>  for k < lead: fill(k)
+///                            for k: use(take(fills: k + lead))
+void fill_ahead(ir::Kernel& kernel, Lowering& lowering);
+
+/// Moves the first fills of `fill_ahead` up their regions, so that all are in flight together.
+/// Needs: the releases, which a fill of the same ring must not pass.
+void hoist_fills(ir::Kernel& kernel, Lowering& lowering);
 
 /// Places the waits for `wgmma` and the releases of ring slots, late enough to overlap them.
 void overlap_dots(ir::Kernel& kernel, Lowering& lowering);

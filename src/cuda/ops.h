@@ -27,12 +27,15 @@
 // fetched (row) -> what a fetch has left there
 // roles ()
 //   Region 0 runs on the threads that hold tiles, and each other on one producer thread.
+// ring_lead () {ring} -> how many slots can be filled beyond the next to be taken
 // ring_fill (coordinates...) {ring, maps}
 //   Waits for the ring's next slot to be free, and loads it by TMA.
 // ring_fill (load) {ring} -> the slot
-//   The same for a ring without a producer. The load is marked {copied}, and is made only here.
+//   The same for a ring without maps. The load is marked {copied}, and is made only here.
 // ring_take (coordinates...) {ring, maps} -> the tiles of the next slot, once they have arrived
-//   The coordinates pass to the matching `ring_fill` when roles are assigned.
+//   The coordinates pass to the matching `ring_fill` when roles are assigned. Without
+//   producers it makes that fill itself: with {ahead}, for a later take, and only if its last
+//   operand holds.
 // ring_release () {ring, fenced}
 //   Frees the oldest slot that was taken. With `fenced`, an async `sync` has followed all its
 //   reads.

@@ -342,8 +342,7 @@ bool order_chain(Kernel& kernel, Region& region, const CudaSchedule& schedule) {
   };
   if (!is_long_chain(region) || std::ranges::any_of(region.ops, is_in_the_way)) return false;
   const Graph graph(kernel, region);
-  const int64_t budget =
-      consumer_registers(schedule.threads / kWarpgroupThreads, schedule.resident) - kSpareRegisters;
+  const int64_t budget = schedule.tile_registers() - kSpareRegisters;
   std::vector<Step> best;
   int64_t least = INT64_MAX;
   for (const Pace pace : {Pace::Eager, Pace::InRounds, Pace::InTurns}) {

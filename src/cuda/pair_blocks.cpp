@@ -91,7 +91,7 @@ void pair_blocks(Kernel& kernel, Lowering& lowering) {
   const CudaSchedule& schedule = lowering.schedule;
   if (lowering.rings.empty() || !lowering.target.is_hopper()) return;
   // A block that spins may wait for the item of its partner, which waits for it in turn.
-  if (!schedule.multicast || !schedule.wgmma || schedule.cluster > 1 ||
+  if (!schedule.multicast || !schedule.wgmma || !schedule.producers || schedule.cluster > 1 ||
       !lowering.flat_loops.empty() || lowering.target.sm_count < kPairedBlocks ||
       !ops_of_kind(kernel.root, OpKind::Break).empty()) {
     return;

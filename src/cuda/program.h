@@ -75,7 +75,7 @@ struct Program {
 Program generate(const ir::Kernel& kernel, const Target& target, const Config& config);
 
 /// The schedules that `generate` would try, as configs, but for those that the cost model takes to
-/// be several times as slow as the best.
+/// be several times as slow as the best; then the `unranked_kinds`.
 std::vector<Config> likely_configs(const ir::Kernel& kernel, const Target& target,
                                    const Config& config);
 

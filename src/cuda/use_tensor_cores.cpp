@@ -209,8 +209,7 @@ class TensorCorePass {
     }
     // An instruction's operands must fit the registers that a thread starts with.
     const CudaSchedule& schedule = lowering_.schedule;
-    if ((schedule.wgmma ? columns / 2 + kWgmmaSpareRegisters : 0) >
-            starting_registers(schedule.threads / kWarpgroupThreads, schedule.resident) ||
+    if ((schedule.wgmma ? columns / 2 + kWgmmaSpareRegisters : 0) > schedule.first_registers() ||
         mapping_.lanes(axes[left_]) * columns > int64_t{kMostThreadRegisters} * schedule.threads) {
       throw Unfit{"a dot's result is too large for the registers", dot->loc};
     }

@@ -121,6 +121,7 @@ enum class OpKind {
   AwaitFetches,
   Fetched,
   Roles,
+  RingLead,
   RingFill,
   RingTake,
   RingRelease,

@@ -15,6 +15,11 @@ struct Config {
   /// Never an error: a back end follows the hints that it knows, where they are legal.
   std::map<std::string, int64_t> hints;
 
+  bool is_on(const std::string& hint, bool otherwise) const {
+    const auto found = hints.find(hint);
+    return found == hints.end() ? otherwise : found->second != 0;
+  }
+
   bool operator==(const Config&) const = default;
 };
 

@@ -23,6 +23,14 @@ std::vector<ir::Axis*> apply_block_sizes(ir::Kernel& kernel, const Config& confi
   return open;
 }
 
+Config with_block(Config config, const ir::Axis* axis, int64_t block) {
+  if (axis->tunable < 0) return config;
+  std::vector<int64_t>& sizes = config.block_sizes;
+  sizes.resize(std::max<size_t>(sizes.size(), axis->tunable + 1));
+  if (sizes[axis->tunable] == 0) sizes[axis->tunable] = block;
+  return config;
+}
+
 std::vector<int64_t> block_sizes_of(const ir::Kernel& kernel) {
   std::vector<int64_t> sizes;
   for (const ir::Axis* axis : kernel.axes) {

@@ -17,4 +17,7 @@ std::vector<ir::Axis*> apply_block_sizes(ir::Kernel& kernel, const Config& confi
 /// before `bind_block_sizes`, which may shrink them.
 std::vector<int64_t> block_sizes_of(const ir::Kernel& kernel);
 
+/// `config` with a block size for `axis`, if it could have one and has none.
+Config with_block(Config config, const ir::Axis* axis, int64_t block);
+
 }  // namespace deuteron

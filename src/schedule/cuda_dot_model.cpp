@@ -35,6 +35,7 @@ constexpr int kPlainRegisters = 160;  // More, and too few blocks fit to hide th
 constexpr int kL2Group = 16;
 constexpr int kMostSearchedAxes = 4;
 constexpr int kMostSplits = 8;
+constexpr int kMostSmallThreads = 512;  // On an SM, of blocks without producers.
 constexpr double kMostSplitBlocks = 600;
 constexpr double kLeastPairedWaves = 3;  // Over fewer, multicast gains nothing.
 // A product that runs longer than this slows the clock, the more so the more it fetches.
@@ -163,15 +164,8 @@ class Estimate {
                         std::min(matrix_, vector) / (stages_ ? 1 : warpgroups * warpgroups);
     const double stalls = converts_ ? vector / warpgroups : 0;
     const double first_fill = converts_ ? static_cast<double>(stage_bytes()) / kL2BytesPerCycle : 0;
-    // The compiler holds converted operands within the registers that threads start with.
-    const auto registers_of = !is_hopper_ || (converts_ && schedule_.resident > 1)
-                                  ? cuda::starting_registers
-                                  : cuda::consumer_registers;
-    const int budget = !schedule_.tensor_cores ? kPlainRegisters
-                       : schedule_.tma         ? registers_of(own, schedule_.resident)
-                                       : cuda::starting_registers(own - 1, schedule_.resident);
     const double spills = static_cast<double>(std::max(registers_, largest_) + kSpareRegisters) /
-                          std::min(budget, cuda::kMostThreadRegisters);
+                          std::min(register_budget(), cuda::kMostThreadRegisters);
     return (sharers * (std::max(busy + stalls, l2_) + 0.1 * std::min(busy, l2_)) + exposed_ +
             kItemCycles + 3 * first_fill) *
            (spills > 1 ? 8 * spills : 1);
@@ -183,6 +177,9 @@ class Estimate {
     for (const auto& [loop, bytes] : stage_bytes_) most = std::max(most, bytes);
     return most;
   }
+
+  /// Of the loop with the most.
+  double iterations() const { return iterations_; }
 
   int64_t sums() const { return sums_; }
   int64_t fixed_bytes() const { return fixed_bytes_; }
@@ -197,6 +194,15 @@ class Estimate {
   bool has_long_chain() const { return has_long_chain_; }
 
  private:
+  int register_budget() const {
+    if (!schedule_.tensor_cores) return kPlainRegisters;
+    if (!schedule_.tma)
+      return cuda::starting_registers(schedule_.warpgroups() - 1, schedule_.resident);
+    // The compiler holds converted operands within the registers that threads start with.
+    return !is_hopper_ || (converts_ && schedule_.resident > 1) ? schedule_.first_registers()
+                                                                : schedule_.tile_registers();
+  }
+
   void add(const Op* op, double runs, const Op* loop) {
     if (op->kind == OpKind::Dot) {
       // Loops in different branches, or that follow each other, use the same registers.
@@ -216,6 +222,9 @@ class Estimate {
       const int64_t bytes = fetched_bytes(op->result());
       l2_ += runs * static_cast<double>(bytes) / kL2BytesPerCycle;
       if (loop != nullptr) stage_bytes_[loop] += bytes;
+      // Beside several other blocks, even one tile can cost a stage.
+      if (loop == nullptr && !schedule_.producers) fixed_bytes_ += bytes;
+      iterations_ = std::max(iterations_, runs);
     } else if (op->regions.empty() && !op->operands.empty() &&
                op->operands[0]->dtype() != DType::Bool) {
       const Value* tile = is_access(op->kind) ? op->operands.back() : op->operands[0];
@@ -355,6 +364,7 @@ class Estimate {
   double padding_ = 1;  // Warpgroups that have no rows do the vector work all the same.
   double exposed_ = 0;
   double l2_ = 0;
+  double iterations_ = 1;
   int64_t registers_ = 0;
   int64_t largest_ = 0;  // Slots of any other tile that is held whole.
   int64_t sums_ = 0;
@@ -377,7 +387,7 @@ class Search {
         target_(target),
         split_(workload.is_flattened() ? nullptr : splittable_loop(workload.kernel())) {}
 
-  std::vector<CudaSchedule> run() {
+  std::vector<CudaSchedule> run(bool wants_producers) {
     const std::vector<const Op*> dots = dots_of(workload_);
     const bool flattened = workload_.is_flattened();
     const auto has_loaded_left = [](const Op* dot) { return cuda::DotSource(dot, 0).is_direct(); };
@@ -388,9 +398,16 @@ class Search {
     for (const bool wgmma : {true, false}) {
       if ((wgmma && !target_.is_hopper()) || std::ranges::none_of(dots, cuda::has_wgmma_types))
         continue;
-      search({.tensor_cores = true, .wgmma = wgmma, .tma = has_producers, .flattened = flattened});
-      if (std::ranges::all_of(dots, has_loaded_left))
-        search({.tensor_cores = true, .wgmma = wgmma, .transposed = true, .flattened = flattened});
+      const CudaSchedule kind{.tensor_cores = true,
+                              .wgmma = wgmma,
+                              .producers = wants_producers || !wgmma,
+                              .flattened = flattened};
+      CudaSchedule straight = kind;
+      straight.tma = has_producers;
+      search(straight);
+      CudaSchedule transposed = kind;
+      transposed.transposed = true;
+      if (std::ranges::all_of(dots, has_loaded_left)) search(transposed);
     }
     search({.flattened = flattened});
     return std::move(schedules_);
@@ -416,16 +433,21 @@ class Search {
     }
   }
 
+  static int most_resident(const CudaSchedule& schedule) {
+    if (!schedule.producers) return kMostSmallThreads / schedule.threads;
+    const bool is_light = schedule.tensor_cores && (schedule.transposed || !schedule.wgmma);
+    return is_light && schedule.threads <= 256 ? 2 : 1;
+  }
+
   void pick_threads(CudaSchedule schedule) {
     schedule.blocks = workload_.blocks();
     schedule.l2_group = kL2Group;
     for (const int threads :
          schedule.tensor_cores ? std::vector{128, 256, 384} : std::vector{64, 256}) {
       schedule.threads = threads;
-      const int most_resident =
-          schedule.tensor_cores && (schedule.transposed || !schedule.wgmma) && threads <= 256 ? 2
-                                                                                              : 1;
-      for (schedule.resident = 1; schedule.resident <= most_resident; ++schedule.resident) {
+      // A block without producers stalls as one, and needs others beside it.
+      for (schedule.resident = schedule.producers ? 1 : 2;
+           schedule.resident <= most_resident(schedule); ++schedule.resident) {
         const int most_splits =
             schedule.tensor_cores && target_.is_hopper() && split_ != nullptr ? kMostSplits : 1;
         for (schedule.cluster = 1; schedule.cluster <= most_splits; schedule.cluster *= 2)
@@ -441,20 +463,26 @@ class Search {
     if (schedule.cluster > 1 && blocks > kMostSplitBlocks) return;
     // A loop over one item only costs: 5% of a GEMM of 256 cubed, and 12% with 2-bit weights.
     const bool is_one_wave = blocks <= sms && workload_.has_known_items();
-    const int sharers = blocks > sms ? schedule.resident : 1;
+    const int sharers =
+        static_cast<int>(std::clamp<double>(std::ceil(blocks / sms), 1, schedule.resident));
     // Uneven items are dealt out in pairs.
     const double share = workload_.is_uneven() && blocks >= 2 * sms ? 2 : 1;
     const double waves = share * std::ceil(blocks / share / sms / sharers);
     const Estimate estimate(workload_, schedule, split_, target_.is_hopper());
     // In a long chain the loop over items costs up to 14%, measured on attention's backwards.
-    schedule.persistent = schedule.flattened || (schedule.tensor_cores && schedule.cluster == 1 &&
-                                                 !is_one_wave && !estimate.has_long_chain());
+    schedule.persistent =
+        schedule.flattened || (schedule.tensor_cores && schedule.producers &&
+                               schedule.cluster == 1 && !is_one_wave && !estimate.has_long_chain());
     schedule.max_stages =
         static_cast<int>(std::clamp<int64_t>(kBytesInFlight / estimate.stage_bytes(), 6, 12));
 
     const int64_t room = target_.smem_bytes / schedule.resident - estimate.fixed_bytes();
     const int64_t stages = schedule.tensor_cores ? room / estimate.stage_bytes() : INT64_MAX;
-    const double starved = stages >= 3 ? 1 : stages == 2 ? (estimate.has_chain() ? 1 : 1.15) : 3;
+    const bool holds_all =
+        !schedule.producers && static_cast<double>(stages) >= estimate.iterations();
+    const double starved = stages >= 3 || holds_all ? 1
+                           : stages == 2            ? (estimate.has_chain() ? 1 : 1.15)
+                                                    : 3;
     // Other things being equal, the plainer schedule does better.
     const bool is_old = target_.is_hopper() && schedule.tensor_cores && !schedule.wgmma;
     const double crowded =
@@ -482,8 +510,9 @@ class Search {
 
 }  // namespace
 
-std::vector<CudaSchedule> dot_schedules(const Workload& workload, const cuda::Target& target) {
-  return Search(workload, target).run();
+std::vector<CudaSchedule> dot_schedules(const Workload& workload, const cuda::Target& target,
+                                        bool wants_producers) {
+  return Search(workload, target).run(wants_producers);
 }
 
 }  // namespace deuteron

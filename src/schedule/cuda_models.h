@@ -12,6 +12,7 @@ namespace deuteron {
 std::vector<CudaSchedule> streaming_schedules(const Workload& workload, const cuda::Target& target);
 
 /// For kernels with dots, whose speed is set by the arithmetic units and by L2.
-std::vector<CudaSchedule> dot_schedules(const Workload& workload, const cuda::Target& target);
+std::vector<CudaSchedule> dot_schedules(const Workload& workload, const cuda::Target& target,
+                                        bool wants_producers);
 
 }  // namespace deuteron

@@ -6,6 +6,8 @@
 
 #include "ir/rewrite.h"
 #include "passes/tile_slice.h"
+#include "passes/version_loops.h"
+#include "schedule/configured_blocks.h"
 #include "schedule/cuda_models.h"
 
 namespace deuteron {
@@ -56,6 +58,7 @@ int follow_hints(CudaSchedule& schedule, const Config& config) {
     if (name == "evict_first") schedule.evict_first = value != 0;
     if (name == "tensor_cores") misses += (value != 0) != schedule.tensor_cores ? 1 : 0;
     if (name == "wgmma") misses += (value != 0) != schedule.wgmma ? 1 : 0;
+    if (name == "producers") misses += (value != 0) != schedule.producers ? 1 : 0;
     if (name == "transposed") misses += (value != 0) != schedule.transposed ? 1 : 0;
 
     if (name == "resident" && schedule.tensor_cores) misses += value != schedule.resident ? 1 : 0;
@@ -88,12 +91,17 @@ std::vector<Ranked> best_for(const Kernel& tiled, const std::vector<int>& tiled_
                              const cuda::Target& target, const Config& config) {
   Kernel scratch = tiled.clone();
   const bool has_dots = !ops_of_kind(scratch.root, OpKind::Dot).empty();
-  const auto hint = config.hints.find("flattened");
-  const Workload workload(scratch, config,
-                          has_dots && (hint == config.hints.end() || hint->second != 0));
+  const Axis* trip =
+      !has_dots && config.is_on("single_trip", false) ? axis_read_again(scratch) : nullptr;
+  const Workload workload(
+      scratch, trip != nullptr ? with_block(config, trip, Workload::most_block(trip)) : config,
+      has_dots && config.is_on("flattened", true));
   std::vector<Ranked> ranked;
   for (CudaSchedule& schedule :
-       has_dots ? dot_schedules(workload, target) : streaming_schedules(workload, target)) {
+       has_dots ? dot_schedules(workload, target, config.is_on("producers", true))
+                : streaming_schedules(workload, target)) {
+    if (trip != nullptr && schedule.prefetch > 0) continue;
+    schedule.single_trip = trip != nullptr;
     schedule.tiled_slices = tiled_slices;
     const int misses = follow_hints(schedule, config);
     ranked.emplace_back(misses, std::move(schedule));

@@ -1,6 +1,7 @@
 // The choices under which a kernel is lowered to CUDA, and their ranking.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -25,11 +26,13 @@ struct CudaSchedule {
   int prefetch = 0;          // Iterations by which the loads of a loop without dots run ahead.
   bool early_start = false;  // The launch overlaps the end of the kernel before it.
   bool evict_first = true;   // What is read only once is the first to leave the L2 cache.
+  bool single_trip = false;  // Loops that read the same rows keep them, where one tile holds all.
 
   bool tensor_cores = false;
   bool wgmma = false;       // Else they are driven by `mma.sync`.
   bool transposed = false;  // The tensor cores take the right operand as their left one.
   bool tma = true;          // Rings and TMA stores, as far as the GPU has them.
+  bool producers = true;    // Else the threads that hold tiles start TMA too.
   int max_stages = 6;       // Of a ring; shared memory may allow fewer.
   bool overlap = true;      // Let a loop's last dot run on into the next iteration.
   bool ping_pong = true;    // Warpgroups take turns to start overlapped dots.
@@ -41,6 +44,19 @@ struct CudaSchedule {
   double estimate_us = 0;
 
   bool splits_loop() const { return tensor_cores && cluster > 1; }
+
+  int warpgroups() const { return threads / cuda::kWarpgroupThreads; }
+
+  /// With tensor cores, the registers that a thread starts with.
+  int first_registers() const {
+    return cuda::starting_registers(producers ? warpgroups() : warpgroups() - 1, resident);
+  }
+
+  /// With `wgmma`, the registers that a thread has for its tiles.
+  int tile_registers() const {
+    return producers ? cuda::consumer_registers(warpgroups(), resident)
+                     : std::min(first_registers(), cuda::kMostThreadRegisters);
+  }
 };
 
 /// Schedules for a kernel whose block sizes are still symbolic, the likeliest to be fast first.

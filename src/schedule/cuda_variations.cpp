@@ -2,7 +2,16 @@
 
 #include <algorithm>
 
+#include "passes/version_loops.h"
+#include "schedule/configured_blocks.h"
+#include "schedule/workload.h"
+
 namespace deuteron {
+namespace {
+
+constexpr int64_t kEachOfAKind = 4;
+
+}  // namespace
 
 Config config_for(const ir::Kernel& kernel, const CudaSchedule& schedule) {
   Config config{.hints = {{"threads", schedule.threads}, {"cluster", schedule.cluster}}};
@@ -22,6 +31,8 @@ Config config_for(const ir::Kernel& kernel, const CudaSchedule& schedule) {
   } else {
     config.hints["prefetch"] = schedule.prefetch;
   }
+  if (!schedule.producers) config.hints["producers"] = 0;
+  if (schedule.single_trip) config.hints["single_trip"] = 1;
   return config;
 }
 
@@ -53,6 +64,27 @@ std::vector<Config> variations_of(const CudaSchedule& schedule, const Config& co
   vary("evict_first", !schedule.evict_first);
   vary("cluster", schedule.cluster * 2);
   vary("cluster", (schedule.cluster + 1) / 2);
+  return configs;
+}
+
+std::vector<Config> unranked_kinds(const ir::Kernel& kernel, const cuda::Target& target,
+                                   const Config& config) {
+  std::vector<Config> configs;
+  const auto add = [&](Config hinted, const char* hint, int64_t value) {
+    if (!hinted.hints.emplace(hint, value).second) return;
+    const auto most = std::ssize(configs) + kEachOfAKind;
+    for (const CudaSchedule& schedule : rank_cuda_schedules(kernel, target, hinted)) {
+      Config found = config_for(kernel, schedule);
+      if (found.hints.contains(hint) && std::ssize(configs) < most)
+        configs.push_back(std::move(found));
+    }
+  };
+  add(config, "producers", 0);
+  if (const ir::Axis* axis = axis_read_again(kernel)) {
+    // The length is a guess at the usual one, and many are longer.
+    for (const int64_t room : {1, 2})
+      add(with_block(config, axis, room * Workload::most_block(axis)), "single_trip", 1);
+  }
   return configs;
 }
 

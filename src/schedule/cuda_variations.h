@@ -14,4 +14,8 @@ Config config_for(const ir::Kernel& kernel, const CudaSchedule& schedule);
 /// or judge.
 std::vector<Config> variations_of(const CudaSchedule& schedule, const Config& config);
 
+/// The best few of each kind of schedule that the cost models list only when a hint asks for it.
+std::vector<Config> unranked_kinds(const ir::Kernel& kernel, const cuda::Target& target,
+                                   const Config& config);
+
 }  // namespace deuteron

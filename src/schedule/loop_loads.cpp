@@ -9,8 +9,9 @@ namespace deuteron {
 
 using namespace ir;
 
-std::vector<Op*> steps_to(Op* load, Loop loop, const std::set<int>& written) {
-  std::set<const Value*> needed{load->result()};
+std::optional<std::vector<Op*>> steps_to(const std::vector<Value*>& values, Loop loop,
+                                         const std::set<int>& written) {
+  std::set<const Value*> needed(values.begin(), values.end());
   const auto is_needed = [&](const Value* value) { return needed.contains(value); };
   std::vector<Op*> steps;
   const std::vector<Op*>& ops = loop.body().ops;
@@ -21,12 +22,22 @@ std::vector<Op*> steps_to(Op* load, Loop loop, const std::set<int>& written) {
         op->kind == OpKind::Load
             ? !written.contains(Access{op}.tensor()->storage)
             : is_pointwise(op->kind) || op->kind == OpKind::Iota || op->kind == OpKind::Broadcast;
-    if (!is_pure) return {};
+    if (!is_pure) return std::nullopt;
     needed.insert(op->operands.begin(), op->operands.end());
     steps.insert(steps.begin(), op);
   }
   const std::vector<Value*>& args = loop.body().args;
-  return std::any_of(args.begin() + 2, args.end(), is_needed) ? std::vector<Op*>{} : steps;
+  if (std::any_of(args.begin() + 2, args.end(), is_needed)) return std::nullopt;
+  return steps;
+}
+
+std::vector<Op*> steps_to(Op* load, Loop loop, const std::set<int>& written) {
+  return steps_to(load->results, loop, written).value_or(std::vector<Op*>{});
+}
+
+Value* reach(Builder& builder, Value* from, Value* length, Value* end) {
+  Value* left = builder.pointwise(OpKind::Sub, {end, from});
+  return builder.pointwise(OpKind::Add, {from, builder.pointwise(OpKind::Min, {left, length})});
 }
 
 std::vector<Op*> predictable_loads(const Kernel& kernel, Op* loop) {

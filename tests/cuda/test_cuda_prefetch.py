@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 import deuteron
 import deuteron.language as dl
+from deuteron import ops
 
 pytestmark = pytest.mark.cuda_only
 
@@ -80,3 +81,37 @@ def test_memory_that_the_loop_writes_is_not_fetched_early(scheduled, randn):
 
     x = randn(9, 64)
     assert_close(scheduled(running, x.clone(), lacks=["copy_async"], prefetch=2), x.cumsum(0))
+
+
+@pytest.mark.parametrize("threads", [32, 256])
+def test_a_sequence_that_fits_one_tile_is_read_once(threads, scheduled, randn):
+    lengths = [0, 1, 64, 65, 200, 33]
+    x = randn(sum(lengths), 24)
+    x[1:65, 3] = x[70, 5] = -torch.inf
+    offsets = torch.tensor([0, *lengths], device=x.device).cumsum(0)
+    config = {"block_sizes": [64, 16], "single_trip": 1, "threads": threads}
+    got = scheduled(ops.jagged_softmax, x, offsets, has=["<= 64"], lacks=["copy_async"], **config)
+    assert_close(got, torch.cat([part.softmax(0) for part in x.split(lengths)]), equal_nan=True)
+
+
+def test_weights_under_a_top_of_minus_infinity_are_nan_in_one_tile_too(scheduled, randn):
+    def weights(x, lengths):
+        block = dl.register_block_size(64)
+        out = torch.empty_like(x)
+        for b in dl.grid(x.size(0)):
+            top = dl.full([], -torch.inf, dtype=torch.float32)
+            total = dl.zeros([], dtype=torch.float32)
+            for k in dl.tile(lengths[b], block_size=block):
+                new_top = torch.maximum(top, x[b, k].amax(0))
+                total = total * torch.exp(top - new_top) + torch.exp(x[b, k] - new_top).sum(0)
+                top = new_top
+            for k in dl.tile(lengths[b], block_size=block):
+                out[b, k] = torch.exp(x[b, k] - top) + total
+        return out
+
+    x = randn(2, 40)
+    x[0] = -torch.inf
+    lengths = torch.tensor([40, 40], device=x.device)
+    got = scheduled(weights, x, lengths, has=["<= 64"], single_trip=1)
+    want = torch.exp(x - x.amax(1, keepdim=True))
+    assert_close(got, want + want.sum(1, keepdim=True), equal_nan=True)

@@ -31,6 +31,8 @@ HINTS = {
     "wgmma": [0, 1, 1],
     "flattened": [0, 1],
     "resident": [1, 2],
+    "producers": [0, 1, 1],
+    "single_trip": [0, 1],
 }
 
 
