@@ -85,12 +85,13 @@ void SharedMemory::store(uint32_t address, const void* from, uint32_t bytes, con
   each_word(address, bytes, access, [&](Word& word, uint8_t mask) {
     // Warps that hold copies of an element may all store it, and a reader may follow any of them.
     const bool repeats = word.content == Content::Stored &&
-                         !access.clock.has_passed(word.write.moment) &&
                          std::memcmp(&bytes_[address - base_], from, bytes) == 0;
-    if (repeats) {
-      word.write.bytes &= ~mask;
-    } else {
+    if (!repeats) {
       write(word, mask, access, Content::Stored);
+    } else if (access.clock.has_passed(word.write.moment)) {
+      read(word, mask, access);  // Like a read, it conflicts only with a change.
+    } else {
+      word.write.bytes &= ~mask;
     }
   });
   std::memcpy(&bytes_[address - base_], from, bytes);

@@ -180,6 +180,7 @@ TEST_F(Emulator, ChecksSharedMemory) {
     shared_store<1>(s + 600 + t % 32 * 2 + t / 32, &byte);
     if (mode != 4) named_sync(0, 64);
     result(t, get(s + 4 * (63 - t)) + get(s + 512));
+    put(s + 512, mode == 6 ? 6 : 5);
     if (mode != 5) named_sync(0, 64);
     put(s + 4 * t, -1);
   )");
@@ -191,6 +192,7 @@ TEST_F(Emulator, ChecksSharedMemory) {
   EXPECT_TRUE(probe.fails(3, Code::Launch, "in a race with a write by warp"));
   EXPECT_TRUE(probe.fails(4, Code::Launch, "in a race with a read by warp"));
   EXPECT_TRUE(probe.fails(5, Code::Launch, "in a race with"));
+  EXPECT_TRUE(probe.fails(6, Code::Launch, "in a race with"));
 }
 
 TEST_F(Emulator, StoresMatrices) {
