@@ -9,6 +9,7 @@
 #include "ir/rewrite.h"
 #include "passes/solve_inductions.h"
 #include "passes/tile_slice.h"
+#include "support/math.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -327,10 +328,12 @@ ir::Axis* Device::registered_axis(const Expr& expr) {
   const std::optional<Host::BlockSize> size = host.block_size_of(expr);
   if (!size) return nullptr;
   const int64_t block = host.pinned_block(size->tunable);
+  const int64_t most = next_power_of_two(std::max(size->least, size->most));
   return axis(fmt("registered {}", size->tunable), {.name = host.name_of(expr),
                                                     .block = block,
                                                     .tunable = block > 0 ? -1 : size->tunable,
                                                     .min_block = size->least,
+                                                    .max_block = most,
                                                     .size_hint = size->most,
                                                     .observable = true});
 }

@@ -1,10 +1,7 @@
 #include "schedule/cuda_variations.h"
 
 #include <algorithm>
-
-#include "passes/version_loops.h"
-#include "schedule/configured_blocks.h"
-#include "schedule/workload.h"
+#include <utility>
 
 namespace deuteron {
 namespace {
@@ -70,20 +67,15 @@ std::vector<Config> variations_of(const CudaSchedule& schedule, const Config& co
 std::vector<Config> unranked_kinds(const ir::Kernel& kernel, const cuda::Target& target,
                                    const Config& config) {
   std::vector<Config> configs;
-  const auto add = [&](Config hinted, const char* hint, int64_t value) {
-    if (!hinted.hints.emplace(hint, value).second) return;
+  for (const auto& [hint, value] : {std::pair("producers", 0), std::pair("single_trip", 1)}) {
+    Config hinted = config;
+    if (!hinted.hints.emplace(hint, value).second) continue;
     const auto most = std::ssize(configs) + kEachOfAKind;
     for (const CudaSchedule& schedule : rank_cuda_schedules(kernel, target, hinted)) {
       Config found = config_for(kernel, schedule);
       if (found.hints.contains(hint) && std::ssize(configs) < most)
         configs.push_back(std::move(found));
     }
-  };
-  add(config, "producers", 0);
-  if (const ir::Axis* axis = axis_read_again(kernel)) {
-    // The length is a guess at the usual one, and many are longer.
-    for (const int64_t room : {1, 2})
-      add(with_block(config, axis, room * Workload::most_block(axis)), "single_trip", 1);
   }
   return configs;
 }

@@ -72,7 +72,7 @@ TEST(LikelyConfigs, OfferSmallBlocksOnHopper) {
   EXPECT_TRUE(with_hint("single_trip", kernel).empty());
 }
 
-TEST(LikelyConfigs, OfferTilesThatHoldTheUsualLengthOrTwiceThat) {
+TEST(LikelyConfigs, OfferTilesThatHoldTheUsualLength) {
   const ir::Kernel kernel = ir::parse_kernel(kTwoLoops);
   EXPECT_FALSE(generate(kernel, {}, {}).schedule.single_trip);
   std::set<int64_t> blocks;
@@ -81,7 +81,7 @@ TEST(LikelyConfigs, OfferTilesThatHoldTheUsualLengthOrTwiceThat) {
     EXPECT_TRUE(program.schedule.single_trip);
     blocks.insert(program.schedule.blocks[0]);
   }
-  EXPECT_EQ(blocks, (std::set<int64_t>{128, 256}));
+  EXPECT_EQ(blocks, (std::set<int64_t>{128}));
   EXPECT_TRUE(with_hint("single_trip", kernel, {}, {.hints = {{"single_trip", 0}}}).empty());
 }
 

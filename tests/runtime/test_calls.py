@@ -347,6 +347,22 @@ def test_the_host_and_all_launches_see_one_registered_block_size(backend, config
     assert_close(out, torch.cat([part - part.sum() for part in x.split(block)]))
 
 
+@pytest.mark.parametrize("config", [None, deuteron.Config(launches=[{"block_sizes": [64]}])])
+def test_a_registered_block_size_keeps_its_limit_in_a_longer_loop(backend, config, randn):
+    @deuteron.kernel(config=config)
+    def doubled(x):
+        block = dl.register_block_size(3)
+        out = torch.empty_like(x)
+        for t in dl.tile(x.size(0), block_size=block):
+            out[t] = 2 * x[t]
+        return out, block
+
+    x = randn(300)
+    out, block = doubled(x)
+    assert block <= 4
+    assert_close(out, 2 * x)
+
+
 @interpreted
 def test_host_code_that_needs_python_is_called_back(backend):
     @deuteron.kernel
