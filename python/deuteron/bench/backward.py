@@ -192,16 +192,20 @@ def _fields(forward: Operator, mode: str, result_dtype: torch.dtype) -> dict[str
     backward = forward.backward
     assert backward is not None
 
+    def of_forward(dtype: torch.dtype) -> torch.dtype:
+        """A variant's dtype is that of its gradients, which a precision may have changed."""
+        return result_dtype if backward.dtype else dtype
+
     def inputs(shape: Shape, dtype: torch.dtype, **options: Any) -> Args:
-        args = forward.inputs(shape, result_dtype, **options)
+        args = forward.inputs(shape, of_forward(dtype), **options)
         first = args[backward.wanted[0]]
         size = backward.result_shape(*args) if backward.result_shape else first.shape
-        draw = partial(backward.draw, dtype=result_dtype)
+        draw = partial(backward.draw, dtype=of_forward(dtype))
         return [*map(draw, size)] if isinstance(size, list) else draw(size), *args
 
     def cost(shape: Shape, dtype: torch.dtype, **options: Any) -> Cost:
         parts = [backward.cost, *[forward.cost] * (mode == "fwd_bwd")]
-        costs = [part(shape, result_dtype, **options) for part in parts]
+        costs = [part(shape, of_forward(dtype), **options) for part in parts]
         return Cost(sum(c.flops for c in costs), sum(c.bytes for c in costs))
 
     return {

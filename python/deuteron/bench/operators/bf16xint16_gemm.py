@@ -53,4 +53,5 @@ FORWARD = Operator(
         torch_compile(formula),
         triton("bf16xint16_gemm"),
     ],
+    fixed_formats=True,
 )

@@ -68,12 +68,13 @@ def _weights(
 
 def as_products(x: torch.Tensor, rois: torch.Tensor, *options: Any) -> torch.Tensor:
     """Bilinear sampling is separable, so a box is a product of three matrices."""
-    down, across = _weights(rois, x.shape[2:], *options)
+    wide = torch.promote_types(x.dtype, torch.float32)
+    down, across = _weights(rois.to(wide), x.shape[2:], *options)
     out = x.new_empty(len(rois), x.size(1), down.size(1), across.size(1))
-    for image, features in enumerate(x):
+    for image, features in enumerate(x.to(wide)):
         for boxes in (rois[:, 0] == image).nonzero()[:, 0].split(64):
             rows = torch.einsum("kph,chw->kcpw", down[boxes], features)
-            out[boxes] = torch.einsum("kcpw,kqw->kcpq", rows, across[boxes])
+            out[boxes] = torch.einsum("kcpw,kqw->kcpq", rows, across[boxes]).to(x.dtype)
     return out
 
 
