@@ -78,6 +78,8 @@ def measure(
 
 
 def main() -> None:
+    if not torch.cuda.is_available():
+        raise SystemExit("this benchmark needs a GPU")
     table = [
         ["operator", "large shape", "variants", "static us", "dynamic us", "ratio"],
         measure(

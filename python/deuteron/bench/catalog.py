@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from deuteron import Error
 
-from . import operators, plugins
+from . import configured, operators, plugins
 from .backward import derived
 from .conditions import PRECISIONS, in_precision
 from .helion_kernels import registry
@@ -34,17 +34,17 @@ LIGER = [
 
 def all_operators() -> tuple[Operator, ...]:
     """Every `Operator` that a module of `operators` or a plugin defines, with its backward."""
-    return _operators_with(plugins.named_in_environment())
+    return _operators_with(plugins.named_in_environment(), configured.text_in_environment())
 
 
 @functools.cache
-def _operators_with(paths: tuple[str, ...]) -> tuple[Operator, ...]:
+def _operators_with(paths: tuple[str, ...], configs: str) -> tuple[Operator, ...]:
     modules = [
         importlib.import_module(f"{operators.__name__}.{module.name}")
         for module in pkgutil.iter_modules(operators.__path__)
     ]
     forwards = [v for module in modules for v in vars(module).values() if isinstance(v, Operator)]
-    forwards = plugins.extended(forwards, paths)
+    forwards = [configured.with_configs(it, configs) for it in plugins.extended(forwards, paths)]
     return tuple(with_imports(op) for forward in forwards for op in _in_all_modes(forward))
 
 

@@ -42,12 +42,4 @@ def _with_twins(implementations: Sequence[Implementation]) -> list[Implementatio
 
 
 def with_imports(operator: Operator) -> Operator:
-    variants = [
-        replace(it, own={**it.own, "implementations": _with_twins(it.own["implementations"])})
-        if "implementations" in it.own
-        else it
-        for it in operator.variants
-    ]
-    return replace(
-        operator, variants=variants, implementations=_with_twins(operator.implementations)
-    )
+    return operator.with_implementations(_with_twins)

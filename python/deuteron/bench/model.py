@@ -142,6 +142,18 @@ class Operator:
     def of(self, variant: Variant) -> "Operator":
         return replace(self, **variant.own) if variant.own else self
 
+    def with_implementations(
+        self, changed: Callable[[Sequence[Implementation]], Sequence[Implementation]]
+    ) -> "Operator":
+        """With its list changed so, and those of the variants that have their own."""
+        variants = [
+            replace(it, own={**it.own, "implementations": changed(it.own["implementations"])})
+            if "implementations" in it.own
+            else it
+            for it in self.variants
+        ]
+        return replace(self, variants=variants, implementations=changed(self.implementations))
+
 
 @dataclass(frozen=True)
 class Case:

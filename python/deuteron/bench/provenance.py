@@ -31,6 +31,8 @@ def _device_name(device: str) -> str:
     else:
         name = f"{_processor()}, {torch.get_num_threads()} threads"
     notes = [note for key, note in _STAND_INS.items() if os.environ.get(key, "") not in ("", "0")]
+    if device == "cuda" and (arch := os.environ.get("DEUTERON_ARCH")):
+        notes.append(f" (as {arch})")
     return name + "".join(notes)
 
 

@@ -68,6 +68,13 @@ def _add_selection(group: argparse._ArgumentGroup) -> None:
         metavar="FILE",
         help="more operators or implementations",
     )
+    add(
+        "--config",
+        action="append",
+        default=[],
+        metavar="JSON",
+        help='time our kernels under this config too, such as {"threads": 256}',
+    )
 
 
 def _add_method(group: argparse._ArgumentGroup) -> None:
@@ -86,8 +93,11 @@ def _add_method(group: argparse._ArgumentGroup) -> None:
     add(
         "--tuned-from",
         type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
         metavar="FILE",
-        help="try only the rivals' configs that won in these results",
+        help="try only the rivals' configs that won in these results; later files override",
     )
     add("--jobs", type=at_least(1, int), metavar="N", help="worker processes (default: cores)")
     add("--isolate", action="store_true", help="use worker processes even on one core")

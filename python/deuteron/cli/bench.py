@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from deuteron import Error
+from deuteron import Config, Error
 
 from ._arguments import choose_device, write_text
 from ._bench_flags import add_arguments
@@ -38,20 +38,26 @@ def _operators_and_mode(options: argparse.Namespace) -> tuple[list[str], str]:
     return names, "bwd" if any(backwards) else mode
 
 
+def _configs(options: argparse.Namespace) -> list[Config]:
+    return [Config.from_json(text) for text in options.config]
+
+
 def _selection(options: argparse.Namespace) -> Selection:
     from deuteron.bench.catalog import Selection
+    from deuteron.bench.configured import name_of
 
     device = choose_device(options.device)
     shapes = options.shapes or ("suite" if device == "cuda" else "tiny")
     ops, mode = _operators_and_mode(options)
     by_prefix = options.only_match_mode == "prefix-with-baseline"
+    implied = [*[options.baseline] * by_prefix, *map(name_of, _configs(options))]
     selection = Selection(
         device=device,
         shapes=shapes,
         mode=mode,
         ops=ops,
         variants=options.variant,
-        only=options.only + [options.baseline] * (by_prefix and bool(options.only)),
+        only=options.only and options.only + implied,
         first_input=options.input_id,
         input_count=options.num_inputs,
         skip=options.skip,
@@ -77,7 +83,7 @@ def _conditions(options: argparse.Namespace, selection: Selection) -> Conditions
     if options.cudagraph and selection.device != "cuda":
         raise Error("--cudagraph needs a GPU\nhelp: leave it out")
     selection.require_implementations([options.baseline])
-    earlier = load(options.tuned_from).rows if options.tuned_from else []
+    earlier = [row for path in options.tuned_from for row in load(path).rows]
     return Conditions(
         cuda_graphs=options.cudagraph,
         no_grad=options.mode == "fwd_no_grad",
@@ -182,11 +188,16 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def run(options: argparse.Namespace) -> int:
-    from deuteron.bench import plugins
+    from deuteron.bench import configured, plugins
 
-    before = plugins.named_in_environment()
-    os.environ[plugins.VARIABLE] = os.pathsep.join([*before, *map(os.path.abspath, options.plugin)])
+    paths = [*plugins.named_in_environment(), *map(os.path.abspath, options.plugin)]
+    for_workers = {
+        plugins.VARIABLE: os.pathsep.join(paths),
+        configured.VARIABLE: configured.as_text(_configs(options)),
+    }
+    before = {name: os.environ.get(name, "") for name in for_workers}
+    os.environ.update(for_workers)
     try:
         return _run(options)
     finally:
-        os.environ[plugins.VARIABLE] = os.pathsep.join(before)
+        os.environ.update(before)
