@@ -11,8 +11,10 @@ from dataclasses import replace
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import deuteron
+from deuteron.bench.accuracy import mapped
 from deuteron.bench.catalog import Selection
 from deuteron.bench.conditions import in_precision
 
@@ -63,6 +65,17 @@ def random_case(chance):
     )
 
 
+def relaid(chance, value):
+    """The same numbers, perhaps transposed in memory, in rows that are padded with NaN."""
+    if not torch.is_tensor(value) or value.dim() < 2 or value.itemsize < 2 or chance.random() < 0.4:
+        return value
+    if chance.random() < 0.3:
+        return relaid(chance, value.mT.contiguous()).mT
+    before, after = chance.choice([(0, 8), (8, 8), (0, 1), (1, 7), (2, 2)])
+    fill = torch.nan if value.is_floating_point() else 0
+    return F.pad(value, (before, after), value=fill)[..., before:-after]
+
+
 def random_config(chance, kernel, args, wrt):
     def advice():
         share = chance.choice([0, 0.15, 0.4])
@@ -91,10 +104,12 @@ def _restored():
 def test_an_operator_under_a_random_schedule(seed, backend, monkeypatch):
     chance = random.Random(seed)
     case = random_case(chance)
-    args = inputs = case.inputs(backend.device)
-    gate, wrt = case.gate(inputs), []
+    args = case.inputs(backend.device)
+    gate, wrt = case.gate(args), []
+    if chance.random() < 0.3:
+        args = [relaid(chance, it) for it in args]
     if case.operator.mode == "bwd":
-        incoming, *args = inputs
+        incoming, *args = args
         wrt = [it for it in case.operator.backward.wanted if args[it] is not None]
 
     is_old, is_dynamic, is_deterministic = (chance.random() < 0.15 for _ in range(3))
@@ -112,4 +127,4 @@ def test_an_operator_under_a_random_schedule(seed, backend, monkeypatch):
 
     kernel = kernel._twin(config)
     result = kernel.with_pullback(args, wrt=wrt)[1](incoming) if wrt else kernel(*args)
-    assert gate.objection(result) is None
+    assert gate.objection(mapped(torch.Tensor.contiguous, result)) is None
