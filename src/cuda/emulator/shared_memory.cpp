@@ -84,8 +84,8 @@ void SharedMemory::load(void* to, uint32_t address, uint32_t bytes, const Access
 void SharedMemory::store(uint32_t address, const void* from, uint32_t bytes, const Access& access) {
   each_word(address, bytes, access, [&](Word& word, uint8_t mask) {
     // Warps that hold copies of an element may all store it, and a reader may follow any of them.
-    const bool repeats = word.content == Content::Stored &&
-                         std::memcmp(&bytes_[address - base_], from, bytes) == 0;
+    const bool repeats =
+        word.content == Content::Stored && std::memcmp(&bytes_[address - base_], from, bytes) == 0;
     if (!repeats) {
       write(word, mask, access, Content::Stored);
     } else if (access.clock.has_passed(word.write.moment)) {
