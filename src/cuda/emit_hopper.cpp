@@ -330,7 +330,7 @@ void Emitter::emit_wgmma_wait(const Op* op) {
 /// The turn goes round the warpgroups. The last gives it to the first at the start, and the first
 /// takes it back at the end.
 void Emitter::emit_turn(const Op* op) {
-  const int warpgroups = lowering_.schedule.threads / kWarpgroupThreads;
+  const int warpgroups = lowering_.schedule.warpgroups();
   const int pair = 2 * kWarpgroupThreads;
   switch (static_cast<TurnStep>(op->get("step"))) {
     case TurnStep::Start:

@@ -75,11 +75,9 @@ int64_t filled_ring(Op* op) {
 }
 
 bool moves_cursors(Op* op, int64_t ring) {
-  bool found = false;
-  walk(op, [&](const Op* inner) {
-    found |= inner->has("ring") && inner->kind != OpKind::RingLead && inner->get("ring") == ring;
+  return contains(op, [&](const Op* inner) {
+    return inner->has("ring") && inner->kind != OpKind::RingLead && inner->get("ring") == ring;
   });
-  return found;
 }
 
 /// Coordinates come from no memory that the kernel writes, so their loads may move too.

@@ -33,9 +33,8 @@
 // ring_fill (load) {ring} -> the slot
 //   The same for a ring without maps. The load is marked {copied}, and is made only here.
 // ring_take (coordinates...) {ring, maps} -> the tiles of the next slot, once they have arrived
-//   The coordinates pass to the matching `ring_fill` when roles are assigned. Without
-//   producers it makes that fill itself: with {ahead}, for a later take, and only if its last
-//   operand holds.
+//   The coordinates pass to the matching `ring_fill` when roles are assigned, or fills are hoisted.
+//   With {ahead} they stay: it first makes the fill of a later take, if its last operand holds.
 // ring_release () {ring, fenced}
 //   Frees the oldest slot that was taken. With `fenced`, an async `sync` has followed all its
 //   reads.

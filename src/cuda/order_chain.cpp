@@ -22,12 +22,6 @@ namespace {
 // For addresses, counters and the steps of a formula.
 constexpr int64_t kSpareRegisters = 24;
 
-bool contains(Op* op, const std::function<bool(Op*)>& test) {
-  bool found = false;
-  walk(op, [&](Op* inner) { found |= test(inner); });
-  return found;
-}
-
 /// An op of the region. Nodes are numbered in program order, so inputs have lower numbers.
 struct Node {
   Op* op;

@@ -328,7 +328,7 @@ ir::Axis* Device::registered_axis(const Expr& expr) {
   const std::optional<Host::BlockSize> size = host.block_size_of(expr);
   if (!size) return nullptr;
   const int64_t block = host.pinned_block(size->tunable);
-  const int64_t most = next_power_of_two(std::max(size->least, size->most));
+  const int64_t most = next_power_of_two(size->most);
   return axis(fmt("registered {}", size->tunable), {.name = host.name_of(expr),
                                                     .block = block,
                                                     .tunable = block > 0 ? -1 : size->tunable,

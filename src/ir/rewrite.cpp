@@ -25,6 +25,12 @@ void walk(Op* op, const std::function<void(Op*)>& visit) {
   }
 }
 
+bool contains(Op* op, const std::function<bool(Op*)>& test) {
+  bool found = false;
+  walk(op, [&](Op* inner) { found |= test(inner); });
+  return found;
+}
+
 std::vector<Op*> ops_of_kind(Op* op, OpKind kind) {
   std::vector<Op*> found;
   walk(op, [&](Op* inner) {

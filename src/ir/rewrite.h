@@ -14,6 +14,9 @@ namespace deuteron::ir {
 /// Visits `op`, then the ops of its regions, in program order.
 void walk(Op* op, const std::function<void(Op*)>& visit);
 
+/// Whether `op`, or any op under it, passes `test`.
+bool contains(Op* op, const std::function<bool(Op*)>& test);
+
 /// The ops of one kind at or under `op`, in program order.
 std::vector<Op*> ops_of_kind(Op* op, OpKind kind);
 

@@ -13,19 +13,13 @@ bool has_effect(const ir::Op* op) {
          (ir::is_lowered(op->kind) && (op->results.empty() || op->has("effect")));
 }
 
-bool contains_effect(ir::Op* op) {
-  bool found = false;
-  ir::walk(op, [&](const ir::Op* inner) { found |= has_effect(inner); });
-  return found;
-}
+bool contains_effect(ir::Op* op) { return ir::contains(op, has_effect); }
 
 bool has_fence(ir::Op* op) {
-  bool found = false;
-  ir::walk(op, [&](const ir::Op* inner) {
-    found |= inner->kind == OpKind::Atomic ? inner->get<std::string>("order") != "relaxed"
-                                           : inner->kind == OpKind::Assembly && has_effect(inner);
+  return ir::contains(op, [](const ir::Op* inner) {
+    return inner->kind == OpKind::Atomic ? inner->get<std::string>("order") != "relaxed"
+                                         : inner->kind == OpKind::Assembly && has_effect(inner);
   });
-  return found;
 }
 
 std::set<int> storages_written(ir::Op* op) {

@@ -33,10 +33,8 @@ bool runs_over(Op* op, const Range& range) {
 
 /// Whether an op would mean something else inside a loop over `axis`.
 bool sees_mask(Op* op, const Axis* axis) {
-  bool found = false;
-  walk(op,
-       [&](const Op* inner) { found |= has_axis(inner, axis) || inner->kind == OpKind::Break; });
-  return found;
+  return contains(
+      op, [&](const Op* inner) { return has_axis(inner, axis) || inner->kind == OpKind::Break; });
 }
 
 std::set<const Tensor*> tensors_streamed(Op* loop, const std::set<int>& written) {

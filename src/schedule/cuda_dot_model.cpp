@@ -156,7 +156,7 @@ class Estimate {
   /// For as many items as blocks share the SM.
   double cycles(int sharers) const {
     // With more warpgroups, one's vector work hides better under another's dots.
-    const int own = std::max(schedule_.threads / cuda::kWarpgroupThreads, 1);
+    const int own = std::max(schedule_.warpgroups(), 1);
     const int warpgroups = own * sharers;
     // Narrow weights are converted two at a time.
     const double vector = padding_ * (converts_ || stages_ ? vector_ / 2 : vector_);
@@ -267,7 +267,7 @@ class Estimate {
     std::vector<const Op*> dots(region.ops.begin(), region.ops.end());
     std::erase_if(dots, [](const Op* op) { return op->kind != OpKind::Dot; });
     const std::vector<Axis*>& axes = dot->result()->type.axes;
-    const int64_t groups = schedule_.threads / cuda::kWarpgroupThreads;
+    const int64_t groups = schedule_.warpgroups();
     const auto splits = [&](const Op* other) {
       return schedule_.wgmma &&
              cuda::splits_columns(other, dots, Workload::block(rows_of(other)), schedule_.threads);
@@ -331,8 +331,7 @@ class Estimate {
     const auto shared_bytes =
         static_cast<double>(depth_bytes * ((is_chained ? 0 : m) + readers * n));
     const int64_t least = schedule_.wgmma ? 32 : 8;  // Fewer columns take as long.
-    const int64_t starts =
-        is_chained ? m / cuda::kWgmmaRows : schedule_.threads / cuda::kWarpgroupThreads;
+    const int64_t starts = is_chained ? m / cuda::kWgmmaRows : schedule_.warpgroups();
     const auto macs = static_cast<double>(m * std::max(n, least) * depth_bytes) / 2;
     matrix_ += runs * (std::max(macs / (schedule_.wgmma ? kTensorMacsPerCycle : kMmaMacsPerCycle),
                                 shared_bytes / kSharedBytesPerCycle) +
