@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 
+SM_COUNT = 132
 SWITCHES = {"interpreter": "DEUTERON_INTERPRET", "emulator": "DEUTERON_EMULATE"}
 BACKENDS = ["interpreter", "cpu", "emulator"]
 if os.environ.get("DEUTERON_TEST_DEVICE") == "cuda":
@@ -41,6 +42,13 @@ def backend(request, monkeypatch):
     yield Backend(request.param, "cuda" if request.param == "cuda" else "cpu")
     if request.param == "cuda":
         torch.cuda.empty_cache()  # The workers share one GPU.
+
+
+@pytest.fixture
+def all_but_two_sms(backend):
+    """As `persistent_reserved_sms`, it gives a small problem the schedule of a large one."""
+    on_gpu = backend.device == "cuda"
+    return (torch.cuda.get_device_properties().multi_processor_count if on_gpu else SM_COUNT) - 2
 
 
 @pytest.fixture

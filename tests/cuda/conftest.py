@@ -1,15 +1,12 @@
 """Fixtures for tests that run one kernel under chosen CUDA schedules."""
 
 import pytest
-import torch
 
 import deuteron
 
-SM_COUNT = 132
-
 
 @pytest.fixture
-def scheduled(backend):
+def scheduled(all_but_two_sms):
     """Runs a function as a kernel under a config, and checks its CUDA for `has` and `lacks`.
 
     The text is that for `target`, whatever the architecture that runs it. Two multiprocessors
@@ -17,12 +14,10 @@ def scheduled(backend):
     """
 
     def run(fn, *args, has=(), lacks=(), launch=0, target="sm_90a", **config):
-        on_gpu = backend.device == "cuda"
-        count = torch.cuda.get_device_properties().multi_processor_count if on_gpu else SM_COUNT
         kernel = deuteron.kernel(
             getattr(fn, "fn", fn),
             config=deuteron.Config(**config),
-            persistent_reserved_sms=count - 2,
+            persistent_reserved_sms=all_but_two_sms,
         )
         launches = kernel.bind(args).to_code("cuda", target).split("__global__")
         code = launches[1 + launch].split("#pragma nv_diag_suppress")[0]

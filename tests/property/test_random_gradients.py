@@ -71,15 +71,6 @@ class Problem:
         return {k: x.detach().cpu() for k, x in zip(names, [*results, *gradients], strict=True)}
 
 
-@pytest.fixture(autouse=True)
-def _torch_settings():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-    torch.use_deterministic_algorithms(False)
-
-
 @pytest.mark.filterwarnings("ignore::deuteron.KernelWarning")
 @pytest.mark.parametrize(("backend", "seed"), CASES, indirect=["backend"])
 def test_gradients_of_a_random_kernel(backend, seed, tmp_path):

@@ -9,7 +9,6 @@ import random
 import runpy
 
 import pytest
-import torch
 
 import deuteron
 
@@ -64,15 +63,6 @@ def check(kernel, reference, generated, sizes, device):
     for argument, ours, theirs in zip(generated.arguments, found, expected, strict=True):
         error = (ours - theirs).abs().max().item()
         assert error <= argument.tolerance, f"{argument.name}: {ours} is not {theirs}"
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _one_thread():
-    """The tensors are small, and idle threads would take the cores of other test processes."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
 
 
 # A value that lacks a top-level tile is stored by several iterations, on purpose.

@@ -93,15 +93,9 @@ def random_config(chance, kernel, args, wrt):
     )
 
 
-@pytest.fixture(autouse=True)
-def _restored():
-    yield
-    torch.use_deterministic_algorithms(False)
-
-
 @pytest.mark.cuda_only
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + COUNT))
-def test_an_operator_under_a_random_schedule(seed, backend, monkeypatch):
+def test_an_operator_under_a_random_schedule(seed, backend, all_but_two_sms, monkeypatch):
     chance = random.Random(seed)
     case = random_case(chance)
     args = case.inputs(backend.device)
@@ -116,12 +110,10 @@ def test_an_operator_under_a_random_schedule(seed, backend, monkeypatch):
     if is_old:
         monkeypatch.setenv("DEUTERON_ARCH", "sm_80")
     torch.use_deterministic_algorithms(is_deterministic)
-    on_gpu = backend.device == "cuda"
-    count = torch.cuda.get_device_properties().multi_processor_count if on_gpu else 132
     kernel = case.kernel._twin()
     kernel.settings.static_shapes = not is_dynamic
-    # With two multiprocessors, a small problem gets the schedule of a large one.
-    reserved = kernel.settings.persistent_reserved_sms = chance.choice([0, count - 2, count - 2])
+    reserved = chance.choice([0, all_but_two_sms, all_but_two_sms])
+    kernel.settings.persistent_reserved_sms = reserved
     config = random_config(chance, kernel, args, wrt)
     print(case, config, f"{is_old=} {is_dynamic=} {is_deterministic=} {reserved=}")
 
