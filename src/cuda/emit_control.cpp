@@ -163,6 +163,13 @@ void Emitter::emit(Op* op) {
       return per_cluster("block_count");
     case OpKind::ClusterRank:
       return define(op->result(), [](const Text&) { return "rank"; });
+    case OpKind::WarpLane:
+      return define(op->result(),
+                    [](const Text&) { return fmt("u32(thread_index()) % {}", kWarpThreads); });
+    case OpKind::Shuffle:
+      return define(op->result(), [&](const Text&) {
+        return fmt("shuffle({}, {})", scalar(op->operands[0]), scalar(op->operands[1]));
+      });
     case OpKind::Handover:
       return emit_handover(op);
     case OpKind::Fetch:

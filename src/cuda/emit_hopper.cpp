@@ -86,6 +86,8 @@ void Emitter::init_rings() {
   }
 }
 
+bool Emitter::has_shuffles() const { return !ops_of_kind(kernel_.root, OpKind::Shuffle).empty(); }
+
 void Emitter::emit_roles(const Op* op) {
   // Producers hand most of their registers to the others, where those have too few to start with.
   const int warpgroups = lowering_.schedule.warpgroups();
@@ -98,8 +100,9 @@ void Emitter::emit_roles(const Op* op) {
   out_.block(fmt("if (warp < {})", kWarpgroupThreads / kWarpThreads), [&] {
     if (trades) out_.line("shrink_registers<{}>();", producer);
     if (!lowering_.target.is_hopper()) return emit(op->regions[1]);
+    const Text one_thread = has_shuffles() ? "" : fmt(" && thread_index() % {} == 0", kWarpThreads);
     for (size_t i = 1; i < op->regions.size(); ++i) {
-      out_.block(fmt("if (warp == {} && thread_index() % {} == 0)", i - 1, kWarpThreads), [&] {
+      out_.block(fmt("if (warp == {}{})", i - 1, one_thread), [&] {
         emit(op->regions[i]);
         for (size_t ring = i - 1; ring < lowering_.rings.size(); ring += op->regions.size() - 1)
           drain_ring(ring);
@@ -139,6 +142,9 @@ void Emitter::emit_ring_fill(const Op* op) {
   if (ring.has_maps && !lowering_.schedule.producers) {
     // The warps take a ring each, so that the first tiles start side by side.
     out_.block(fmt("if (thread == {})", op->get("ring") * kWarpThreads % kWarpgroupThreads), fill);
+    out_.line("sync_warp();");
+  } else if (ring.has_maps && lowering_.target.is_hopper() && has_shuffles()) {
+    out_.block(fmt("if (thread_index() % {} == 0)", kWarpThreads), fill);
     out_.line("sync_warp();");
   } else {
     fill();

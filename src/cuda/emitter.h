@@ -144,6 +144,7 @@ class Emitter {
   void fence_async_proxy();
   Text use(const Instruction& instruction);
   void init_rings();
+  bool has_shuffles() const;
   void emit_roles(const ir::Op* op);
   void drain_ring(size_t number);
   void emit_ring_fill(const ir::Op* op);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "cuda/counting.h"
 #include "cuda/lowering.h"
 #include "passes/integer_facts.h"
 #include "passes/simplify.h"
@@ -16,48 +17,19 @@ namespace {
 // Blocks for each SM of a persistent kernel that has only other blocks to hide its loads behind.
 constexpr int kPlainResident = 4;
 
-/// Unsigned scalar arithmetic that folds what it can, to keep the emitted code short.
-class Counting {
- public:
-  explicit Counting(Builder& builder) : builder_(builder) {}
+/// One step of the ranges of groups.
+struct Group {
+  ValueMap map;               // Of the positions of those ranges.
+  std::vector<Range> ranges;  // Of its items.
+  std::vector<Value*> trips;
+  Value* items = nullptr;
 
-  Value* number(int64_t value) const { return builder_.kernel().constant(DType::U32, value); }
-
-  Value* operator()(OpKind kind, Value* a, Value* b) const {
-    const auto x = a->as_int();
-    const auto y = b->as_int();
-    if (x && y && kind == OpKind::Mul) return builder_.kernel().constant(a->dtype(), *x * *y);
-    if (x && y > 0 && kind == OpKind::FloorDiv)
-      return builder_.kernel().constant(a->dtype(), *x / *y);
-    if (y == 1 && kind == OpKind::Mod) return number(0);
-    if (y == 1 && (kind == OpKind::Mul || kind == OpKind::FloorDiv)) return a;
-    if (y == 0 && (kind == OpKind::Add || kind == OpKind::Sub)) return a;
-    return builder_.pointwise(kind, {a, b});
+  /// Of so many groups, if each count that comes at run time is 1.
+  int64_t least_items(const Value* groups) const {
+    int64_t least = groups->as_int().value_or(1);
+    for (const Value* count : trips) least *= count->as_int().value_or(1);
+    return least;
   }
-
-  /// An empty range of the root launches nothing.
-  Value* trips(const Range& range, bool may_be_empty = false) const {
-    const auto begin = range.begin->as_int();
-    const auto end = range.end->as_int();
-    if (begin && end) return number(ceil_div(std::max<int64_t>(*end - *begin, 0), range.stride()));
-    Kernel& kernel = builder_.kernel();
-    if (may_be_empty) {
-      Value* extent =
-          (*this)(OpKind::Max, (*this)(OpKind::Sub, range.end, range.begin), kernel.index(0));
-      extent = (*this)(OpKind::Add, builder_.cast(extent, DType::U64),
-                       kernel.constant(DType::U64, range.stride() - 1));
-      return builder_.cast(
-          (*this)(OpKind::FloorDiv, extent, kernel.constant(DType::U64, range.stride())),
-          DType::U32);
-    }
-    Value* last =
-        (*this)(OpKind::Sub, (*this)(OpKind::Sub, range.end, range.begin), kernel.index(1));
-    last = builder_.cast((*this)(OpKind::FloorDiv, last, kernel.index(range.stride())), DType::U32);
-    return (*this)(OpKind::Add, last, number(1));
-  }
-
- private:
-  Builder& builder_;
 };
 
 class WorkIterator {
@@ -157,59 +129,74 @@ class WorkIterator {
     const Counting count(builder);
     const DType index = kernel_.index_dtype;
 
-    std::vector<Value*> trips;
     Value* groups = count.number(1);
     for (const Range& range : group_ranges_)
-      groups = count(Mul, groups, trips.emplace_back(count.trips(range)));
-    const Loop walk =
-        builder.loop({kernel_.index(0), builder.cast(groups, index)}, {builder.cast(block, index)});
-    walk.range().position->name = "group_number";
+      groups = count(Mul, groups, group_trips_.emplace_back(count.trips(range)));
+    const int64_t width = groups_at_once(groups);
+    const Loop walk = builder.loop({kernel_.index(0), builder.cast(groups, index), nullptr, width},
+                                   {builder.cast(block, index)});
+    walk.range().position->name = "first_group";
     walk.carried(0)->name = "first_item";
 
     builder = builder.inside(walk.body());
-    Value* group = builder.cast(walk.range().position, DType::U32);
-    for (size_t i = trips.size(); i-- > 0;) {
-      locate(builder, group_ranges_[i], i == 0 ? group : count(Mod, group, trips[i]), map);
-      group = count(FloorDiv, group, trips[i]);
-    }
-    ValueMap bounds = map;
-    for (const Op* op : bound_ops_) clone(builder, op, bounds);
-    Value* total = count.number(1);
-    for (Range& range : ranges_) {
-      range.begin = bounds(range.begin);
-      range.end = bounds(range.end);
-
-      total = count(Mul, total, trips_.emplace_back(count.trips(range, true)));
-    }
-    total = builder.cast(total, index);
-    const int64_t share = is_uneven_ && least_items(groups) >= program_.max_clusters ? 2 : 1;
+    WarpSums deals(builder, width);
+    Value* first_group = builder.cast(walk.range().position, DType::U32);
+    Value* own_group = count(Add, first_group, deals.lane());
+    Value* last_group = count(Sub, groups, count.number(1));
+    const Group own = open_group(builder, count(Min, own_group, last_group));
+    const int64_t share = is_uneven_ && own.least_items(groups) >= program_.max_clusters ? 2 : 1;
     share_ = count.number(share);
-    Value* deals =
-        count(FloorDiv, count(Add, total, kernel_.index(share - 1)), kernel_.index(share));
-    const Loop items =
-        builder.loop({walk.carried(0), deals, nullptr, program_.max_clusters}, {walk.carried(0)});
-    walk.next(0) = count(Sub, items.op->result(), deals);
+    Value* own_deals = count(FloorDiv, count(Add, own.items, count.number(share - 1)), share_);
+    own_deals =
+        builder.pointwise(Select, {count(Lt, own_group, groups), own_deals, count.number(0)});
+    Value* all_deals = builder.cast(deals.add_up(own_deals), index);
+    const Loop items = builder.loop({walk.carried(0), all_deals, nullptr, program_.max_clusters},
+                                    {walk.carried(0)});
+    walk.next(0) = count(Sub, items.op->result(), all_deals);
 
     builder = builder.inside(items.body());
-    Value* item = items.range().position;
-    items.next(0) = count(Add, item, kernel_.index(program_.max_clusters));
-    if (share > 1) {
-      item->name = "pair";
-      Value* first = count(Mul, item, kernel_.index(share));
-      const Loop pair =
-          builder.loop({first, count(Min, count(Add, first, kernel_.index(share)), total)});
-      builder = builder.inside(pair.body());
-      item = pair.range().position;
-    }
-    item->name = "item";
-    return builder.cast(item, DType::U32);
+    items.next(0) = count(Add, items.range().position, kernel_.index(program_.max_clusters));
+    const auto [lane, deal] = deals.find(builder.cast(items.range().position, DType::U32));
+    Group group = open_group(builder, count(Add, first_group, lane));
+    map = std::move(group.map);
+    ranges_ = group.ranges;
+    trips_ = group.trips;
+    if (share == 1) return deal;
+    Value* first = count(Mul, deal, share_);
+    Value* end = count(Min, count(Add, first, share_), group.items);
+    const Loop pair = builder.loop({builder.cast(first, index), builder.cast(end, index)});
+    pair.range().position->name = "item_of_pair";
+    builder = builder.inside(pair.body());
+    return builder.cast(pair.range().position, DType::U32);
   }
 
-  /// If each count that comes at run time is 1.
-  int64_t least_items(const Value* groups) const {
-    int64_t items = groups->as_int().value_or(1);
-    for (const Value* trips : trips_) items *= trips->as_int().value_or(1);
-    return items;
+  /// The threads of a warp count a group each, unless it takes all threads to find the bounds.
+  int64_t groups_at_once(const Value* groups) const {
+    const auto makes_tile = [](const Op* op) {
+      return !std::ranges::all_of(op->results, &Value::is_scalar);
+    };
+    if (std::ranges::any_of(bound_ops_, [&](Op* op) { return contains(op, makes_tile); })) return 1;
+    return next_power_of_two(
+        std::clamp<int64_t>(groups->as_int().value_or(kWarpThreads), 1, kWarpThreads));
+  }
+
+  Group open_group(Builder& builder, Value* number) const {
+    using enum OpKind;
+    const Counting count(builder);
+    Group group{.ranges = ranges_, .items = count.number(1)};
+    for (size_t i = group_trips_.size(); i-- > 0;) {
+      Value* step = i == 0 ? number : count(Mod, number, group_trips_[i]);
+      locate(builder, group_ranges_[i], step, group.map);
+      number = count(FloorDiv, number, group_trips_[i]);
+    }
+    ValueMap bounds = group.map;
+    for (const Op* op : bound_ops_) clone(builder, op, bounds);
+    for (Range& range : group.ranges) {
+      range.begin = bounds(range.begin);
+      range.end = bounds(range.end);
+      group.items = count(Mul, group.items, group.trips.emplace_back(count.trips(range, true)));
+    }
+    return group;
   }
 
   /// Moves `builder` into a loop over this block's items, and gives the item. Uneven items are
@@ -311,6 +298,7 @@ class WorkIterator {
   const Value* paired_position_;
   std::vector<Op*> bound_ops_;
   std::vector<Range> group_ranges_;
+  std::vector<Value*> group_trips_;
   std::vector<Range> ranges_;  // Those of items, the fastest first.
   std::vector<Value*> trips_;
   bool is_uneven_ = false;

@@ -17,6 +17,9 @@
 //   A barrier between accesses to global memory, or with `async` before `wgmma` reads a tile.
 // cluster_index (), cluster_count () -> the place in the grid and its size, as u32
 // cluster_rank () -> the block's place in its cluster
+// warp_lane () -> the thread's place in its warp, as u32
+//   Scalars that follow from it differ between threads, until they pass a `shuffle`.
+// shuffle (x, lane) -> the u32 that another thread of the warp has for x
 // handover (x) {distance, offset, barrier} -> x of the block `distance` ranks on
 //   It means something only where the rank is a multiple of twice the distance.
 // fetch (load, row)
@@ -26,7 +29,8 @@
 //   Ends a group of fetches, and waits for all but the last `pending` groups.
 // fetched (row) -> what a fetch has left there
 // roles ()
-//   Region 0 runs on the threads that hold tiles, and each other on one producer thread.
+//   Region 0 runs on the threads that hold tiles, and each other on one producer thread, or on its
+//   whole warp if the kernel has a `shuffle`.
 // ring_lead () {ring} -> how many slots can be filled beyond the next to be taken
 // ring_fill (coordinates...) {ring, maps}
 //   Waits for the ring's next slot to be free, and loads it by TMA.

@@ -116,6 +116,8 @@ enum class OpKind {
   ClusterIndex,
   ClusterCount,
   ClusterRank,
+  WarpLane,
+  Shuffle,
   Handover,
   Fetch,
   AwaitFetches,

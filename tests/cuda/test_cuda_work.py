@@ -89,6 +89,36 @@ def test_groups_share_the_blocks(tensor_cores, scheduled, randn):
     assert_close(got.float(), F.pad(torch.cat(parts), (0, 0, 0, 10)), rtol=0, atol=0)
 
 
+def grouped_by_sums(a, b, counts):
+    out = a.new_zeros([a.size(0), b.size(2)])
+    for g in dl.grid(counts.size(0)):
+        start = torch.where(dl.arange(counts.size(0)) < g, counts[:], 0).sum().int()
+        for i, j in dl.tile([start, 0], [start + counts[g], b.size(2)]):
+            out[i, j] = dl.dot(a[i, :], b[g, :, j])
+    return out
+
+
+@pytest.mark.parametrize("groups", [1, 3, 32, 33, 70])
+@pytest.mark.parametrize(
+    ("fn", "config"),
+    [
+        (grouped, {"block_sizes": [64, 32, 64]}),
+        (grouped, {"block_sizes": [64, 32, 64], "producers": 0}),
+        (grouped_by_sums, {"block_sizes": [64, 32]}),
+    ],
+    ids=["producers", "no producers", "bounds from tiles"],
+)
+def test_each_item_of_many_groups_is_done_once(fn, config, groups, scheduled, randn):
+    counts = [[70, 0, 0, 1, 0, 9, 0][g % 7] for g in range(groups)]
+    a, b = randn(sum(counts), 64).sign().half(), randn(groups, 64, 40).sign().half()
+    sizes = torch.tensor(counts, dtype=torch.int32, device=a.device)
+    counted_by_warps = fn is grouped and groups > 1
+    texts = {"has" if counted_by_warps else "lacks": ["= shuffle("]}
+    got = scheduled(fn, a, b, sizes, **texts, launch=1, tensor_cores=1, transposed=0, **config)
+    parts = [rows.float() @ w.float() for rows, w in zip(a.split(counts), b, strict=True)]
+    assert_close(got.float(), torch.cat(parts), rtol=0, atol=0)
+
+
 def test_loops_in_turn_use_one_ring(scheduled, randn):
     def two_products(a, b, c):
         out = a.new_empty([a.size(0), b.size(1)], dtype=torch.float32)
@@ -129,7 +159,7 @@ def test_uneven_items_of_groups_go_in_pairs(scheduled, randn):
     counts = [300, 0, 64, 130, 1]
     a, b = randn(495, 304).sign().half(), randn(304, 64).sign().half()
     offsets = torch.tensor([0, *counts], device=a.device).cumsum(0).int()
-    got = scheduled(running_products, a, b, offsets, has=["pair_"], tensor_cores=1, transposed=0)
+    got = scheduled(running_products, a, b, offsets, has=["of_pair_"], tensor_cores=1, transposed=0)
     ends = torch.tensor([min(i // 64 * 64 + 64, n) for n in counts for i in range(n)])
     kept = (torch.arange(304) < ends[:, None]).to(a.device)
     assert_close(got, (a.float() * kept) @ b.float(), rtol=0, atol=0)
