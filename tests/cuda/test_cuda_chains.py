@@ -121,7 +121,7 @@ def test_groups_that_add_give_work_items(scheduled, inputs):
     lengths = [7, 0, 150, 73]
     offsets = torch.tensor([0, *lengths], device=top.device).cumsum(0).int()
     dq = torch.zeros_like(args[0], dtype=torch.float32)
-    has = ["tma_add", "group_number"]
+    has = ["tma_add", "first_group"]
     got = scheduled(grouped, *args, offsets, dq, has=has, **HOPPER, threads=256)
     groups = zip(*(x.split(lengths) for x in (*args, 0 * top, 0 * top)), strict=True)
     check(got, [torch.cat(parts) for parts in zip(*(gradients(*x) for x in groups), strict=True)])
