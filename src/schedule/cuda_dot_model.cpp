@@ -35,6 +35,7 @@ constexpr int kPlainRegisters = 160;  // More, and too few blocks fit to hide th
 constexpr int kL2Group = 16;
 constexpr int kMostSearchedAxes = 4;
 constexpr int kMostSplits = 8;
+constexpr double kFewIterations = 2;
 constexpr int kMostSmallThreads = 512;  // On an SM, of blocks without producers.
 constexpr double kMostSplitBlocks = 600;
 constexpr double kLeastPairedWaves = 3;  // Over fewer, multicast gains nothing.
@@ -44,6 +45,8 @@ constexpr double kThrottling = 1.1;
 // Without producers a block stalls as one, at each barrier; a second block fills those gaps,
 // unless its accumulator is so large that the tiles must shrink.
 constexpr double kUnstalled = 0.85;
+// Measured where a dot takes 8-bit scores of 256 columns from the one before it.
+constexpr double kWideByteScores = 1.1;
 constexpr int64_t kBytesInFlight = 128 << 10;
 
 enum Role { kBatch = 1, kRows = 2, kColumns = 4, kDepth = 8 };
@@ -121,6 +124,11 @@ std::vector<int64_t> blocks_to_try(const Axis* axis, const Use& use, const CudaS
   }
   sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
   return sizes;
+}
+
+/// Whether there are two, and the second takes the first's result on its left.
+bool is_chained_pair(const std::vector<const Op*>& dots) {
+  return dots.size() == 2 && dots[1]->operands[0]->type.axes == dots[0]->result()->type.axes;
 }
 
 const Axis* rows_of(const Op* dot) { return dot->result()->type.axes.rbegin()[1]; }
@@ -384,16 +392,16 @@ class Search {
   Search(const Workload& workload, const cuda::Target& target)
       : workload_(workload),
         target_(target),
-        split_(workload.is_flattened() ? nullptr : splittable_loop(workload.kernel())) {}
+        split_(workload.is_flattened() ? nullptr : splittable_loop(workload.kernel())),
+        is_pair_(is_chained_pair(dots_of(workload))) {}
 
   std::vector<CudaSchedule> run(bool wants_producers) {
     const std::vector<const Op*> dots = dots_of(workload_);
     const bool flattened = workload_.is_flattened();
     const auto has_loaded_left = [](const Op* dot) { return cuda::DotSource(dot, 0).is_direct(); };
     // Without TMA, producers take a third of the registers, which a dot that feeds another needs.
-    const bool has_producers = target_.is_hopper() || dots.size() != 2 ||
-                               !is_half(dots[0]->operands[0]->dtype()) ||
-                               dots[1]->operands[0]->type.axes != dots[0]->result()->type.axes;
+    const bool has_producers =
+        target_.is_hopper() || !is_pair_ || !is_half(dots[0]->operands[0]->dtype());
     for (const bool wgmma : {true, false}) {
       if ((wgmma && !target_.is_hopper()) || std::ranges::none_of(dots, cuda::has_wgmma_types))
         continue;
@@ -455,6 +463,11 @@ class Search {
     }
   }
 
+  bool has_wide_byte_scores() const {
+    const Type& scores = dots_of(workload_).back()->operands[0]->type;
+    return size_bytes(scores.dtype) == 1 && Workload::block(scores.axes.back()) > 128;
+  }
+
   void add(CudaSchedule schedule) {
     // A cluster lies within one group of 16 or 18 SMs, and some groups are smaller.
     const int sms = schedule.cluster <= 2 ? target_.sm_count : target_.sm_count * 10 / 11;
@@ -468,10 +481,12 @@ class Search {
     const double share = workload_.is_uneven() && blocks >= 2 * sms ? 2 : 1;
     const double waves = share * std::ceil(blocks / share / sms / sharers);
     const Estimate estimate(workload_, schedule, split_, target_.is_hopper());
-    // In a long chain the loop over items costs up to 14%, measured on attention's backwards.
+    // In a long chain the loop over items costs up to 14%, measured on attention's backwards. With
+    // few iterations it gains up to 10%.
+    const bool has_long_items = estimate.has_long_chain() && estimate.iterations() > kFewIterations;
     schedule.persistent =
         schedule.flattened || (schedule.tensor_cores && schedule.producers &&
-                               schedule.cluster == 1 && !is_one_wave && !estimate.has_long_chain());
+                               schedule.cluster == 1 && !is_one_wave && !has_long_items);
     schedule.max_stages =
         static_cast<int>(std::clamp<int64_t>(kBytesInFlight / estimate.stage_bytes(), 6, 12));
 
@@ -494,15 +509,19 @@ class Search {
                           : fills_gaps           ? kUnstalled
                                                  : 1.01);
     schedule.estimate_us = habit * waves * estimate.cycles(sharers) / kCyclesPerUs;
+    if (is_pair_ && has_wide_byte_scores()) schedule.estimate_us *= kWideByteScores;
     if (schedule.wgmma && schedule.estimate_us > kThrottledUs && estimate.is_bound_by_l2())
       schedule.estimate_us *= kThrottling;
     schedule.multicast = waves >= kLeastPairedWaves && estimate.is_plain_sum();
+    schedule.is_brief = schedule.wgmma && is_pair_ && !schedule.flattened &&
+                        schedule.cluster == 1 && estimate.iterations() <= 1 && waves <= 2;
     schedules_.push_back(schedule);
   }
 
   const Workload& workload_;
   const cuda::Target& target_;
   const Op* split_;
+  bool is_pair_;
   std::map<const Axis*, Use> uses_;
   std::vector<CudaSchedule> schedules_;
 };

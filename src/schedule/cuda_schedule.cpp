@@ -1,10 +1,12 @@
 #include "schedule/cuda_schedule.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 #include <utility>
 
 #include "ir/rewrite.h"
+#include "passes/effects.h"
 #include "passes/tile_slice.h"
 #include "passes/version_loops.h"
 #include "schedule/configured_blocks.h"
@@ -24,6 +26,12 @@ constexpr int64_t kLongRow = 16384;
 constexpr int64_t kManyRows = 4096;
 // Lowering tries this many schedules for each way of tiling the slices.
 constexpr size_t kMostKept = 24;
+constexpr double kBetterKindTime = 0.9;
+// A single trip spares a short sequence the latency of a second read, and a long one its misses of
+// the L2 cache. In between, two loops that prefetch are a tenth faster.
+constexpr int64_t kShortTrip = 256;
+constexpr int64_t kLongTrip = 1024;
+constexpr int kMostTripThreads = 512;  // A tile that needs more spills.
 
 /// The places in `Kernel::axes` of the long slices, longest first.
 std::vector<int> long_slices(const Kernel& kernel) {
@@ -87,8 +95,8 @@ void sort(std::vector<Ranked>& ranked) {
 
 /// The best few. The best with neither a cluster nor tensor cores is always among them, since
 /// lowering refuses that least often.
-std::vector<Ranked> best_for(const Kernel& tiled, const std::vector<int>& tiled_slices,
-                             const cuda::Target& target, const Config& config) {
+std::vector<Ranked> best_of_a_kind(const Kernel& tiled, const std::vector<int>& tiled_slices,
+                                   const cuda::Target& target, const Config& config) {
   Kernel scratch = tiled.clone();
   const bool has_dots = !ops_of_kind(scratch.root, OpKind::Dot).empty();
   const Axis* trip =
@@ -113,6 +121,42 @@ std::vector<Ranked> best_for(const Kernel& tiled, const std::vector<int>& tiled_
     return ++(entry.second.cluster > 1 || entry.second.tensor_cores ? special : plain) >
            kMostKept / 2;
   });
+  return ranked;
+}
+
+/// The sequences of a second tensor would not fit in registers beside those of the first.
+bool suits_single_trip(const Kernel& kernel) {
+  const Axis* trip = axis_read_again(kernel);
+  if (trip == nullptr || !ops_of_kind(kernel.root, OpKind::Dot).empty()) return false;
+  std::set<const Tensor*> tensors;
+  for (Op* load : ops_of_kind(kernel.root, OpKind::Load)) {
+    if (has_axis(load, trip)) tensors.insert(Access{load}.tensor());
+  }
+  const int64_t block = Workload::most_block(trip);
+  return tensors.size() == 1 && (block <= kShortTrip || block == kLongTrip);
+}
+
+/// The hint for a kind of schedule that was measured to beat `usual` on such kernels, if any.
+std::optional<std::pair<const char*, int>> better_kind(const Kernel& kernel,
+                                                       const CudaSchedule& usual) {
+  if (usual.is_brief) return {{"producers", 0}};
+  if (suits_single_trip(kernel)) return {{"single_trip", 1}};
+  return std::nullopt;
+}
+
+/// The estimates compare schedules of one kind. A better kind is put ahead as a whole.
+std::vector<Ranked> best_for(const Kernel& tiled, const std::vector<int>& tiled_slices,
+                             const cuda::Target& target, Config config) {
+  std::vector<Ranked> ranked = best_of_a_kind(tiled, tiled_slices, target, config);
+  const auto hint = ranked.empty() ? std::nullopt : better_kind(tiled, ranked[0].second);
+  if (!hint || !config.hints.insert(*hint).second) return ranked;
+  std::vector<Ranked> better = best_of_a_kind(tiled, tiled_slices, target, config);
+  if (better[0].second.threads > kMostTripThreads) return ranked;
+  const double scale =
+      kBetterKindTime * ranked[0].second.estimate_us / better[0].second.estimate_us;
+  for (Ranked& entry : better) entry.second.estimate_us *= scale;
+  ranked.insert(ranked.end(), better.begin(), better.end());
+  sort(ranked);
   return ranked;
 }
 

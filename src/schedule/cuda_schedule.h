@@ -42,6 +42,7 @@ struct CudaSchedule {
   int l2_group = 1;        // Rows of the grid that are walked together, a column at a time.
 
   double estimate_us = 0;
+  bool is_brief = false;  // Two chained dots run once for each of few items: producers cannot pay.
 
   bool splits_loop() const { return tensor_cores && cluster > 1; }
 

@@ -24,12 +24,11 @@ Config config_for(const ir::Kernel& kernel, const CudaSchedule& schedule) {
     config.hints.insert({{"tensor_cores", 1},
                          {"wgmma", schedule.wgmma},
                          {"transposed", schedule.transposed},
+                         {"producers", schedule.producers},
                          {"resident", schedule.resident}});
   } else {
-    config.hints["prefetch"] = schedule.prefetch;
+    config.hints.insert({{"prefetch", schedule.prefetch}, {"single_trip", schedule.single_trip}});
   }
-  if (!schedule.producers) config.hints["producers"] = 0;
-  if (schedule.single_trip) config.hints["single_trip"] = 1;
   return config;
 }
 
@@ -73,7 +72,7 @@ std::vector<Config> unranked_kinds(const ir::Kernel& kernel, const cuda::Target&
     const auto most = std::ssize(configs) + kEachOfAKind;
     for (const CudaSchedule& schedule : rank_cuda_schedules(kernel, target, hinted)) {
       Config found = config_for(kernel, schedule);
-      if (found.hints.contains(hint) && std::ssize(configs) < most)
+      if (found.is_on(hint, value == 0) == (value != 0) && std::ssize(configs) < most)
         configs.push_back(std::move(found));
     }
   }

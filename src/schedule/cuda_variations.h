@@ -14,7 +14,7 @@ Config config_for(const ir::Kernel& kernel, const CudaSchedule& schedule);
 /// or judge.
 std::vector<Config> variations_of(const CudaSchedule& schedule, const Config& config);
 
-/// The best few of each kind of schedule that the cost models list only when a hint asks for it.
+/// The best few of each kind of schedule that the cost models mostly list only when a hint asks.
 std::vector<Config> unranked_kinds(const ir::Kernel& kernel, const cuda::Target& target,
                                    const Config& config);
 

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <set>
+#include <utility>
 
 #include "cuda/program.h"
 #include "ir/parser.h"
@@ -50,39 +51,45 @@ parallel %i = 0 to 1 by 1 {
 }
 )";
 
-std::vector<Config> with_hint(const char* hint, const ir::Kernel& kernel, const Target& target = {},
+using Hint = std::pair<const char*, bool>;
+constexpr Hint kAlone{"producers", false};
+constexpr Hint kSingleTrip{"single_trip", true};
+
+std::vector<Config> with_hint(Hint hint, const ir::Kernel& kernel, const Target& target = {},
                               const Config& config = {}) {
   std::vector<Config> configs = likely_configs(kernel, target, config);
-  std::erase_if(configs, [&](const Config& it) { return !it.hints.contains(hint); });
+  std::erase_if(
+      configs, [&](const Config& it) { return it.is_on(hint.first, !hint.second) != hint.second; });
   return configs;
 }
 
 TEST(LikelyConfigs, OfferSmallBlocksOnHopper) {
   const ir::Kernel kernel = ir::parse_kernel(kProduct);
   EXPECT_TRUE(generate(kernel, {}, {}).schedule.producers);
-  const std::vector<Config> configs = with_hint("producers", kernel);
+  const std::vector<Config> configs = with_hint(kAlone, kernel);
   EXPECT_EQ(configs.size(), 4);
   for (const Config& config : configs) {
     const CudaSchedule schedule = generate(kernel, {}, config).schedule;
     EXPECT_FALSE(schedule.producers);
     EXPECT_GE(schedule.resident, 2);
   }
-  EXPECT_TRUE(with_hint("producers", kernel, {.capability = 80}).empty());
-  EXPECT_TRUE(with_hint("producers", kernel, {}, {.hints = {{"producers", 1}}}).empty());
-  EXPECT_TRUE(with_hint("single_trip", kernel).empty());
+  EXPECT_TRUE(with_hint(kAlone, kernel, {.capability = 80}).empty());
+  EXPECT_TRUE(with_hint(kAlone, kernel, {}, {.hints = {{"producers", 1}}}).empty());
+  EXPECT_TRUE(with_hint(kSingleTrip, kernel).empty());
 }
 
 TEST(LikelyConfigs, OfferTilesThatHoldTheUsualLength) {
   const ir::Kernel kernel = ir::parse_kernel(kTwoLoops);
-  EXPECT_FALSE(generate(kernel, {}, {}).schedule.single_trip);
+  EXPECT_TRUE(generate(kernel, {}, {}).schedule.single_trip);
+  EXPECT_FALSE(generate(kernel, {}, {.hints = {{"single_trip", 0}}}).schedule.single_trip);
   std::set<int64_t> blocks;
-  for (const Config& config : with_hint("single_trip", kernel)) {
+  for (const Config& config : with_hint(kSingleTrip, kernel)) {
     const Program program = generate(kernel, {}, config);
     EXPECT_TRUE(program.schedule.single_trip);
     blocks.insert(program.schedule.blocks[0]);
   }
   EXPECT_EQ(blocks, (std::set<int64_t>{128}));
-  EXPECT_TRUE(with_hint("single_trip", kernel, {}, {.hints = {{"single_trip", 0}}}).empty());
+  EXPECT_TRUE(with_hint(kSingleTrip, kernel, {}, {.hints = {{"single_trip", 0}}}).empty());
 }
 
 }  // namespace

@@ -106,3 +106,18 @@ def test_other_gpus_ignore_the_hint():
     bound = ops.gemm.bind((torch.empty(512, 512, dtype=torch.float16, device="meta"),) * 2)
     hinted = bound.to_code("cuda", "sm_80", config=deuteron.Config(producers=0))
     assert hinted == bound.to_code("cuda", "sm_80")
+
+
+@pytest.mark.parametrize(
+    ("batch", "length", "config", "has_producers"),
+    [
+        (4, 128, {}, False),
+        (4, 128, {"producers": 1}, True),
+        (4, 1024, {}, True),
+        (64, 128, {}, True),
+    ],
+)
+def test_few_items_of_one_step_need_no_producers(batch, length, config, has_producers):
+    q = torch.empty(batch, 48, length, 64, dtype=torch.bfloat16, device="meta")
+    code = ops.flash_attention.bind((q, q, q)).to_code("cuda", "sm_90a", config=config)
+    assert ("warp < 4" in code) == has_producers

@@ -80,7 +80,7 @@ def test_gathered_rows_are_not():
 @pytest.mark.parametrize(("length", "expected"), [(128, {"q", "k", "v"}), (1024, {"q"})])
 def test_keys_are_if_one_tile_of_queries_reads_them(length, expected):
     q = empty(4, 48, length, 64, dtype=torch.bfloat16)
-    assert streamed(ops.flash_attention, q, q, q) == expected
+    assert streamed(ops.flash_attention, q, q, q, block_sizes=[128, 128]) == expected
 
 
 def test_the_first_of_two_passes_is_not():

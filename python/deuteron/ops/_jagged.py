@@ -36,7 +36,7 @@ def _usual_length(values: torch.Tensor, batch: int) -> int:
     return deuteron.next_power_of_2(max(values.size(0) // max(batch, 1), 2))
 
 
-def _summed_rows(values: torch.Tensor, batch: int) -> int:
+def _roomy_length(values: torch.Tensor, batch: int) -> int:
     """As `_usual_length`, with room for most short sequences to take one round of loads."""
     roomy = deuteron.next_power_of_2(3 * values.size(0) // max(2 * batch, 1) + 1)
     return max(_usual_length(values, batch), min(roomy, ONE_ROUND))
@@ -64,7 +64,7 @@ def jagged_sum(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
     `offsets` [B + 1] rises from 0 to L, and bounds the rows of each sequence.
     """
     batch = _batch_size(values, offsets)
-    block = dl.register_block_size(_summed_rows(values, batch))
+    block = dl.register_block_size(_roomy_length(values, batch))
     out = values.new_empty([batch, values.size(1)])
     for b, columns in dl.tile(out.size(), block_size=[1, None]):
         begin, end = _span(values, offsets, b.begin)
@@ -79,7 +79,7 @@ def jagged_mean(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
     `offsets` [B + 1] rises from 0 to L, and bounds the rows of each sequence.
     """
     batch = _batch_size(values, offsets)
-    block = dl.register_block_size(_summed_rows(values, batch))
+    block = dl.register_block_size(_roomy_length(values, batch))
     out = values.new_empty([batch, values.size(1)])
     for b, columns in dl.tile(out.size(), block_size=[1, None]):
         begin, end = _span(values, offsets, b.begin)
@@ -95,7 +95,7 @@ def jagged_softmax(values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
     `offsets` [B + 1] rises from 0 to L, and bounds the rows of each sequence.
     """
     batch = _batch_size(values, offsets)
-    block = dl.register_block_size(_usual_length(values, batch))
+    block = dl.register_block_size(_roomy_length(values, batch))
     out = values.new_empty(values.size())
     for b, columns in dl.tile([batch, values.size(1)], block_size=[1, None]):
         begin, end = _span(values, offsets, b.begin)
@@ -151,7 +151,7 @@ def jagged_layer_norm(
     batch = _batch_size(values, offsets)
     m = values.size(1)
     # A config has these four, whichever way the sequences are shared out.
-    block = dl.register_block_size(_usual_length(values, batch))
+    block = dl.register_block_size(_roomy_length(values, batch))
     width = dl.register_block_size(max(m, 1))
     out_block = dl.register_block_size(_usual_length(values, batch))
     out_width = dl.register_block_size(max(m, 1))
