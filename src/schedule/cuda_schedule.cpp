@@ -124,8 +124,9 @@ std::vector<Ranked> best_of_a_kind(const Kernel& tiled, const std::vector<int>& 
   return ranked;
 }
 
-/// The sequences of a second tensor would not fit in registers beside those of the first.
-bool suits_single_trip(const Kernel& kernel) {
+/// Only where the program bounds the block and leaves it open is that the length of a sequence. The
+/// sequences of a second tensor would not fit in registers beside those of the first.
+bool suits_single_trip(const Kernel& kernel, const Config& config) {
   const Axis* trip = axis_read_again(kernel);
   if (trip == nullptr || !ops_of_kind(kernel.root, OpKind::Dot).empty()) return false;
   std::set<const Tensor*> tensors;
@@ -133,14 +134,15 @@ bool suits_single_trip(const Kernel& kernel) {
     if (has_axis(load, trip)) tensors.insert(Access{load}.tensor());
   }
   const int64_t block = Workload::most_block(trip);
-  return tensors.size() == 1 && (block <= kShortTrip || block == kLongTrip);
+  const bool is_open = trip->max_block > 0 && with_block(config, trip, block) != config;
+  return is_open && tensors.size() == 1 && (block <= kShortTrip || block == kLongTrip);
 }
 
 /// The hint for a kind of schedule that was measured to beat `usual` on such kernels, if any.
-std::optional<std::pair<const char*, int>> better_kind(const Kernel& kernel,
+std::optional<std::pair<const char*, int>> better_kind(const Kernel& kernel, const Config& config,
                                                        const CudaSchedule& usual) {
   if (usual.is_brief) return {{"producers", 0}};
-  if (suits_single_trip(kernel)) return {{"single_trip", 1}};
+  if (suits_single_trip(kernel, config)) return {{"single_trip", 1}};
   return std::nullopt;
 }
 
@@ -148,7 +150,7 @@ std::optional<std::pair<const char*, int>> better_kind(const Kernel& kernel,
 std::vector<Ranked> best_for(const Kernel& tiled, const std::vector<int>& tiled_slices,
                              const cuda::Target& target, Config config) {
   std::vector<Ranked> ranked = best_of_a_kind(tiled, tiled_slices, target, config);
-  const auto hint = ranked.empty() ? std::nullopt : better_kind(tiled, ranked[0].second);
+  const auto hint = ranked.empty() ? std::nullopt : better_kind(tiled, config, ranked[0].second);
   if (!hint || !config.hints.insert(*hint).second) return ranked;
   std::vector<Ranked> better = best_of_a_kind(tiled, tiled_slices, target, config);
   if (better[0].second.threads > kMostTripThreads) return ranked;

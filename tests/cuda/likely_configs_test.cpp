@@ -80,8 +80,7 @@ TEST(LikelyConfigs, OfferSmallBlocksOnHopper) {
 
 TEST(LikelyConfigs, OfferTilesThatHoldTheUsualLength) {
   const ir::Kernel kernel = ir::parse_kernel(kTwoLoops);
-  EXPECT_TRUE(generate(kernel, {}, {}).schedule.single_trip);
-  EXPECT_FALSE(generate(kernel, {}, {.hints = {{"single_trip", 0}}}).schedule.single_trip);
+  EXPECT_FALSE(generate(kernel, {}, {}).schedule.single_trip);
   std::set<int64_t> blocks;
   for (const Config& config : with_hint(kSingleTrip, kernel)) {
     const Program program = generate(kernel, {}, config);

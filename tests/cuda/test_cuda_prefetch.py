@@ -117,9 +117,13 @@ def test_weights_under_a_top_of_minus_infinity_are_nan_in_one_tile_too(scheduled
     assert_close(got, want + want.sum(1, keepdim=True), equal_nan=True)
 
 
-@pytest.mark.parametrize(("length", "is_single"), [(50, True), (500, False), (750, True)])
-def test_short_and_long_sequences_take_a_single_trip(length, is_single):
+@pytest.mark.parametrize(
+    ("length", "config", "is_single"),
+    [(50, {}, True), (500, {}, False), (750, {}, True), (750, {"block_sizes": [64, 32]}, False)],
+)
+def test_short_and_long_sequences_take_a_single_trip(length, config, is_single):
     values = torch.empty(1024 * length, 64, device="meta")
     bound = ops.jagged_softmax.bind((values, torch.empty(1025, dtype=torch.int64, device="meta")))
-    usual, looped = (bound.to_code("cuda", "sm_90a", config=it) for it in ({}, {"single_trip": 0}))
+    usual = bound.to_code("cuda", "sm_90a", config=config)
+    looped = bound.to_code("cuda", "sm_90a", config=config | {"single_trip": 0})
     assert (usual != looped) == is_single
