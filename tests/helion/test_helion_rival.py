@@ -8,6 +8,7 @@ import torch
 
 from deuteron.bench.catalog import Selection, all_operators
 from deuteron.bench.helion_kernels import registry
+from deuteron.bench.helion_kernels.isolation import inductor_restored
 
 BACKWARDS = {"vector_exp", "swiglu", "softmax", "rms_norm", "layer_norm", "gemm", "addmm"}
 needs_helion = pytest.mark.skipif(
@@ -62,6 +63,16 @@ print(*selection.absences())
 """
     out = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert "helion is absent from gemm: it needs the package helion" in out
+
+
+def test_inductor_gets_its_own_lowerings_back():
+    from torch._inductor import lowering
+
+    table, entries = lowering.lowerings, dict(lowering.lowerings)
+    with inductor_restored():
+        table.update({torch.ops.aten.rsqrt.default: None, "new": None})
+        lowering.lowerings = dict(entries)
+    assert lowering.lowerings is table and table == entries
 
 
 def small_cases():

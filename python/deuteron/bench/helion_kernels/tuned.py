@@ -8,6 +8,7 @@ import torch
 from helion import cdiv, next_power_of_2
 
 from .choices import Choice, Config
+from .isolation import inductor_restored
 
 # With one tile for each of this many of an H100's 132 SMs, smaller tiles gain nothing.
 ENOUGH_TILES = 96
@@ -67,4 +68,5 @@ def _compile(kernel: Any, config: Config, args: tuple[Any, ...]) -> Callable[...
     settings.disable_autotuner_heuristics = True  # They only seed its search.
     settings.ignore_warnings = [helion.exc.TensorOperationInWrapper]
     settings.dot_precision = "ieee" if torch.get_float32_matmul_precision() == "highest" else "tf32"
-    return kernel.bind(args).compile_config(helion.Config(**config))
+    with inductor_restored():
+        return kernel.bind(args).compile_config(helion.Config(**config))
