@@ -86,7 +86,10 @@ void Emitter::init_rings() {
   }
 }
 
-bool Emitter::has_shuffles() const { return !ops_of_kind(kernel_.root, OpKind::Shuffle).empty(); }
+bool Emitter::has_shuffles() const {
+  // Only the walk over groups has any, so other kernels need no search.
+  return !lowering_.flat_loops.empty() && !ops_of_kind(kernel_.root, OpKind::Shuffle).empty();
+}
 
 void Emitter::emit_roles(const Op* op) {
   // Producers hand most of their registers to the others, where those have too few to start with.
@@ -139,13 +142,15 @@ void Emitter::emit_ring_fill(const Op* op) {
     copy_load({op->operands[0]->def}, op->result());
     out_.line("arrive_after_copies({});", full_barrier(ring, cursor));
   };
+  const auto fill_if = [&](const Text& is_chosen_thread) {
+    out_.block(fmt("if ({})", is_chosen_thread), fill);
+    out_.line("sync_warp();");
+  };
   if (ring.has_maps && !lowering_.schedule.producers) {
     // The warps take a ring each, so that the first tiles start side by side.
-    out_.block(fmt("if (thread == {})", op->get("ring") * kWarpThreads % kWarpgroupThreads), fill);
-    out_.line("sync_warp();");
+    fill_if(fmt("thread == {}", op->get("ring") * kWarpThreads % kWarpgroupThreads));
   } else if (ring.has_maps && lowering_.target.is_hopper() && has_shuffles()) {
-    out_.block(fmt("if (thread_index() % {} == 0)", kWarpThreads), fill);
-    out_.line("sync_warp();");
+    fill_if(fmt("thread_index() % {} == 0", kWarpThreads));
   } else {
     fill();
   }
