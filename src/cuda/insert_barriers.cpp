@@ -65,7 +65,8 @@ class BarrierPass {
     Op* op = access.op;
     const bool is_fence = access.is_atomic() && op->get<std::string>("order") != "relaxed";
     const bool races = std::ranges::any_of(pending, [&](Access earlier) {
-      return access.tensor()->storage == earlier.tensor()->storage && !commute(access, earlier);
+      return access.tensor()->storage == earlier.tensor()->storage && !commute(access, earlier) &&
+             (repeated_.contains(earlier.op) || !lie_apart(access, earlier));
     });
     if (races || is_fence) sync(builder, pending);
     builder.append(op);
@@ -95,11 +96,12 @@ class BarrierPass {
 
   /// A store that moves with its loop cannot race with itself, if nothing else there shares its
   /// memory.
-  static void add_last_iteration(Op* loop, Pending& pending) {
+  void add_last_iteration(Op* loop, Pending& pending) {
     const std::vector<Access> accesses = accesses_under(loop);
     const auto storage = [](Access access) { return access.tensor()->storage; };
     for (const Access access : accesses) {
       const bool alone = std::ranges::count(accesses, storage(access), storage) == 1;
+      repeated_.insert(access.op);
       if (!alone || !moves_with(access, loop)) pending.push_back(access);
     }
   }
@@ -108,7 +110,8 @@ class BarrierPass {
   Uses uses_;
   int cluster_;
   bool has_other_blocks_;
-  std::set<int> updated_;  // The storages of atomics.
+  std::set<int> updated_;         // The storages of atomics.
+  std::set<const Op*> repeated_;  // In loops, where an index may have had another value before.
 };
 
 }  // namespace

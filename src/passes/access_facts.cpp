@@ -10,6 +10,7 @@
 #include "ir/rewrite.h"
 #include "passes/effects.h"
 #include "passes/integer_facts.h"
+#include "support/strides.h"
 
 namespace deuteron {
 
@@ -145,6 +146,45 @@ bool follows(const Value* value, const Value* position, const Op* loop) {
   return !is_inside;
 }
 
+/// An integer as another one, or null, plus a constant.
+std::pair<const Value*, int64_t> split_constant(const Value* value) {
+  if (value->constant) return {nullptr, *value->as_int()};
+  if (value->is(OpKind::Add)) {
+    const std::vector<Value*>& terms = value->def->operands;
+    if (terms[1]->constant) return {terms[0], *terms[1]->as_int()};
+    if (terms[0]->constant) return {terms[1], *terms[0]->as_int()};
+  }
+  return {value, 0};
+}
+
+/// Whether different indices are known to name different elements.
+bool has_distinct_elements(const Tensor* tensor) {
+  Ints sizes;
+  Ints strides;
+  for (int i = 0; i < tensor->rank(); ++i) {
+    if (!tensor->sizes[i]->constant || !tensor->strides[i]->constant) return false;
+    sizes.push_back(*tensor->sizes[i]->as_int());
+    strides.push_back(*tensor->strides[i]->as_int());
+  }
+  return !strides_may_overlap(sizes, strides);
+}
+
+/// Whether, along the tensor's dimension `dim`, all of `first` comes before all of `second`.
+bool ends_before(Access first, Access second, int dim) {
+  constexpr int64_t kFar = 1 << 30;  // Nearer than this, no index wraps round to meet another.
+  const Index low = first.indices()[dim];
+  const Index high = second.indices()[dim];
+  if (!low.base->is_scalar() || !high.base->is_scalar() || low.step < 1 || high.step < 1)
+    return false;
+  const auto [origin, begin] = split_constant(low.base);
+  const auto [other_origin, other_begin] = split_constant(high.base);
+  const Axis* axis = low.dim < 0 ? nullptr : first.value()->type.axes[low.dim];
+  if (origin != other_origin || begin < 0 || other_begin > kFar || other_begin <= begin)
+    return false;
+  return axis == nullptr || (axis->factors.empty() && axis->block > 0 &&
+                             axis->block <= (other_begin - begin) / low.step);
+}
+
 /// Whether `position` is the index of each lane of a vector that runs along `index`.
 bool counts_lanes(const Value* position, const Index& index) {
   if (index.step != 1) return false;
@@ -217,6 +257,14 @@ bool moves_with(Access access, const Op* loop) {
         index.dim < 0 || (index.step == 1 && access.value()->type.axes[index.dim] == range.axis);
     return within_tile && follows(index.base, range.position, loop);
   });
+}
+
+bool lie_apart(Access a, Access b) {
+  if (a.tensor() != b.tensor() || !has_distinct_elements(a.tensor())) return false;
+  for (int dim = 0; dim < a.tensor()->rank(); ++dim) {
+    if (ends_before(a, b, dim) || ends_before(b, a, dim)) return true;
+  }
+  return false;
 }
 
 }  // namespace deuteron

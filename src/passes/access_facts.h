@@ -40,4 +40,7 @@ bool only_adds(ir::Access access, const ir::Uses& uses);
 /// Whether each iteration of `loop` accesses elements of its own.
 bool moves_with(ir::Access access, const ir::Op* loop);
 
+/// Whether two accesses are known to share no element, if the values that both use are the same.
+bool lie_apart(ir::Access a, ir::Access b);
+
 }  // namespace deuteron

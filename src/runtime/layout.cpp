@@ -1,23 +1,11 @@
 #include "runtime/layout.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "runtime/dlpack.h"
+#include "support/strides.h"
 
 namespace deuteron {
-namespace {
-
-ir::Ints slowest_first(const ir::Ints& strides) {
-  ir::Ints order(strides.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
-    return strides[a] != strides[b] ? strides[a] > strides[b] : a < b;
-  });
-  return order;
-}
-
-}  // namespace
 
 Layout Layout::contiguous(std::span<const int64_t> sizes) {
   return {{sizes.begin(), sizes.end()}, dlpack::row_major_strides(sizes)};
@@ -32,14 +20,7 @@ int64_t Layout::span() const {
 }
 
 bool Layout::may_overlap_itself() const {
-  if (is_empty()) return false;
-  const ir::Ints order = slowest_first(strides);
-  int64_t last = 0;
-  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
-    if (sizes[*dim] > 1 && strides[*dim] <= last) return true;
-    last += (sizes[*dim] - 1) * strides[*dim];
-  }
-  return false;
+  return !is_empty() && strides_may_overlap(sizes, strides);
 }
 
 std::optional<ir::Ints> Layout::dense_order() const {

@@ -128,6 +128,33 @@ def test_a_load_sees_what_other_threads_stored(scheduled, randn):
     assert_close(got, x.flip(1) * 2)
 
 
+@pytest.mark.parametrize("gap", [256, 255, 1])
+def test_stores_need_a_barrier_only_where_they_may_meet(gap, scheduled, randn):
+    def twice(x, gap: dl.constexpr):
+        out = x.new_zeros([x.size(0), 512])
+        for row in dl.grid(x.size(0)):
+            out[row, :256] = x[row, :]
+            out[row, gap : gap + 256] = -x[row, :]
+        return out
+
+    x, want = randn(3, 256), randn(3, 512).zero_()
+    want[:, :256], want[:, gap : gap + 256] = x, -x
+    texts = {"lacks" if gap == 256 else "has": ["named_sync"]}
+    assert torch.equal(scheduled(twice, x, gap, launch=-2, threads=128, **texts), want)
+
+
+def test_rows_that_lie_apart_in_one_iteration_meet_in_the_next(scheduled, randn):
+    def handed_on(x):
+        for b in dl.grid(x.size(0)):
+            for row in range(x.size(1) - 1):
+                x[b, row + 1, :] = x[b, row, 255 - dl.arange(256)]
+        return x
+
+    x = randn(2, 4, 256)
+    want = torch.stack([x[:, 0], x[:, 0].flip(1)] * 2, dim=1)
+    assert torch.equal(scheduled(handed_on, x, has=["named_sync"], threads=256), want)
+
+
 def test_a_transpose_is_coalesced_on_both_sides(scheduled, randn):
     def transposed(x):
         out = x.new_empty([x.size(1), x.size(0)])
