@@ -20,10 +20,11 @@ constexpr int64_t kLeastPlanes = 8;  // They fill a sector.
 constexpr int64_t kMostLanes = 32;
 // A scattered add takes about as long as clearing and copying this many numbers.
 constexpr double kElementsOfTerm = 2;
+constexpr double kUsualTrips = 3;
 
-/// A loop over scalars that ends the root's body, and divides a tile of one of its ranges.
+/// A range of the root that runs over the planes.
 struct Planes {
-  Loop loop;
+  Loop loop;  // Over the scalars of one tile, at the end of the root. Null if they are lanes.
   Range range;
   size_t dim = 0;  // Of the gradient.
 };
@@ -50,7 +51,23 @@ bool can_widen(Loop loop) {
   return holds;
 }
 
-std::optional<Planes> planes_of(const BoundKernel& bound) {
+/// The dimension that `position` indexes, if all the adds go to one tensor, have it in the same
+/// place, and are scattered.
+std::optional<size_t> common_dim(const std::vector<Op*>& adds, const Value* position) {
+  const Tensor* tensor = Access{adds[0]}.tensor();
+  const auto dim_of = [&](const Op* op) {
+    return static_cast<size_t>(std::ranges::find(op->operands, position) - op->operands.begin());
+  };
+  const size_t dim = dim_of(adds[0]);
+  const auto scatters_alike = [&](Op* op) {
+    return Access{op}.tensor() == tensor && dim_of(op) == dim && contiguous_dim({op}) < 0;
+  };
+  if (dim >= tensor->sizes.size() || !std::ranges::all_of(adds, scatters_alike))
+    return std::nullopt;
+  return dim;
+}
+
+std::optional<Planes> planes_in_loop(const BoundKernel& bound) {
   const Kernel& kernel = bound.kernel;
   const std::vector<Op*> all = contributions_of(bound);
   if (all.empty() || kernel.body().ops.back()->kind != OpKind::For) return std::nullopt;
@@ -66,24 +83,70 @@ std::optional<Planes> planes_of(const BoundKernel& bound) {
   }
   bool has_lanes = false;
   walk(kernel.root, [&](const Op* op) { has_lanes |= has_axis(op, range->axis); });
-  const Tensor* tensor = Access{all[0]}.tensor();
-  const auto dim_of = [&](const Op* op) {
-    return static_cast<size_t>(std::ranges::find(op->operands, own.position) -
-                               op->operands.begin());
-  };
-  const auto scatters_alike = [&](Op* op) {
-    return Access{op}.tensor() == tensor && dim_of(op) == dim_of(all[0]) &&
-           dim_of(op) < tensor->sizes.size() && contiguous_dim({op}) < 0;
-  };
-  if (has_lanes || !std::ranges::all_of(all, scatters_alike)) return std::nullopt;
-  return Planes{loop, *range, dim_of(all[0])};
+  const std::optional<size_t> dim = common_dim(all, own.position);
+  if (has_lanes || !dim) return std::nullopt;
+  return Planes{loop, *range, *dim};
 }
 
-bool is_worthwhile(const BoundKernel& bound, const Tensor* tensor) {
+/// Whether the kernel does the same under any block size of a range of its root.
+bool ignores_block(const Kernel& kernel, const Range& range) {
+  bool holds = true;
+  walk(kernel.root, [&](Op* op) {
+    if (op == kernel.root) return;
+    holds &= std::ranges::count(op->operands, range.stop) == 0;
+    const bool has_lanes = has_axis(op, range.axis);
+    if (!is_access(op->kind)) {
+      const bool is_plain = is_pointwise(op->kind) || op->kind == OpKind::Broadcast ||
+                            (op->kind == OpKind::For && ranges(op)[0].axis != range.axis);
+      holds &= std::ranges::count(op->operands, range.position) == 0 && (is_plain || !has_lanes) &&
+               !has_effect(op);
+      return;
+    }
+    const auto is_whole_tile = [&](const Index& index) {
+      return index.base == range.position && index.dim >= 0 && index.step == 1 &&
+             Access{op}.value()->type.axes[index.dim] == range.axis;
+    };
+    const auto tiles = std::ranges::count_if(indices_of(op), is_whole_tile);
+    holds &= tiles == std::ranges::count(op->operands, range.position) &&
+             tiles == (has_lanes || has_effect(op) ? 1 : 0);
+  });
+  return holds && !range.axis->observable &&
+         std::ranges::count(ranges(kernel.root), range.axis, &Range::axis) == 1;
+}
+
+std::optional<Planes> planes_in_lanes(const BoundKernel& bound) {
+  const std::vector<Op*> all = contributions_of(bound);
+  if (all.empty()) return std::nullopt;
+  for (const Range& range : ranges(bound.kernel.root)) {
+    const std::optional<size_t> dim = common_dim(all, range.position);
+    if (!dim || range.axis == nullptr || likely_length(range) < kLeastPlanes) continue;
+    const auto shares_places = [&](const Op* op) {
+      const std::vector<Index> indices = indices_of(op);
+      const auto is_gathered = [](const Index& index) { return !index.base->is_scalar(); };
+      const auto is_alike = [&](const Index& index) {
+        return is_uniform_along(index.base, indices[*dim].dim);
+      };
+      return std::ranges::any_of(indices, is_gathered) && std::ranges::all_of(indices, is_alike);
+    };
+    if (ignores_block(bound.kernel, range) && std::ranges::all_of(all, shares_places))
+      return Planes{{}, range, *dim};
+  }
+  return std::nullopt;
+}
+
+/// A guess at how often `op` runs for each run of `outer`.
+double terms_of(const Uses& uses, const Op* op, const Op* outer) {
+  double terms = 1;
+  for (op = uses.parent(op); op != outer && op != nullptr; op = uses.parent(op))
+    terms *= op->kind == OpKind::For ? kUsualTrips : 1;
+  return terms;
+}
+
+bool is_worthwhile(const BoundKernel& bound, const Planes& planes, const Tensor* tensor) {
+  const Op* once = planes.loop.op != nullptr ? planes.loop.op : bound.kernel.root;
   const Uses uses(bound.kernel);
   double terms = 0;
-  for (Op* op : contributions_of(bound))
-    terms += uses.parent(uses.parent(op)) == bound.kernel.root ? 1 : 4;
+  for (Op* op : contributions_of(bound)) terms += terms_of(uses, op, once);
   for (const Range& range : ranges(bound.kernel.root))
     terms *= static_cast<double>(likely_length(range));
   double elements = 1;
@@ -134,19 +197,12 @@ class Widener {
   const Value* position_;
 };
 
-/// Puts the loop's body in the root, whose range of planes gets lanes of its own.
-void widen(BoundKernel& bound, const Planes& planes) {
-  Kernel& kernel = bound.kernel;
-  Axis* axis = free_range(bound, planes.range.end).axis;
-  axis->max_block = kMostLanes;
-  axis->min_block = kLeastPlanes;
+/// Puts the loop's body in the root, with its iterations along `axis`.
+void widen(Kernel& kernel, const Planes& planes, Axis* axis) {
   Widener(kernel, planes.loop.range().position, axis).visit(planes.loop.body());
   std::vector<Op*>& ops = kernel.body().ops;
   ops.pop_back();
   ops.insert(ops.end(), planes.loop.body().ops.begin(), planes.loop.body().ops.end());
-  std::vector<Value*>& args = kernel.body().args;
-  const size_t place = (std::ranges::find(args, planes.range.position) - args.begin()) / 2;
-  std::get<std::vector<Axis*>>(kernel.root->attrs.at("axes"))[place] = axis;
   ValueMap map;
   map.set(planes.loop.range().position, planes.range.position);
   replace_uses(kernel.root, map);
@@ -162,12 +218,23 @@ std::vector<T> with_last(std::vector<T> items, size_t place) {
 }  // namespace
 
 std::optional<Regrouped> scatter_vectors(BoundKernel& bound, std::vector<Scratch>& scratch) {
-  const std::optional<Planes> planes = planes_of(bound);
+  std::optional<Planes> planes = planes_in_loop(bound);
+  if (!planes) planes = planes_in_lanes(bound);
   if (!planes) return std::nullopt;
   Kernel& kernel = bound.kernel;
   Tensor* gradient = Access{contributions_of(bound)[0]}.tensor();
-  if (!is_worthwhile(bound, gradient)) return std::nullopt;
-  widen(bound, *planes);
+  if (!is_worthwhile(bound, *planes, gradient)) return std::nullopt;
+  Axis* axis = free_range(bound, planes->range.end).axis;
+  axis->max_block = kMostLanes;
+  axis->min_block = kLeastPlanes;
+  if (planes->loop.op != nullptr) {
+    widen(kernel, *planes, axis);
+  } else {
+    replace_axis(kernel.root, planes->range.axis, axis);
+  }
+  const std::vector<Value*>& args = kernel.body().args;
+  const size_t place = (std::ranges::find(args, planes->range.position) - args.begin()) / 2;
+  std::get<std::vector<Axis*>>(kernel.root->attrs.at("axes"))[place] = axis;
 
   Scratch regrouped{gradient->name + "_regrouped", gradient->dtype};
   for (const Value* size : with_last(gradient->sizes, planes->dim))

@@ -14,8 +14,8 @@ struct Regrouped {
   BoundKernel total;  // It has the contribution to the gradient.
 };
 
-/// For a kernel that scatters alike into each plane of one gradient, in a loop over planes. The
-/// loop becomes lanes, and the sums go to scratch that has the planes as its last dimension:
+/// For a kernel that scatters alike into each plane of one gradient, in a tile of planes or a
+/// loop over one. A loop becomes lanes, and the sums go to scratch that has the planes last:
 ///
 ///   for c in tile: d[c, y, x] += g[c] * w   =>   scratch[y, x, tile] += g[tile] * w
 ///

@@ -1,5 +1,6 @@
 #include "ir/rewrite.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace deuteron::ir {
@@ -101,6 +102,17 @@ Op* clone(Builder& builder, const Op* op, ValueMap& map,
 
 void replace_uses(Op* under, const ValueMap& map) {
   for_each_use(under, [&](Value*& use) { use = map(use); });
+}
+
+void replace_axis(Op* under, Axis* from, Axis* to) {
+  const auto replace = [&](const std::vector<Value*>& values) {
+    for (Value* value : values)
+      std::replace(value->type.axes.begin(), value->type.axes.end(), from, to);
+  };
+  walk(under, [&](const Op* op) {
+    replace(op->results);
+    for (const Region& region : op->regions) replace(region.args);
+  });
 }
 
 void rewrite(Kernel& kernel, const std::function<bool(Op*, Builder&, ValueMap&)>& rule) {

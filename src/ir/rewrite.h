@@ -50,6 +50,9 @@ Op* clone(Builder& builder, const Op* op, ValueMap& map,
 
 void replace_uses(Op* under, const ValueMap& map);
 
+/// In the types of the values made at or under `under`. Loops keep the axes that they run over.
+void replace_axis(Op* under, Axis* from, Axis* to);
+
 /// Rebuilds every region of the kernel in program order. For each op, with its operands already
 /// replaced and its own regions already rebuilt, `rule` either returns false, which keeps the op
 /// after whatever `rule` appended, or returns true after setting a stand-in for each used result.

@@ -10,21 +10,6 @@ namespace deuteron {
 
 using namespace ir;
 
-namespace {
-
-void replace_axis(Op* under, Axis* from, Axis* to) {
-  const auto replace = [&](const std::vector<Value*>& values) {
-    for (Value* value : values)
-      std::replace(value->type.axes.begin(), value->type.axes.end(), from, to);
-  };
-  walk(under, [&](const Op* op) {
-    replace(op->results);
-    for (const Region& region : op->regions) replace(region.args);
-  });
-}
-
-}  // namespace
-
 void version_slice(Kernel& kernel, Axis* slice, const Ints& capacities) {
   std::vector<std::vector<Op*>> versions(capacities.size());
   for (std::vector<Op*>& ops : versions) {

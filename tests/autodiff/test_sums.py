@@ -187,6 +187,26 @@ def test_a_scatter_into_many_planes_adds_vectors(backend, randn):
     check(pooled, lambda x, places: x[:, places] * x[:, places // 2], x, places)
 
 
+@deuteron.kernel
+def gathered(x, places, centred: dl.constexpr):
+    out = x.new_empty([x.size(0), places.size(0)])
+    for planes, i in dl.tile(out.shape, block_size=[4, None]):
+        picked = x[planes, places[i]]
+        out[planes, i] = picked - picked.sum(0)[None, :] if centred else picked
+    return out
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_a_tile_of_planes_is_regrouped_unless_its_size_matters(centred, backend, randn):
+    def expected(x, places, centred):
+        picked = x[:, places].unflatten(0, [-1, 4])
+        return (picked - centred * picked.sum(1, keepdim=True)).flatten(0, 1)
+
+    args = randn(20, 9), torch.randint(9, [50]).to(backend.device), centred
+    assert ("atomic d_x_regrouped[" in "".join(launches(gathered, *args))) != centred
+    check(gathered, expected, *args)
+
+
 @pytest.mark.parametrize("extreme", [1e30, math.inf, math.nan])
 @interpreted
 def test_exact_sums_keep_small_and_infinite_terms(extreme, randn):
