@@ -170,10 +170,13 @@ Layout Mapping::blocked(const std::vector<Axis*>& axes, int fast_dim) const {
   for (const int dim : dims) spare /= take(layout.threads, dim, spare);
   layout.threads.push_back({spare});
 
-  // Warps are shared out from the slowest dimension, but numbered from the fastest.
+  // Warps are shared out from the slowest dimension, but numbered from the fastest. Where all
+  // accesses gather, they too start at the fastest, so that no two work out the same indices.
+  std::vector<int> by_claim = dims;
+  if (!votes_.empty()) std::ranges::reverse(by_claim);
   spare = threads_ / kWarpThreads;
   std::vector<int64_t> warps(axes.size());
-  for (size_t i = dims.size(); i-- > 0;) spare /= warps[dims[i]] = std::gcd(spare, left[dims[i]]);
+  for (const int dim : by_claim) spare /= warps[dim] = std::gcd(spare, left[dim]);
   for (const int dim : dims) take(layout.threads, dim, warps[dim]);
   layout.threads.push_back({spare});
 

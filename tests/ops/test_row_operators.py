@@ -12,6 +12,7 @@ from deuteron.bench.accuracy import Gate
 from deuteron.bench.catalog import Selection, find_operator
 from deuteron.bench.operators import roi_align
 from deuteron.bench.operators.low_mem_dropout import DropoutJudge
+from deuteron.ops import _roi_align
 
 F16, BF16 = torch.float16, torch.bfloat16
 
@@ -169,6 +170,18 @@ def test_roi_align_of_boxes_that_cross_the_border_or_are_empty(ratio, aligned, r
     assert Gate(expected, x.dtype).objection(ops.roi_align(x, rois, *options)) is None
 
 
+@pytest.mark.parametrize("ratio", [1, 2, -1])
+def test_roi_align_of_bins_of_any_size_in_a_last_group_of_channels(ratio, randn, monkeypatch):
+    monkeypatch.setattr(_roi_align, "ENOUGH_THREADS", 1)
+    x = randn(1, 11, 40, 48)
+    corners = 52 * torch.rand(12, 4, generator=torch.Generator().manual_seed(0)) - 4
+    rois = F.pad(corners, (1, 0))
+    options = (3, 2), 1.0, ratio, True
+    expected = roi_align_by_definition(x.cpu(), rois, *options).to(x.device)
+    got = deuteron.kernel(ops.roi_align.fn)(x, rois.to(x.device), *options)
+    assert Gate(expected, x.dtype).objection(got) is None
+
+
 def test_roi_align_stays_in_bounds_whatever_the_boxes(randn):
     x = randn(2, 3, 11, 13)
     nan, inf = math.nan, math.inf
@@ -181,6 +194,11 @@ def test_roi_align_stays_in_bounds_whatever_the_boxes(randn):
     ]
     out = ops.roi_align(x, x.new_tensor(boxes), 2, 1.0, 2)
     assert out[:3].isnan().all() and not out[3:].any()
+
+
+def test_roi_align_of_a_vast_reversed_box_is_zero(randn):
+    x = randn(1, 2, 5, 5)
+    assert not ops.roi_align(x, x.new_tensor([[0, 1.5e9, 1.5e9, 0, 0]]), 1, 1.0, -1, True).any()
 
 
 def test_the_compiled_rival_of_roi_align_is_right():

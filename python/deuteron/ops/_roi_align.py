@@ -1,4 +1,4 @@
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -9,8 +9,8 @@ from ._dtypes import FLOATS
 
 # A thread takes one bin through several channels, so that it finds its pixels only once, as far as
 # that leaves enough threads to fill a GPU.
-MOST_CHANNELS = 16
-ENOUGH_THREADS = 2**18
+MOST_CHANNELS = 8
+ENOUGH_THREADS = 2**17
 THREADS = 128
 # Along one axis of a bin. Without a bound, an infinite box would never be done.
 MOST_SAMPLES = 4096
@@ -22,8 +22,8 @@ class _Side(NamedTuple):
     start: torch.Tensor
     length: torch.Tensor
     samples: torch.Tensor
-    most_samples: int | torch.Tensor
     pixels: int
+    ratio: int
 
 
 def _side(
@@ -31,58 +31,56 @@ def _side(
 ) -> _Side:
     length = (high - low) / bins
     samples = torch.full_like(length, ratio) if ratio > 0 else length.ceil().clamp(max=MOST_SAMPLES)
-    # Loops of constant length are unrolled, which registers allow only for short ones.
-    most = ratio if ratio in (1, 2) else samples.nan_to_num().amax().int()
-    return _Side(low + place * length, length, samples, most, pixels)
+    start = low + place * length + length.clamp(max=0)  # A reversed box has the same samples.
+    return _Side(start, length.abs(), samples, pixels, ratio)
 
 
-def _neighbours(side: _Side, sample: int) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """The two pixels round a sample, each with its weight in the bin's mean."""
+def _sample(side: _Side, sample: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Its position within the image, and its share of the bin's mean."""
     position = side.start + (sample + 0.5) / side.samples * side.length
     counts = (sample < side.samples) & (position >= -1) & (position <= side.pixels)
-    clamped = torch.where(counts, position.clamp(0, side.pixels - 1), 0.0)
-    share = torch.where(counts, 1 / side.samples, 0.0)
-    low = clamped.int()
-    upper = (clamped - low) * share
-    return [(low, share - upper), ((low + 1).clamp(max=side.pixels - 1), upper)]
+    clamped = position.nan_to_num().clamp(0, side.pixels - 1)
+    return clamped, torch.where(counts, 1 / side.samples, 0.0)
 
 
-def _pair(side: _Side) -> list[tuple[torch.Tensor, torch.Tensor, torch.Tensor | bool]]:
-    """The pixels round two samples, their weights, and whether each is new: most are shared."""
-    (a, of_a), (b, of_b) = _neighbours(side, 0)
-    (c, of_c), (d, of_d) = _neighbours(side, 1)
-    of_a = of_a + torch.where(c == a, of_c, 0.0)
-    of_b = of_b + torch.where((c == b) & (c != a), of_c, 0.0) + torch.where(d == b, of_d, 0.0)
-    return [(a, of_a, True), (b, of_b, True), (c, of_c, (c != a) & (c != b)), (d, of_d, d != b)]
+def _count_taps(side: _Side) -> torch.Tensor:
+    """The most pixels that a lane reads: two for each sample, but a pair shares them."""
+    if side.ratio != 2:
+        return 2 * side.samples.nan_to_num().amax().clamp(min=0).int()
+    span = _sample(side, 1)[0].ceil() - _sample(side, 0)[0].floor() + 1
+    return span.amax().clamp(max=4).int()
 
 
-def _pool_pairs(
-    planes: torch.Tensor, channel: int, image: torch.Tensor, down: _Side, across: _Side
-) -> torch.Tensor:
-    total = torch.zeros_like(down.start)
-    for row, row_weight, is_new_row in _pair(down):
-        line = torch.zeros_like(total)
-        for column, weight, is_new in _pair(across):
-            pixel = dl.load(planes, [channel, image, row, column], extra_mask=is_new_row & is_new)
-            line = line + pixel.float() * weight
-        total = total + line * row_weight
-    return total
+def _tap(side: _Side, tap: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """A pixel, and its weight in the bin's mean."""
+    if side.ratio == 2:
+        samples = [_sample(side, 0), _sample(side, 1)]
+        first, second = (position.floor() for position, _ in samples)
+        pixel = tap + (first if tap < 2 else torch.maximum(first, second - 2))
+    else:
+        samples = [_sample(side, tap // 2)]
+        pixel = samples[0][0].floor() + tap % 2
+    weights = [(1 - (position - pixel).abs()).clamp(min=0) * share for position, share in samples]
+    return pixel.int(), sum(weights[1:], weights[0])
 
 
 def _pool(
-    planes: torch.Tensor, channel: int, image: torch.Tensor, down: _Side, across: _Side
+    planes: torch.Tensor, channels: Any, image: torch.Tensor, down: _Side, across: _Side
 ) -> torch.Tensor:
-    total = torch.zeros_like(down.start)
-    for i in range(down.most_samples):
-        for j in range(across.most_samples):
-            for row, row_weight in _neighbours(down, i):
-                for column, weight in _neighbours(across, j):
-                    pixel = planes[channel, image, row, column].float()
-                    total = total + pixel * (row_weight * weight)
-    return total
+    # A loop of constant length is unrolled. A row's loads then share their lines of the cache.
+    taps_across = 4 if across.ratio == 2 else _count_taps(across)
+    mean = dl.zeros([channels, *image.shape])
+    for i in range(_count_taps(down)):
+        row, row_weight = _tap(down, i)
+        for j in range(taps_across):
+            column, column_weight = _tap(across, j)
+            weight = (row_weight * column_weight)[None]
+            pixel = dl.load(planes, [channels, image, row, column], extra_mask=weight != 0)
+            mean = mean + weight * pixel
+    return mean
 
 
-@deuteron.kernel(config=deuteron.Config(threads=THREADS, resident=6))
+@deuteron.kernel(config=deuteron.Config(threads=THREADS, resident=8))
 def roi_align(
     x: torch.Tensor,
     rois: torch.Tensor,
@@ -110,7 +108,6 @@ def roi_align(
     bins = rows * columns
     out = x.new_empty([rois.size(0), channels, rows, columns])
     planes, out_planes = x.transpose(0, 1), out.transpose(0, 1)
-    pool = _pool_pairs if sampling_ratio == 2 else _pool
     shared = max(1, min(out.numel() // ENOUGH_THREADS, MOST_CHANNELS))
     # Boxes vary fastest, so that those in flight share a few channels in the cache.
     for group, lanes in dl.tile([channels, rois.size(0) * bins], block_size=[shared, THREADS]):
@@ -125,7 +122,6 @@ def roi_align(
             right, bottom = torch.maximum(right, left + 1), torch.maximum(bottom, top + 1)
         down = _side(top, bottom, row, rows, height, sampling_ratio)
         across = _side(left, right, column, columns, width, sampling_ratio)
-        for channel in range(group.begin, group.end):
-            mean = pool(planes, channel, image, down, across)
-            out_planes[channel, box, row, column] = torch.where(exists, mean, float("nan"))
+        mean = _pool(planes, group, image, down, across)
+        out_planes[group, box, row, column] = torch.where(exists[None], mean, float("nan"))
     return out
