@@ -33,6 +33,7 @@ constexpr int kUsualRegisters = 64;
 constexpr double kBurstBytes = 64;     // Memory moves this much, whatever part of it is wanted.
 constexpr int64_t kWriteBytes = 1024;  // With nothing to read, each halving of a run costs this:
 constexpr double kShortWriteCost = 0.06;
+constexpr double kShortRunCost = 0.005;  // Else it settles ties, unless there is a reduction.
 constexpr int64_t kLineElements = 32;
 constexpr double kRepeatedClusterCost = 0.05;  // For each doubling, where a loop exchanges.
 constexpr int kMostPrefetch = 4;
@@ -115,6 +116,7 @@ struct Item {
     }
     if (repeated_rows > 0) rows = repeated_rows;
     if (only_writes) bytes *= 1 + kShortWriteCost * shortness;
+    if (!only_writes && exchanges == 0) bytes *= 1 + kShortRunCost * shortness;
   }
 
   /// Other loops have blocks enough to hide each other's loads.
@@ -235,6 +237,15 @@ double prefetch_cost(const Item& item, const CudaSchedule& schedule) {
   return schedule.prefetch == 1 ? kShallowPrefetchCost : 0.002 * schedule.prefetch;
 }
 
+/// Few warps hide the steps of a reduction badly. Measured on softmax and the norms: up to 6% in a
+/// block of one warp, and up to 19% with 64 elements a thread in a cluster.
+double few_warps_cost(const Item& item, const CudaSchedule& schedule, double slots) {
+  const auto doublings = [](double ratio) { return std::max(std::log2(ratio), 0.0); };
+  if (item.exchanges == 0) return 0;
+  return 0.02 * doublings(128.0 / schedule.threads) + 0.2 * doublings(slots / 64) +
+         (schedule.cluster > 1 ? 0.05 * doublings(slots / 32) : 0);
+}
+
 void estimate(CudaSchedule& schedule, const Item& item, int64_t registers,
               const cuda::Target& target) {
   const int threads = schedule.threads;
@@ -283,7 +294,8 @@ void estimate(CudaSchedule& schedule, const Item& item, int64_t registers,
                           (item.exchanges > item.lone_exchanges ? kRepeatedClusterCost : 0);
   const double habit = 1 + 0.003 * std::abs(std::log2(threads / 256.0)) +
                        clusters * std::log2(schedule.cluster) + prefetch_cost(item, schedule) +
-                       0.025 * excess * excess + 0.1 * (padding - 1);
+                       0.025 * excess * excess + 0.1 * (padding - 1) +
+                       few_warps_cost(item, schedule, slots);
   schedule.estimate_us = (busy_us + drain_us) * habit * (spills > 1 ? 3 * spills : 1);
 }
 

@@ -125,7 +125,8 @@ double Workload::runs(const Step& step) const {
       // Taken to reach the end of the leading tile, wherever that stands.
       const double ratio =
           static_cast<double>(leader->second.stride()) / static_cast<double>(range.stride());
-      count = std::clamp((trips(leader->second) + 1) / 2 * ratio, 1.0, count);
+      const double partial = std::max(1 - ratio, 0.0) / 2;  // A last tile counts whole.
+      count = std::clamp((trips(leader->second) + 1) / 2 * ratio + partial, 1.0, count);
     }
     product *= count;
   }

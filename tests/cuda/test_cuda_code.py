@@ -35,6 +35,26 @@ def test_consumers_follow_the_shape(d, threads):
     assert "wgmma_shared<Operands::bf16, 128, 0, 0>" in code
 
 
+def test_each_thread_of_a_gather_works_out_indices_of_its_own():
+    (case,) = (case for case in LARGE if case.operator.name == "roi_align")
+    code = body(case.kernel.bind(case.inputs("meta")))
+    assert set(re.findall(r"f32 position_\d+\[(\d+)\];", code)) == {"1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("softmax 4096x256", "__launch_bounds__(128, "),
+        ("rope 32x8x2048x256", "__launch_bounds__(512, "),
+        ("fp8_fused_quant_gemm_rowwise rms_norm 16384x8192x13312", "__launch_bounds__(512, "),
+        ("ragged_attention ragged 128x4x128x128x20x256", "wgmma_shared<Operands::bf16, 64, "),
+    ],
+)
+def test_the_cost_model_picks_what_was_measured_to_win(name, text):
+    (case,) = (case for case in Selection("cpu", "suite").cases() if str(case) == name)
+    assert text in body(case.kernel.bind(case.inputs("meta")))
+
+
 def test_full_tiles_skip_the_causal_mask():
     assert re.search(r"else \{[^}]*\? \w+\[i\] : f32\(-infinity\(\)\)", body(attention(128)))
 
