@@ -141,7 +141,7 @@ def test_gather_gemv_of_floats_sums_over_repeated_indices(backend):
 @pytest.mark.parametrize("rows", [1, _integer_gemm.MANY_GRADIENT_ROWS])
 @pytest.mark.parametrize(
     ("name", "variant"),
-    [("int4_gemm", []), ("mixed_gemm", ["w2a16"]), ("mixed_gemm", ["w4a16_zero"])],
+    [("int4_gemm", []), *(("mixed_gemm", [v]) for v in ("w2a16", "w4a16", "w4a16_zero"))],
 )
 def test_packed_weights_with_few_and_many_rows(name, variant, rows, backend):
     case = tiny(name, variant)[0]

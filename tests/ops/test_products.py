@@ -8,6 +8,7 @@ from deuteron import ops
 from deuteron.bench.accuracy import Gate
 from deuteron.bench.catalog import Selection, find_operator
 from deuteron.bench.model import Case
+from deuteron.ops import _integer_gemm
 
 F16, BF16, FP8 = torch.float16, torch.bfloat16, torch.float8_e4m3fn
 
@@ -89,6 +90,16 @@ def test_int4_keeps_the_leading_axes(backend):
     x, w = case.inputs(backend.device)
     gate = Gate(case.operator.reference(x, w).view(2, 3, 23), BF16)
     assert gate.objection(ops.int4_gemm(x.view(2, 3, 38), w)) is None
+
+
+@pytest.mark.parametrize("variant", [0, 1, 2], ids=["w2a16", "w4a16", "w4a16_zero"])
+def test_few_rows_of_many_weights_are_summed_in_parts(variant, backend, monkeypatch):
+    monkeypatch.setattr(_integer_gemm, "MANY_WEIGHTS", 1)
+    kernel = deuteron.kernel(ops.mixed_gemm.fn)
+    case = case_of("mixed_gemm", (3, 144, 2 * _integer_gemm.PART + 192), variant)
+    args = case.inputs(backend.device)
+    assert kernel.bind(args).to_code("cuda", "sm_90a").count("__global__") == 2
+    assert case.gate(args).objection(kernel(*args)) is None
 
 
 @pytest.mark.parametrize("variant", [0, 1, 2], ids=["w2a16", "w4a16", "w4a16_zero"])

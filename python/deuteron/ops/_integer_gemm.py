@@ -16,6 +16,11 @@ MANY_ROWS = 8192
 MANY_GRADIENT_ROWS = 1024
 # Up to this many, a sum of outer products is as fast as memory takes it.
 FEW_ROWS = 4
+# With few rows, this many weights take long enough to pay for a second launch. Then K is cut into
+# parts, which are so many that they load a GPU evenly.
+MANY_WEIGHTS = 2**27
+PART = 1024
+LINE_BYTES = 128
 
 
 def check_packed(x: torch.Tensor, w: torch.Tensor, w_axis: int, packing: int) -> None:
@@ -105,6 +110,24 @@ def bf16xint16_gemm(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
     return out
 
 
+def _mixed_product(
+    a: torch.Tensor,
+    w: torch.Tensor,
+    scales: torch.Tensor | None,
+    zeros: torch.Tensor | None,
+    tiles: tuple[Any, Any],
+    span: tuple[int, int, int | None],
+) -> torch.Tensor:
+    """One tile of the product. `span` has the first byte along K, the end, and a block size."""
+    (i, j), (begin, end, block) = tiles, span
+    packing = 4 if scales is None else 2
+    acc = dl.zeros([i, j], dtype=torch.float32)
+    for k in dl.tile(begin, end, block_size=block if scales is None else GROUP // 2):
+        weights = expanded(w, scales, zeros, packing, k, j)
+        acc = dl.dot(a[i, packing * k.begin : packing * k.end], weights, acc=acc)
+    return acc
+
+
 @deuteron.kernel
 def mixed_gemm(
     a: torch.Tensor,
@@ -126,12 +149,17 @@ def mixed_gemm(
         if tensor is not None:
             check_tensor(name, tensor, [deuteron.cdiv(a.size(1), GROUP), n], torch.bfloat16)
     out = a.new_empty([a.size(0), n])
-    for i, j in dl.tile(out.shape):
-        acc = dl.zeros([i, j], dtype=torch.float32)
-        for k in dl.tile(w.size(k_axis), block_size=None if scales is None else GROUP // 2):
-            weights = expanded(w, scales, zeros, packing, k, j)
-            acc = dl.dot(a[i, packing * k.begin : packing * k.end], weights, acc=acc)
-        out[i, j] = acc
+    m, depth = a.size(0), w.size(k_axis)
+    if m > FEW_ROWS or a.size(1) * n < MANY_WEIGHTS:
+        for i, j in dl.tile(out.shape):
+            out[i, j] = _mixed_product(a, w, scales, zeros, (i, j), (0, depth, None))
+        return out
+    sums = a.new_empty([deuteron.cdiv(a.size(1), PART), m, n], dtype=torch.float32)
+    for part, i, j in dl.tile([depth, m, n], block_size=[PART // packing, None, None]):
+        span = part.begin, part.end, LINE_BYTES
+        sums[part.id, i, j] = _mixed_product(a, w, scales, zeros, (i, j), span)
+    for row, columns in dl.tile(out.shape, block_size=[1, 128]):
+        out[row, columns] = sums[:, row, columns].sum(0)
     return out
 
 
@@ -159,6 +187,20 @@ def _left_gradient(
             for j in dl.tile(n):
                 acc = dl.dot(grad[i, j], weights[k, j].T, acc=acc)
             out[i, k] = acc
+        return out
+    if m == 1 and scales is not None:
+        # No weight is needed twice, so the scales go to the gradient, and the codes stay integers.
+        for k in dl.tile(depth, block_size=4):
+            own, totals = 2 * k.begin // GROUP, [dl.zeros([k]), dl.zeros([k])]
+            for j in dl.tile(n):
+                g = grad[0, j].float()
+                factors = (g * scales[own, j].float())[None, :]
+                shift = 0.0 if zeros is None else (g * zeros[own, j].float()).sum(0)
+                totals = [
+                    total + (codes.float() * factors).sum(1) + shift
+                    for total, codes in zip(totals, halves(w[k, j]), strict=True)
+                ]
+            out[0, 2 * k.index], out[0, 2 * k.index + 1] = totals
         return out
     for i, k in dl.tile([m, depth], block_size=[None, group]):
         if packing == 2 and m <= FEW_ROWS:
