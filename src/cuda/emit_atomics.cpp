@@ -71,7 +71,12 @@ void Emitter::emit_atomic(Access access) {
   const Value* result = access.op->result();
   const Text order = access.is_atomic() ? access.op->get<std::string>("order") : "relaxed";
   const Formula address = address_of(access);
-  if (order == "release" || order == "acq_rel") out_.line("fence_global();");
+  // `insert_barriers` joins the other threads to those that make the atomic.
+  const auto fence = [&](const char* half) {
+    if (order == half || order == "acq_rel")
+      guarded(owner_tests(result), [&] { out_.line("fence_{}();", half); });
+  };
+  fence("release");
   const bool is_used = !uses_.of(result).empty();
   if (is_used)
     define(
@@ -87,7 +92,7 @@ void Emitter::emit_atomic(Access access) {
       });
     });
   }
-  if (order == "acquire" || order == "acq_rel") out_.line("fence_global();");
+  fence("acquire");
   if (access.op->has("shares")) share(result);
 }
 

@@ -268,7 +268,14 @@ template <int N>
 DEVICE void atomic_add_floats(void* address, const f32* from);
 template <Operands Type, int Words>
 DEVICE void atomic_add_halves(void* address, const u32* from);
-DEVICE void fence_global() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+// An acquire alone only empties the L1 cache, and does not wait for earlier stores.
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+DEVICE void fence_release() { asm volatile("fence.release.gpu;" ::: "memory"); }
+DEVICE void fence_acquire() { asm volatile("fence.acquire.gpu;" ::: "memory"); }
+#else
+DEVICE void fence_release() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+DEVICE void fence_acquire() { fence_release(); }
+#endif
 
 template <typename... Values>
 DEVICE void print(const char* format, Values... values) {

@@ -1,5 +1,7 @@
 """Atomics where threads hold copies, beside dots, and between blocks that wait for each other."""
 
+import re
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -60,7 +62,7 @@ def test_lock_guards_plain_accesses(scheduled, randn):
 
     x = randn(300, 260).mul(9).int()
     total = torch.zeros_like(x[0])
-    scheduled(locked_sum, x, total, x.new_zeros(1), has=["fence_global"], threads=128)
+    scheduled(locked_sum, x, total, x.new_zeros(1), has=["fence_acquire"], threads=128)
     assert_close(total, x.sum(0, dtype=torch.int32))
 
 
@@ -76,6 +78,33 @@ def test_blocks_wait_for_earlier_ones(scheduled, randn):
 
     x = randn(40, 100).mul(9).long()
     assert_close(scheduled(chained_sums, x, x.new_zeros(1), threads=64), x.cumsum(0))
+
+
+@pytest.mark.parametrize("backend", ["emulator"], indirect=True)
+@pytest.mark.parametrize(
+    ("sem", "steps"),
+    [
+        ("relaxed", ["atomic"]),
+        ("acquire", ["sync", "atomic", "acquire", "sync"]),
+        ("release", ["sync", "release", "atomic", "sync"]),
+        ("acq_rel", ["sync", "release", "atomic", "acquire", "sync"]),
+    ],
+)
+def test_one_thread_fences_for_its_block(sem, steps, backend):
+    @deuteron.kernel(config=deuteron.Config(threads=128))
+    def publish(out, count, sem: dl.constexpr):
+        for r in dl.grid(out.size(0)):
+            out[r, :] = 1.0
+            dl.atomic_add(count, [0], 1, sem=sem)
+
+    bound = publish.bind((torch.zeros(4, 512), torch.zeros(1, dtype=torch.int32), sem))
+    code = bound.to_code("cuda", "sm_90a").split("__global__")[1]
+    by_one = r"if \(thread == 0\) \{\s+(?:fence_)?(atomic|acquire|release)"
+    assert ["".join(it) for it in re.findall(rf"named_(sync)|{by_one}", code)] == steps
+    for arch in ("sm_80", "sm_90a"):
+        fences = re.findall(r"fence\.(\w+)\.gpu", bound.to_code("ptx", arch))
+        wanted = [step for step in steps if step in ("acquire", "release")]
+        assert fences == ["acq_rel"] * len(wanted) or (arch == "sm_90a" and fences == wanted)
 
 
 @pytest.mark.parametrize("backend", ["emulator"], indirect=True)

@@ -276,7 +276,8 @@ DEVICE void atomic_add_halves(void* address, const u32* from) {
   for (int i = 0; i < 2 * Words; ++i)
     atomic_add_half<Type>(static_cast<u16*>(address) + i, from[i / 2] >> (i % 2 * 16));
 }
-DEVICE void fence_global() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+DEVICE void fence_release() { __atomic_thread_fence(__ATOMIC_RELEASE); }
+DEVICE void fence_acquire() { __atomic_thread_fence(__ATOMIC_ACQUIRE); }
 
 template <typename... Values>
 DEVICE void print(const char* format, Values... values) {
