@@ -203,8 +203,7 @@ class LayoutPass {
 
  private:
   void check(const Value* value, const Op* op) const {
-    const auto shared_out = std::ranges::count(value->type.axes, mapping_.cluster_axis());
-    if (shared_out > (is_shared(value) ? 0 : 1)) {
+    if (mapping_.count_shared_out(value->type.axes) > (is_shared(value) ? 0 : 1)) {
       throw Unfit{"a tile would have to move between the blocks of a cluster", op->loc};
     }
     if (op->kind == OpKind::Exchange && Partner::of(op).slots + Partner::of(op).threads == 0) {

@@ -61,7 +61,7 @@ std::vector<Emitter::Text> Emitter::mask_tests(Access access, const Text& slot) 
 std::vector<Emitter::Text> Emitter::owner_tests(const Value* value) const {
   std::vector<Text> tests;
   if (const Text copy = copy_number(value); copy != "0") tests.push_back(copy + " == 0");
-  const bool in_all_blocks = !has_axis(value, lowering_.mapping.cluster_axis());
+  const bool in_all_blocks = lowering_.mapping.count_shared_out(value->type.axes) == 0;
   if (lowering_.schedule.cluster > 1 && in_all_blocks) tests.emplace_back("rank == 0");
   return tests;
 }

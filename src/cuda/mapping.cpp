@@ -13,6 +13,17 @@ namespace deuteron::cuda {
 
 using namespace ir;
 
+namespace {
+
+// Up to this many elements a thread, repeating a tile in each block costs less than an exchange.
+constexpr int64_t kMostRepeatedSlots = 8;
+
+const Axis* longest_axis(const Type& type) {
+  return *std::ranges::max_element(type.axes, {}, &Axis::block);
+}
+
+}  // namespace
+
 int64_t vector_width(Access access, const Uses& uses) {
   const int dim = contiguous_dim(access);
   if (dim < 0) return 1;
@@ -48,7 +59,7 @@ Mapping::Mapping(const Kernel& kernel, const CudaSchedule& schedule)
       votes_(contiguity_votes(kernel)) {
   choose_vectors(kernel);
   if (ops_of_kind(kernel.root, OpKind::Dot).empty()) {
-    pad_longest_axis(kernel);
+    pad_long_axes(kernel);
   } else {
     pad_for_wgmma(kernel);
   }
@@ -102,22 +113,42 @@ void Mapping::pad_for_wgmma(const Kernel& kernel) {
   }
 }
 
-// A power of two would waste up to half of the registers that hold a long row.
-void Mapping::pad_longest_axis(const Kernel& kernel) {
-  const Type* largest = nullptr;
+// A cluster shares out the largest tile, and the other large ones that have no axis in a tile with
+// it, such as those of a second loop. Else each block would compute all of them.
+void Mapping::pad_long_axes(const Kernel& kernel) {
+  std::vector<const Type*> tiles;
+  std::set<std::vector<Axis*>> seen;
   walk(kernel.root, [&](const Op* op) {
     for (const Value* result : op->results) {
-      if (element_count(result->type) > (largest != nullptr ? element_count(*largest) : 1))
-        largest = &result->type;
+      if (element_count(result->type) > 1 && seen.insert(result->type.axes).second)
+        tiles.push_back(&result->type);
     }
   });
-  if (largest == nullptr) return;
-  const Axis* axis = *std::ranges::max_element(largest->axes, {}, &Axis::block);
-  const int64_t others = next_power_of_two(element_count(*largest) / axis->block);
+  if (tiles.empty()) return;
+  std::ranges::stable_sort(tiles, std::greater{}, [](const Type* t) { return element_count(*t); });
+  pad_longest_axis(*tiles[0]);
+  for (const Type* tile : tiles) {
+    if (cluster_ == 1 || element_count(*tile) <= kMostRepeatedSlots * threads_) break;
+    const auto forbids = [&](const Type* other) {
+      const auto own = std::ranges::count(other->axes, longest_axis(*tile));
+      return own > 0 && own + count_shared_out(other->axes) > 1;
+    };
+    if (std::ranges::none_of(tiles, forbids)) pad_longest_axis(*tile);
+  }
+}
+
+// A power of two would waste up to half of the registers that hold a long row.
+void Mapping::pad_longest_axis(const Type& type) {
+  const Axis* axis = longest_axis(type);
+  const int64_t others = next_power_of_two(element_count(type) / axis->block);
   const int64_t threads_along = std::max<int64_t>(threads_ / others, kWarpThreads);
   const int64_t unit = vector(axis) * threads_along * cluster_;
   lanes_[axis] = std::min(round_up(axis->block, unit), round_up(lanes(axis), cluster_));
-  if (cluster_ > 1) cluster_axis_ = axis;
+  if (cluster_ > 1) shared_out_.insert(axis);
+}
+
+int64_t Mapping::count_shared_out(const std::vector<Axis*>& axes) const {
+  return std::ranges::count_if(axes, [&](const Axis* axis) { return shared_out_.contains(axis); });
 }
 
 int64_t Mapping::lanes(const Axis* axis) const {
@@ -153,7 +184,7 @@ Layout Mapping::blocked(const std::vector<Axis*>& axes, int fast_dim) const {
   std::vector<int64_t> left;                     // The lanes of one block that no digit covers yet,
   std::vector<int64_t> covered(axes.size(), 1);  // and the stride of the next digit.
   for (const Axis* axis : axes) left.push_back(lanes(axis));
-  const auto found = std::ranges::find(axes, cluster_axis_);
+  const auto found = std::ranges::find_first_of(axes, shared_out_);
   const int cluster_dim =
       found == axes.end() ? Digit::kCopies : static_cast<int>(found - axes.begin());
   if (cluster_dim >= 0) left[cluster_dim] /= cluster_;

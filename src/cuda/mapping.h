@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "ir/ir.h"
@@ -24,8 +25,8 @@ class Mapping {
 
   bool on_tensor_cores(const ir::Op* dot) const;
 
-  /// The axis that the blocks of a cluster share out, if there is a cluster.
-  const ir::Axis* cluster_axis() const { return cluster_axis_; }
+  /// How many of these axes the blocks of a cluster share out.
+  int64_t count_shared_out(const std::vector<ir::Axis*>& axes) const;
 
   /// A layout for coalesced accesses. A thread holds a vector along `fast_dim`, a warp runs along
   /// it too, and warps spread over the other dimensions first, so that rows stay within a warp
@@ -55,7 +56,8 @@ class Mapping {
  private:
   void pad_for_butterflies(const ir::Kernel& kernel);
   void pad_for_wgmma(const ir::Kernel& kernel);
-  void pad_longest_axis(const ir::Kernel& kernel);
+  void pad_long_axes(const ir::Kernel& kernel);
+  void pad_longest_axis(const ir::Type& type);
   void choose_vectors(const ir::Kernel& kernel);
   int64_t vector(const ir::Axis* axis) const;
   ir::Layout fragments(const std::vector<ir::Axis*>& axes, int64_t run) const;
@@ -67,7 +69,7 @@ class Mapping {
   bool transposed_;
   bool may_split_columns_;
   bool interleaved_ = false;
-  const ir::Axis* cluster_axis_ = nullptr;
+  std::set<const ir::Axis*> shared_out_;
   std::map<const ir::Axis*, int64_t> votes_;
   std::map<const ir::Axis*, int64_t> lanes_;
   std::map<const ir::Axis*, int64_t> vectors_;

@@ -54,7 +54,7 @@ std::optional<Layout> reshaped(const Layout& layout, const std::vector<Axis*>& f
                                const std::vector<Axis*>& to, const Mapping& mapping) {
   const bool is_shared_out =
       std::ranges::any_of(layout.blocks, [](Digit digit) { return digit.dim >= 0; }) ||
-      std::ranges::count(to, mapping.cluster_axis()) > 0;
+      mapping.count_shared_out(to) > 0;
   if (is_shared_out || to.empty() || padding_of(from, mapping) != padding_of(to, mapping))
     return std::nullopt;
   Layout result = layout;

@@ -1,6 +1,7 @@
 """Reductions through registers, warps, blocks, clusters and loops."""
 
 import math
+import re
 
 import pytest
 import torch
@@ -82,6 +83,51 @@ def test_a_cluster_shares_out_columns(scheduled, randn):
     x = randn(3000, 24)
     got = scheduled(ops.sum, x, 0, has=["send<"], cluster=4, threads=128)
     assert_close(got, x.sum(0), rtol=0, atol=1e-3)
+
+
+def three_passes(x):
+    out = torch.empty_like(x)
+    for rows in dl.tile(x.size(0)):
+        total, square = dl.zeros([rows]), dl.zeros([rows])
+        for columns in dl.tile(x.size(1)):
+            total = total + x[rows, columns].sum(1)
+        mean = total[:, None] / x.size(1)
+        for columns in dl.tile(x.size(1)):
+            square = square + (x[rows, columns] - mean).square().sum(1)
+        for columns in dl.tile(x.size(1)):
+            out[rows, columns] = (x[rows, columns] - mean) * (square / x.size(1)).rsqrt()[:, None]
+    return out
+
+
+@pytest.mark.parametrize("shape", [(1, 2**22), (8, 131072), (32, 131072)], ids=str)
+def test_a_cluster_shares_out_every_pass_over_few_rows(shape):
+    code = deuteron.kernel(three_passes).bind((torch.empty(shape),)).to_code("cuda", "sm_90a")
+    body = code.split("__global__")[1]
+    assert "__cluster_dims__" in body
+    assert max(map(int, re.findall(r"f32 \w+\[(\d+)\];", body))) <= 64
+
+
+@pytest.mark.parametrize("blocks", [[1, 2048, 4096, 1024], [2, 1000, 256, 3000], [4, 64, 2048, 8]])
+def test_loops_of_different_blocks_in_one_cluster(blocks, scheduled, randn):
+    x = randn(min(blocks[0], 3), 9004) + 3
+    got = scheduled(three_passes, x, has=["send<"], block_sizes=blocks, cluster=4, threads=32)
+    assert_close(got, F.layer_norm(x, [9004], eps=0), rtol=0, atol=1e-4)
+
+
+def test_a_cluster_shares_out_one_axis_of_a_tile(scheduled, randn):
+    def spread(x, y):
+        out, outer = torch.empty_like(y), x.new_empty([x.size(0), 512, 4])
+        for r in dl.grid(x.size(0)):
+            total = x[r, :].sum(0)
+            out[r, :] = y[r, :] * total
+            outer[r, :, :] = x[r, :512][:, None] * y[r, :4][None, :] + total
+        return out, outer
+
+    x, y = randn(2, 4096).mul(4).round(), randn(2, 3000).mul(4).round()
+    total = x.sum(1, keepdim=True)
+    want = y * total, x[:, :512, None] * y[:, None, :4] + total[:, None]
+    got = scheduled(spread, x, y, has=["send<"], cluster=4, threads=32, tiled_slices=0)
+    assert_close(got, want)
 
 
 def test_blocks_of_a_cluster_do_not_race_on_a_row_in_place(scheduled, randn):
