@@ -1,6 +1,7 @@
 """Fixtures that all the Python tests share."""
 
 import os
+import re
 from dataclasses import dataclass
 
 import pytest
@@ -56,6 +57,23 @@ def randn(backend):
     """Seeded tensors on the back end's device."""
     torch.manual_seed(0)
     return lambda *shape, dtype=torch.float32: torch.randn(shape).to(backend.device, dtype)
+
+
+@pytest.fixture
+def ptxas_faults(tmp_path, monkeypatch):
+    """Compiles for an H100, and gives what ptxas complains of. The cache keeps its reports."""
+    monkeypatch.setenv("DEUTERON_CACHE_DIR", str(tmp_path))
+
+    def compile_and_read(kernel, args, **options):
+        kernel.reset()
+        kernel.bind(args).compile("sm_90a", **options)
+        entries = [path.read_bytes() for path in tmp_path.glob("kernels-*/*")]
+        reports = [entry[entry.index(b"ptxas info") :].decode("latin-1") for entry in entries]
+        assert reports and all("bytes stack frame" in report for report in reports)
+        complaint = r"\b[1-9]\d* bytes (?:stack frame|spill \w+)|Performance Loss.*|.*serialized.*"
+        return re.findall(complaint, "\n".join(reports))
+
+    return compile_and_read
 
 
 @pytest.fixture(scope="session", autouse=True)

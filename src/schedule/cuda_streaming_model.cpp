@@ -47,6 +47,8 @@ bool is_reduction(const Op* op) {
          cuda::is_butterfly(op->kind);
 }
 
+int64_t words_of(const Value* value) { return size_bytes(value->dtype()) > 4 ? 2 : 1; }
+
 /// The tiles that a loop's body uses and does not make. A broadcast stands for its source.
 std::set<const Value*> taken_from_outside(Op* loop) {
   std::set<const Value*> taken;
@@ -100,6 +102,18 @@ HeldSets held_sets(const Workload& workload) {
     }
   }
   return sets;
+}
+
+/// The registers of all threads that a butterfly needs beside those of its operands. Its lanes are
+/// padded to a power of two, and each holds its partner's value and, in a scan, a total too. A sort
+/// has a tag for each key. The factors are from the reports of ptxas.
+int64_t butterfly_registers(const Op* op) {
+  const Type& type = op->operands[0]->type;
+  const int64_t lanes = Workload::block(type.axes[op->get("dim")]);
+  const int64_t copies = op->kind == OpKind::Sort ? 7 : op->kind == OpKind::Scan ? 3 : 2;
+  int64_t words = 0;
+  for (const Value* tile : op->operands) words += words_of(tile);
+  return words * (Workload::elements(type) / lanes) * (copies * next_power_of_two(lanes) - lanes);
 }
 
 /// What one item costs, whatever its threads.
@@ -159,6 +173,8 @@ struct Item {
     exchanges += is_deferred(step) ? 1 : runs;
     if (step.loops.empty()) ++lone_exchanges;
     needs_one_block |= (op->kind == OpKind::LogSumExp && runs > 1) || cuda::is_butterfly(op->kind);
+    if (cuda::is_butterfly(op->kind))
+      passing_registers = std::max(passing_registers, butterfly_registers(op));
     int64_t& most = repeats ? repeated_rows : rows;
     most = std::max(most, Workload::elements(worked->type) / lanes);
   }
@@ -172,7 +188,8 @@ struct Item {
   double bytes = 0;
   double lane_ops = 0;
   double exchanges = 0;
-  double lone_exchanges = 0;  // Outside loops.
+  double lone_exchanges = 0;      // Outside loops.
+  int64_t passing_registers = 0;  // The most `butterfly_registers`.
   bool needs_one_block = false;
   bool only_writes = true;
   double shortness = 0;  // How often the shortest run could double on its way to `kWriteBytes`.
@@ -205,12 +222,10 @@ int64_t registers_for(const HeldSets& held, const Item& item, const CudaSchedule
   int64_t most = ceil_div(item.tile, int64_t{schedule.threads} * schedule.cluster);
   for (const auto& set : held) {
     int64_t total = 0;
-    for (const Value* value : set) {
-      total += slots_of(value, item, schedule) * (size_bytes(value->dtype()) > 4 ? 2 : 1);
-    }
+    for (const Value* value : set) total += slots_of(value, item, schedule) * words_of(value);
     most = std::max(most, total);
   }
-  return round_up(most + kSpareRegisters, 8);
+  return round_up(most + item.passing_registers / schedule.threads + kSpareRegisters, 8);
 }
 
 /// From its start to its end, with memory to itself.

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import deuteron
 import deuteron.language as dl
 
 pytestmark = pytest.mark.cuda_only
@@ -68,13 +69,29 @@ def test_sort_is_stable(config, has, lacks, dtype, descending, scheduled, randn)
     assert torch.equal(got[0].cpu().signbit()[zeros], want.values.signbit()[zeros])
 
 
-def test_row_too_long_for_one_exchange(scheduled, randn):
-    def running_sums(x):
-        out = torch.empty_like(x)
-        for r in dl.tile(x.size(0)):
-            out[r, :] = dl.cumsum(x[r, :], dim=1, reverse=True)
-        return out
+def running_sums(x):
+    out = torch.empty_like(x)
+    for r in dl.tile(x.size(0)):
+        out[r, :] = dl.cumsum(x[r, :], dim=1, reverse=True)
+    return out
 
+
+@pytest.mark.parametrize(
+    ("function", "shape", "others"),
+    [
+        (running_sums, (128, 50257), ()),
+        (running_sums, (8192, 32000), ()),
+        (recurrences, (4096, 1001), (torch.empty(4096, 1001, device="meta"),)),
+        (sorted_rows, (4096, 4096), (False,)),
+    ],
+)
+def test_untuned_butterflies_spill_next_to_nothing(function, shape, others, ptxas_faults):
+    args = torch.empty(shape, device="meta"), *others
+    faults = ptxas_faults(deuteron.kernel(function), args)
+    assert [fault for fault in faults if int(fault.split()[0]) > 64] == []
+
+
+def test_row_too_long_for_one_exchange(scheduled, randn):
     x = randn(1, 9001).mul(50).long()
     got = scheduled(running_sums, x, has=["for (int k"], threads=256, tiled_slices=0)
     assert_close(got, x.flip(1).cumsum(1).flip(1))

@@ -13,26 +13,9 @@ LARGE = Selection("cpu", "suite", first_input=-1).cases()
 OTHER_TARGETS = ["sm_80", "sm_89", "sm_100", "sm_120"]
 
 
-@pytest.fixture
-def faults(tmp_path, monkeypatch):
-    """Compiles for an H100, and gives what ptxas complains of. The cache keeps its reports."""
-    monkeypatch.setenv("DEUTERON_CACHE_DIR", str(tmp_path))
-
-    def compile_and_read(kernel, args, **options):
-        kernel.reset()
-        kernel.bind(args).compile("sm_90a", **options)
-        entries = [path.read_bytes() for path in tmp_path.glob("kernels-*/*")]
-        reports = [entry[entry.index(b"ptxas info") :].decode("latin-1") for entry in entries]
-        assert reports and all("bytes stack frame" in report for report in reports)
-        complaint = r"\b[1-9]\d* bytes (?:stack frame|spill \w+)|Performance Loss.*|.*serialized.*"
-        return re.findall(complaint, "\n".join(reports))
-
-    return compile_and_read
-
-
 @pytest.mark.parametrize("case", LARGE, ids=str)
-def test_no_spill_stack_frame_or_serialised_wgmma(case, faults):
-    assert faults(case.kernel, case.inputs("meta")) == []
+def test_no_spill_stack_frame_or_serialised_wgmma(case, ptxas_faults):
+    assert ptxas_faults(case.kernel, case.inputs("meta")) == []
 
 
 def of_backward(case):
@@ -48,9 +31,9 @@ def derived_backwards():
 
 
 @pytest.mark.parametrize("case", derived_backwards(), ids=str)
-def test_a_backward_serialises_no_wgmma_and_spills_next_to_nothing(case, faults):
+def test_a_backward_serialises_no_wgmma_and_spills_next_to_nothing(case, ptxas_faults):
     args, options = of_backward(case)
-    for fault in faults(case.kernel, args, **options):
+    for fault in ptxas_faults(case.kernel, args, **options):
         assert re.match(r"\d+ bytes", fault) and int(fault.split()[0]) <= 64
 
 
@@ -60,7 +43,7 @@ def test_a_backward_compiles_for_the_oldest_gpu(case):
     assert ".target sm_80" in case.kernel.bind(args).to_code("ptx", "sm_80", **options)
 
 
-def test_a_spill_is_noticed(faults):
+def test_a_spill_is_noticed(ptxas_faults):
     @deuteron.kernel(config=deuteron.Config(threads=1024, cluster=1, tiled_slices=0, resident=2))
     def crowded(x):
         out = torch.empty_like(x)
@@ -68,7 +51,7 @@ def test_a_spill_is_noticed(faults):
             out[rows, :] = x[rows, :] / x[rows, :].sum(1, keepdim=True)
         return out
 
-    assert any("spill" in fault for fault in faults(crowded, (torch.zeros(2, 49152),)))
+    assert any("spill" in fault for fault in ptxas_faults(crowded, (torch.zeros(2, 49152),)))
 
 
 def each_kernel_on_each_target():
