@@ -36,6 +36,7 @@ constexpr double kShortWriteCost = 0.06;
 constexpr double kShortRunCost = 0.005;  // Else it settles ties, unless there is a reduction.
 constexpr int64_t kLineElements = 32;
 constexpr double kRepeatedClusterCost = 0.05;  // For each doubling, where a loop exchanges.
+constexpr double kLongestHeldRow = 16 * 32768;
 constexpr int kMostPrefetch = 4;
 constexpr double kShallowPrefetchCost = 0.04;
 constexpr int64_t kSpareSharedBytes = 4096;  // For exchanges.
@@ -138,6 +139,14 @@ struct Item {
     return !fetches.empty() && (repeated_rows > 0 || fetches.size() > 1);
   }
 
+  /// Where there are many rows, smaller tiles do more simply what a cluster would. An online
+  /// softmax exchanges in each iteration, so it gets one only for rows that none could hold.
+  bool may_cluster(const cuda::Target& target) const {
+    if (target.capability != 90 || exchanges == 0 || needs_one_block) return false;
+    const bool are_few = count < target.sm_count;
+    return online_length > 0 ? are_few && online_length > kLongestHeldRow : are_few || rows == 1;
+  }
+
   void add_access(const Workload::Step& step, double runs) {
     const Access access{step.op};
     const Type& type = access.value()->type;
@@ -172,7 +181,9 @@ struct Item {
     const bool repeats = op->kind == OpKind::Reduce && !step.loops.empty() && !is_deferred(step);
     exchanges += is_deferred(step) ? 1 : runs;
     if (step.loops.empty()) ++lone_exchanges;
-    needs_one_block |= (op->kind == OpKind::LogSumExp && runs > 1) || cuda::is_butterfly(op->kind);
+    needs_one_block |= cuda::is_butterfly(op->kind);
+    if (op->kind == OpKind::LogSumExp && runs > 1)
+      online_length = std::max(online_length, runs * static_cast<double>(lanes));
     if (cuda::is_butterfly(op->kind))
       passing_registers = std::max(passing_registers, butterfly_registers(op));
     int64_t& most = repeats ? repeated_rows : rows;
@@ -191,6 +202,7 @@ struct Item {
   double lone_exchanges = 0;      // Outside loops.
   int64_t passing_registers = 0;  // The most `butterfly_registers`.
   bool needs_one_block = false;
+  double online_length = 0;  // The most scores of a row that a loop takes the log-sum-exp of.
   bool only_writes = true;
   double shortness = 0;  // How often the shortest run could double on its way to `kWriteBytes`.
   std::map<const Op*, double> load_rounds;
@@ -384,11 +396,7 @@ std::vector<CudaSchedule> streaming_schedules(const Workload& workload,
         return tile->is(OpKind::Load) && Workload::elements(tile->type) < item.tile;
       });
     }
-    // Where there are many rows, smaller tiles do more simply what a cluster would.
-    const bool may_cluster = target.capability == 90 && item.exchanges > 0 &&
-                             !item.needs_one_block &&
-                             (item.rows == 1 || item.count < target.sm_count);
-    for (int cluster = 1; cluster <= (may_cluster ? 16 : 1); cluster *= 2) {
+    for (int cluster = 1; cluster <= (item.may_cluster(target) ? 16 : 1); cluster *= 2) {
       for (int threads = 32; threads <= 1024; threads *= 2) {
         if (cluster > 1 && item.tile < int64_t{8} * threads * cluster) continue;
         CudaSchedule schedule{.blocks = blocks, .threads = threads, .cluster = cluster};

@@ -68,6 +68,26 @@ def test_softmax_exchanges_once_in_a_cluster(scheduled, randn):
     assert_close(got, x.float().softmax(1).half())
 
 
+def test_a_cluster_shares_the_loops_of_a_very_long_softmax(scheduled, randn):
+    x = randn(1, 1_200_004) * 4
+    x[0, :300_000] = -math.inf
+    got = scheduled(ops.softmax, x, has=["__cluster_dims__", "for (i32"])
+    assert_close(got, x.double().softmax(1).float(), rtol=1e-4, atol=0)
+
+
+def test_a_cluster_takes_whole_softmaxes_in_turn(scheduled, randn):
+    def in_turn(x):
+        out = torch.empty_like(x)
+        for b in dl.grid(x.size(0)):
+            for row in dl.grid(x.size(1)):
+                out[b, row, :] = x[b, row, :].softmax(0)
+        return out
+
+    x = randn(1, 70, 8196)
+    got = scheduled(in_turn, x, has=["send<", "merge_totals"], cluster=4, tiled_slices=0)
+    assert_close(got, x.softmax(2))
+
+
 def test_a_row_too_long_for_a_cluster_becomes_a_loop(scheduled, randn):
     def row_sums(x):
         out = x.new_empty([x.size(0)])
