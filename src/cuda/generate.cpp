@@ -15,6 +15,7 @@
 #include "schedule/configured_blocks.h"
 #include "schedule/cuda_variations.h"
 #include "schedule/shared_loops.h"
+#include "schedule/unit_batches.h"
 
 namespace deuteron::cuda {
 namespace {
@@ -22,6 +23,14 @@ namespace {
 // Half of what a launch may have. On an H100 the driver then sets aside most of the memory.
 constexpr int64_t kMostLocalBytes = 256 << 10;
 constexpr double kUnlikely = 2.5;
+
+ir::Kernel with_dots_oriented(const ir::Kernel& kernel, const Config& config) {
+  ir::Kernel oriented = kernel.clone();
+  const PassRunner run{oriented};
+  run("drop_unit_batches", drop_unit_batches, config);
+  run("orient_dots", orient_dots);
+  return oriented;
+}
 
 std::variant<Program, Unfit> lower(ir::Kernel kernel, const Target& target,
                                    const CudaSchedule& schedule) try {
@@ -75,8 +84,7 @@ Program generate(const ir::Kernel& kernel, const Target& target, const Config& c
     throw Error(Code::Device, kernel.loc, fmt("{} is too old a GPU", target.arch()))
         .help("use a GPU from sm_80 on, or pass CPU tensors");
   }
-  ir::Kernel oriented = kernel.clone();
-  PassRunner{oriented}("orient_dots", orient_dots);
+  const ir::Kernel oriented = with_dots_oriented(kernel, config);
   std::optional<Unfit> first;
   // Local memory is slow, and the driver sets it aside for every thread.
   std::optional<Program> least;
@@ -103,8 +111,7 @@ Program generate(const ir::Kernel& kernel, const Target& target, const Config& c
 
 std::vector<Config> likely_configs(const ir::Kernel& kernel, const Target& target,
                                    const Config& config) {
-  ir::Kernel oriented = kernel.clone();
-  PassRunner{oriented}("orient_dots", orient_dots);
+  const ir::Kernel oriented = with_dots_oriented(kernel, config);
   const std::vector<CudaSchedule> ranked = rank_cuda_schedules(oriented, target, config);
   std::vector<Config> configs;
   for (const CudaSchedule& schedule : ranked) {

@@ -212,6 +212,8 @@ void renumber_attributes(Op* op) {
   }
 }
 
+}  // namespace
+
 void remove_unit_axes(ir::Kernel& kernel) {
   ir::rewrite(kernel, [](Op* op, Builder& builder, ValueMap& map) {
     const std::vector<Value*> results = respell(op, builder);
@@ -225,18 +227,15 @@ void remove_unit_axes(ir::Kernel& kernel) {
       for (Value* arg : region.args) std::erase_if(arg->type.axes, is_unit);
     }
   });
+  simplify(kernel);
 }
-
-}  // namespace
 
 void bind_block_sizes(ir::Kernel& kernel) {
   for (Axis* axis : kernel.axes) bind(axis);
   do {
     simplify(kernel);  // Folds every `BlockSize` before any block shrinks.
   } while (inline_single_iterations(kernel));
-  if (std::none_of(kernel.axes.begin(), kernel.axes.end(), is_unit)) return;
-  remove_unit_axes(kernel);
-  simplify(kernel);
+  if (std::ranges::any_of(kernel.axes, is_unit)) remove_unit_axes(kernel);
 }
 
 }  // namespace deuteron

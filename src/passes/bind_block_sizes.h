@@ -17,4 +17,7 @@ namespace deuteron {
 /// Leaves: the kernel simplified. Axes that it no longer uses stay in `Kernel::axes`.
 void bind_block_sizes(ir::Kernel& kernel);
 
+/// The first of those steps alone. Other block sizes may be open if the kernel has no reshape.
+void remove_unit_axes(ir::Kernel& kernel);
+
 }  // namespace deuteron

@@ -1,5 +1,7 @@
 """Loops of many dots that feed each other, as the gradients of attention have them."""
 
+import re
+
 import pytest
 import torch
 
@@ -183,3 +185,42 @@ def test_the_model_fills_the_registers(d, queries):
     assert "__launch_bounds__(384, 1)" in code
     assert f"wgmma_shared<Operands::bf16, {queries}, 0, 0>" in code
     assert code.count("RingCursor<") == 2
+
+
+def batched_chain(q, k, v, g, top, shift, dq):
+    dk, dv = torch.empty_like(k), torch.empty_like(v)
+    for h, j in dl.tile(k.shape[:2]):
+        key, value = k[h, j, :], v[h, j, :]
+        key_sum, value_sum = dl.zeros([h, j, k.size(2)]), dl.zeros([h, j, v.size(2)])
+        for i in dl.tile(q.size(1)):
+            query, grad = q[h, i, :], g[h, i, :]
+            p = (dl.dot(query, key.mT) - top[h, i][:, :, None]).clamp(-1, 1)
+            ds = (p * (dl.dot(grad, value.mT) - shift[h, i][:, :, None])).to(q.dtype)
+            dl.atomic_add(dq, [h, i, slice(None)], dl.dot(ds, key))
+            value_sum = dl.dot(p.to(q.dtype).mT, grad, acc=value_sum)
+            key_sum = dl.dot(ds.mT, query, acc=key_sum)
+        dk[h, j, :], dv[h, j, :] = key_sum, value_sum
+    return dq, dk, dv
+
+
+@pytest.mark.parametrize("d", [64, 128])
+def test_a_batch_axis_does_not_change_the_schedule(d):
+    q = torch.empty(192, 4096, d, dtype=torch.bfloat16, device="meta")
+    rows = torch.empty(192, 4096, device="meta")
+
+    def outline(function):
+        bound = deuteron.kernel(function).bind((q, q, q, q, rows, rows, q.float()))
+        code = bound.to_code("cuda", "sm_90a").split("__global__")[1]
+        return re.findall(r"__launch_bounds__\(.*?\)|wgmma_\w+<.*?>", code)
+
+    assert outline(batched_chain) == outline(chain)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "has"), [([None, 128, 64], ["tma_add"]), ([1, 128, 64], []), ([2, 16, 16], [])]
+)
+def test_five_batched_dots(blocks, has, scheduled, inputs):
+    args = inputs(3, 72, 136, 64)
+    dq = torch.zeros_like(args[0], dtype=torch.float32)
+    got = scheduled(batched_chain, *args, dq, has=has, block_sizes=blocks, threads=256, **HOPPER)
+    check(got, gradients(*args))
