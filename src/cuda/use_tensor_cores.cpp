@@ -203,6 +203,9 @@ class TensorCorePass {
 
   void check_size(const Op* dot) const {
     const std::vector<Axis*>& axes = dot->result()->type.axes;
+    // A scan pads its axis to a power of two, which three warpgroups cannot share out.
+    if (mapping_.column_parts(axes) > 2)
+      throw Unfit{"the rows of a dot do not divide among the warpgroups", dot->loc};
     const int64_t columns = mapping_.lanes(axes[1 - left_]);
     if (columns > kWgmmaMaxColumns) {
       throw Unfit{fmt("wgmma takes at most {} columns", kWgmmaMaxColumns), dot->loc};

@@ -109,3 +109,18 @@ def test_products_feed_scans_and_extracts(scheduled, randn):
     got = scheduled(gated_sums, a, b, has=["wgmma_shared"], tensor_cores=1)
     gate, value = (a.float() @ b.float()).cumsum(1).chunk(2, dim=1)
     assert_close(got, gate * value, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("wgmma", [0, 1])
+@pytest.mark.parametrize("columns", [16, 48, 64])
+def test_a_scan_down_the_rows_of_three_warpgroups(columns, wgmma, scheduled, randn):
+    def sums_down(a, b):
+        out = a.new_empty([a.size(0), b.size(1)], dtype=torch.float32)
+        for j in dl.tile(b.size(1)):
+            out[:, j] = dl.dot(a[:, :], b[:, j]).cumsum(0)
+        return out
+
+    a, b = randn(150, 32).round().half(), randn(32, columns).round().half()
+    hints = {"threads": 384, "tensor_cores": 1, "transposed": 0, "wgmma": wgmma}
+    got = scheduled(sums_down, a, b, block_sizes=[columns], **hints)
+    assert torch.equal(got, (a.float() @ b.float()).cumsum(0))
