@@ -9,7 +9,7 @@ namespace {
 
 /// The operand of a carry's update that is a finished reduction which could wait until the loop
 /// ends: `carried <combiner> reduction`, or `carried * factor + reduction`. Nothing else may see
-/// the carry.
+/// the carry. A scalar cannot wait in a tile, whose threads hold different elements.
 Value** deferrable(Loop loop, size_t i, const Uses& uses) {
   const auto used_once = [&](const Value* value) { return uses.of(value).size() == 1; };
   Op* update = loop.next(i)->def;
@@ -21,7 +21,8 @@ Value** deferrable(Loop loop, size_t i, const Uses& uses) {
     Value*& reduction = update->operands[side];
     const Value* old = update->operands[1 - side];
     if (!reduction->is(OpKind::ReduceThreads) || !reduction->def->has("combiner") ||
-        combiner_of(reduction->def) != update->kind || !used_once(reduction)) {
+        combiner_of(reduction->def) != update->kind || !used_once(reduction) ||
+        reduction->type != loop.carried(i)->type) {
       continue;
     }
     const bool is_rescaled = update->kind == OpKind::Add && old->is(OpKind::Mul) &&

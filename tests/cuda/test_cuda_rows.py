@@ -163,6 +163,23 @@ def test_blocks_of_a_cluster_do_not_race_on_a_row_in_place(scheduled, randn):
 
 
 @pytest.mark.parametrize("threads", [32, 256])
+def test_a_scalar_reduction_reaches_every_lane_of_a_carry(threads, scheduled, randn):
+    def shifted(x, y):
+        sums, tops = torch.empty_like(y), torch.empty_like(y)
+        for r in dl.grid(x.size(0)):
+            total, top = y[r, :], y[r, :]
+            for k in dl.tile(x.size(1), block_size=512):
+                total = total + x[r, k].sum(0)
+                top = torch.maximum(top, x[r, k].amax(0))
+            sums[r, :], tops[r, :] = total, top
+        return sums, tops
+
+    x, y = randn(2, 1500).mul(4).round(), randn(2, 70).mul(20).round()
+    want = y + x.sum(1, keepdim=True), y.maximum(x.amax(1, keepdim=True))
+    assert_close(scheduled(shifted, x, y, threads=threads), want, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("threads", [32, 256])
 def test_a_running_sum_counts_its_start_once(threads, scheduled, randn):
     def decayed(x):
         out = x.new_empty([x.size(0)])
