@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "autodiff/contributions.h"
 #include "autodiff/side_kernels.h"
 #include "passes/effects.h"
 #include "passes/simplify.h"
@@ -186,6 +187,8 @@ class Sharer {
       const Spill& spill = group.values[i].second;
       builder.store(spill.tensor, spill.indices(builder, map), values[i]);
     }
+    // A loop that gives one of them may add to gradients too, which the main kernel still does.
+    remove_ops(kernel_, contributions_of(bound_));
   }
 
   BoundKernel& bound_;

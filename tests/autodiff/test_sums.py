@@ -188,6 +188,28 @@ def test_a_scatter_into_many_planes_adds_vectors(backend, randn):
 
 
 @deuteron.kernel
+def scaled_by_score(x, w):
+    out = torch.empty_like(x)
+    for r in dl.tile(x.size(0)):
+        score, total = dl.zeros([r]), dl.zeros([r])
+        for k in dl.tile(x.size(1)):
+            score = score + (x[r, k] * w[k][None, :]).sum(1)
+        for k in dl.tile(x.size(1), block_size=16):
+            if w[k.begin] > 0:
+                total = total + (x[r, k] * score[:, None]).amax(1)
+        out[r, :] = total[:, None]
+    return out
+
+
+def test_a_statistic_from_a_loop_that_adds_to_gradients(backend, randn):
+    def expected(x, w):
+        tops = (x * (x @ w)[:, None]).unflatten(1, [-1, 16]).amax(2)
+        return (tops * (w[::16] > 0)).sum(1, keepdim=True).expand_as(x)
+
+    check(scaled_by_score, expected, randn(300, 64), randn(64))
+
+
+@deuteron.kernel
 def gathered(x, places, centred: dl.constexpr):
     out = x.new_empty([x.size(0), places.size(0)])
     for planes, i in dl.tile(out.shape, block_size=[4, None]):
