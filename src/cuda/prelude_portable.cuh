@@ -97,6 +97,11 @@ template <typename T>
 DEVICE T minimum(T a, T b) {
   return a < b || a != a ? a : b;
 }
+// As for f32, +0 is above -0, so both sides of a shuffle agree on the result.
+DEVICE f64 maximum(f64 a, f64 b) {
+  return a == b ? bit_cast<f64>(bit_cast<u64>(a) & bit_cast<u64>(b)) : maximum<f64>(a, b);
+}
+DEVICE f64 minimum(f64 a, f64 b) { return -maximum(-a, -b); }
 
 // Python's // and %.
 

@@ -62,6 +62,18 @@ def test_reductions_of_wide_and_narrow_integers(config, has, scheduled, randn):
     assert_close(scheduled(extremes, x, small, has=has, **config), (x.sum(1), small.amin(1)))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_all_threads_agree_on_the_sign_of_a_zero(dtype, scheduled, randn):
+    def inverted_extremes(x):
+        tops, bottoms = torch.empty_like(x), torch.empty_like(x)
+        for r in dl.grid(x.size(0)):
+            tops[r, :], bottoms[r, :] = 1 / x[r, :].amax(0), 1 / x[r, :].amin(0)
+        return tops, bottoms
+
+    tops, bottoms = scheduled(inverted_extremes, randn(2, 256, dtype=dtype) * 0, threads=64)
+    assert tops.isposinf().all() and bottoms.isneginf().all()
+
+
 def test_softmax_exchanges_once_in_a_cluster(scheduled, randn):
     x = randn(1, 131072, dtype=torch.float16)
     got = scheduled(ops.softmax, x, has=["__cluster_dims__", "merge_totals"], lacks=["named_sync"])
