@@ -142,7 +142,8 @@ struct Item {
   /// Where there are many rows, smaller tiles do more simply what a cluster would. An online
   /// softmax exchanges in each iteration, so it gets one only for rows that none could hold.
   bool may_cluster(const cuda::Target& target) const {
-    if (target.capability != 90 || exchanges == 0 || needs_one_block) return false;
+    const bool has_butterflies = passing_registers > 0;  // They cannot cross blocks.
+    if (target.capability != 90 || exchanges == 0 || has_butterflies) return false;
     const bool are_few = count < target.sm_count;
     return online_length > 0 ? are_few && online_length > kLongestHeldRow : are_few || rows == 1;
   }
@@ -181,7 +182,6 @@ struct Item {
     const bool repeats = op->kind == OpKind::Reduce && !step.loops.empty() && !is_deferred(step);
     exchanges += is_deferred(step) ? 1 : runs;
     if (step.loops.empty()) ++lone_exchanges;
-    needs_one_block |= cuda::is_butterfly(op->kind);
     if (op->kind == OpKind::LogSumExp && runs > 1)
       online_length = std::max(online_length, runs * static_cast<double>(lanes));
     if (cuda::is_butterfly(op->kind))
@@ -201,8 +201,7 @@ struct Item {
   double exchanges = 0;
   double lone_exchanges = 0;      // Outside loops.
   int64_t passing_registers = 0;  // The most `butterfly_registers`.
-  bool needs_one_block = false;
-  double online_length = 0;  // The most scores of a row that a loop takes the log-sum-exp of.
+  double online_length = 0;       // Of the longest row whose log-sum-exp a loop takes.
   bool only_writes = true;
   double shortness = 0;  // How often the shortest run could double on its way to `kWriteBytes`.
   std::map<const Op*, double> load_rounds;
