@@ -102,6 +102,17 @@ def test_few_rows_of_many_weights_are_summed_in_parts(variant, backend, monkeypa
     assert case.gate(args).objection(kernel(*args)) is None
 
 
+@pytest.mark.parametrize("many_weights", [1, _integer_gemm.MANY_WEIGHTS])
+def test_a_config_of_2_bit_weights_has_three_sizes_on_either_path(
+    many_weights, backend, monkeypatch
+):
+    monkeypatch.setattr(_integer_gemm, "MANY_WEIGHTS", many_weights)
+    kernel = deuteron.kernel(ops.mixed_gemm.fn, config=deuteron.Config(block_sizes=[8, 64, 32]))
+    case = case_of("mixed_gemm", (3, 144, _integer_gemm.PART + 192), 0)
+    args = case.inputs(backend.device)
+    assert case.gate(args).objection(kernel(*args)) is None
+
+
 @pytest.mark.parametrize("variant", [0, 1, 2], ids=["w2a16", "w4a16", "w4a16_zero"])
 def test_weights_are_exactly_as_defined(variant, backend):
     case = case_of("mixed_gemm", (192, 80, 192), variant)

@@ -158,6 +158,8 @@ def mixed_gemm(
     for part, i, j in dl.tile([depth, m, n], block_size=[PART // packing, None, None]):
         span = part.begin, part.end, LINE_BYTES
         sums[part.id, i, j] = _mixed_product(a, w, scales, zeros, (i, j), span)
+    if scales is None:
+        dl.register_block_size(1)  # A config has a third size, for K, whichever path is taken.
     for row, columns in dl.tile(out.shape, block_size=[1, 128]):
         out[row, columns] = sums[:, row, columns].sum(0)
     return out
