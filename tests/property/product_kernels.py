@@ -9,18 +9,18 @@ import torch
 
 SIZES = [8, 16, 24, 48, 64, 72, 96, 130, 150, 192, 200, 256]
 STEPS = [
-    "{x} + rows[{i}][{down}]",
-    "{x} * columns[{j}][{across}]",
-    "{x} + addend[{i}, {j}]",
-    "{x} - {x}.amax(-1, keepdim=True)",
-    "{x} + {x}.amin(-2, keepdim=True)",
-    "{x} + {x}.clamp(-1, 1).sum(-2, keepdim=True)",
-    "{x} + {x}.clamp(-1, 1).sum(-1, keepdim=True)",
-    "{x} + {x}.amax(-1).amax(-1, keepdim=True)[..., None]",
-    "{x}.clamp(-1, 1).cumsum(-1)",
-    "{x}.clamp(-1, 1).cumsum(-2)",
-    "torch.where({row}[{down}] >= {column}[{across}], {x}, 1.0)",
-    "torch.where({x} > 0, {x}, {x}.argmax(-1, keepdim=True).float())",
+    "x + rows[h, {i}][{batch}:, None]",
+    "x * columns[h, {j}][{batch}None, :]",
+    "x + addend[h, {i}, {j}]",
+    "x - x.amax(-1, keepdim=True)",
+    "x + x.amin(-2, keepdim=True)",
+    "x + x.clamp(-1, 1).sum(-2, keepdim=True)",
+    "x + x.clamp(-1, 1).sum(-1, keepdim=True)",
+    "x + x.amax(-1).amax(-1, keepdim=True)[..., None]",
+    "x.clamp(-1, 1).cumsum(-1)",
+    "x.clamp(-1, 1).cumsum(-2)",
+    "torch.where({row}[{new}:, None] >= {column}[{new}None, :], x, 1.0)",
+    "torch.where(x > 0, x, x.argmax(-1, keepdim=True).float())",
 ]
 
 
@@ -67,20 +67,20 @@ class ProductKernel:
         sizes = [it if self.is_tiled.get(it) else str(self.sizes[it]) for it in axes]
         return f"dl.zeros([{', '.join(['h'] * self.is_batched + sizes)}])"
 
+    def lanes(self, axis):
+        return f"{axis}.index" if self.is_tiled[axis] else f"dl.arange({self.sizes[axis]})"
+
     def write_steps(self):
-        lead = "None, " * self.is_batched
-        lanes = {
-            name: f"{axis}.index" if self.is_tiled[axis] else f"dl.arange({self.sizes[axis]})"
-            for name, axis in (("row", "i"), ("column", "j"))
+        places = {
+            "i": self.index("i"),
+            "j": self.index("j"),
+            "row": self.lanes("i"),
+            "column": self.lanes("j"),
+            "batch": ":, " * self.is_batched,
+            "new": "None, " * self.is_batched,
         }
         for step in self.chance.sample(STEPS, self.chance.choice([0, 1, 1, 2, 3])):
-            lead_of_step = lead if "{row}" in step else ":, " * self.is_batched
-            places = {"down": f"{lead_of_step}:, None", "across": f"{lead_of_step}None, :"}
-            step = step.replace("rows[", "rows[h, ").replace("columns[", "columns[h, ")
-            text = step.replace("addend[", "addend[h, ").format(
-                x="x", i=self.index("i"), j=self.index("j"), **places, **lanes
-            )
-            self.write(f"x = {text}")
+            self.write(f"x = {step.format(**places)}")
 
     def write_result(self, name, columns):
         place = f"h, {self.index('i')}, {columns}"
