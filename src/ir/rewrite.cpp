@@ -8,12 +8,14 @@ namespace {
 
 void rewrite_region(Kernel& kernel, Region& region, ValueMap& map,
                     const std::function<bool(Op*, Builder&, ValueMap&)>& rule) {
-  for (Op* op : std::exchange(region.ops, {})) {
+  std::vector<Op*> rebuilt;
+  for (Op* op : region.ops) {
     op->operands = map(op->operands);
     for (Region& inner : op->regions) rewrite_region(kernel, inner, map, rule);
-    Builder builder(kernel, region.ops, op->loc);
+    Builder builder(kernel, rebuilt, op->loc);
     if (!rule(op, builder, map)) builder.append(op);
   }
+  region.ops = std::move(rebuilt);
   region.yields = map(region.yields);
 }
 

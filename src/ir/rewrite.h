@@ -56,6 +56,8 @@ void replace_axis(Op* under, Axis* from, Axis* to);
 /// Rebuilds every region of the kernel in program order. For each op, with its operands already
 /// replaced and its own regions already rebuilt, `rule` either returns false, which keeps the op
 /// after whatever `rule` appended, or returns true after setting a stand-in for each used result.
+/// The regions around the op still hold their old ops, so `rule` may ask about the whole kernel,
+/// but must not change them.
 void rewrite(Kernel& kernel, const std::function<bool(Op*, Builder&, ValueMap&)>& rule);
 
 /// Who uses and who encloses what. It describes the kernel as it was when this was made.

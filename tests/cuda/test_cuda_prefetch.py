@@ -83,6 +83,20 @@ def test_memory_that_the_loop_writes_is_not_fetched_early(scheduled, randn):
     assert_close(scheduled(running, x.clone(), lacks=["copy_async"], prefetch=2), x.cumsum(0))
 
 
+def test_written_memory_is_not_fetched_early_beside_memory_that_is(scheduled, randn):
+    def running(x, addend):
+        for columns in dl.tile(x.size(1), block_size=64):
+            for row in dl.grid(1, x.size(0)):
+                x[row, columns] = addend[row, columns] + x[row - 1, columns]
+            for row in dl.grid(x.size(0)):
+                x[row, columns] = x[row, columns] - addend[0, columns] * addend[row, columns]
+        return x
+
+    x = randn(9, 64)
+    got = scheduled(running, x.clone(), x, has=["copy_async"], threads=32, prefetch=2)
+    assert_close(got, x.cumsum(0) - x[0] * x)
+
+
 @pytest.mark.parametrize("threads", [32, 256])
 def test_a_sequence_that_fits_one_tile_is_read_once(threads, scheduled, randn):
     lengths = [0, 1, 64, 65, 200, 33]
