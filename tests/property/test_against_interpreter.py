@@ -1,6 +1,6 @@
-"""Random kernels with wide tiles give the interpreter's values under random schedules.
+"""Random kernels with wide tiles give the interpreter's values, or PyTorch's, under any schedule.
 
-DEUTERON_TEST_CARRIES and DEUTERON_TEST_PRODUCTS set how many there are of each kind, and
+DEUTERON_TEST_CARRIES, _REWRITES, _PRODUCTS and _MASKS set how many there are of each kind, and
 DEUTERON_TEST_SEED the first one's seed.
 """
 
@@ -9,12 +9,15 @@ import random
 import runpy
 
 import pytest
+import torch
 from torch.testing import assert_close
 
 import deuteron
 
 from .carrying_kernels import CarryingKernel
+from .masked_kernels import MaskedKernel
 from .product_kernels import ProductKernel
+from .rewriting_kernels import RewritingKernel
 
 COMPILED = ["cpu", "emulator", *["cuda"] * (os.environ.get("DEUTERON_TEST_DEVICE") == "cuda")]
 
@@ -40,6 +43,12 @@ PRODUCT_HINTS = {
     "tma": [0, 1, 1],
 }
 
+REWRITE_BLOCKS = {"k": [16, 64, 128, 256, 512]}
+REWRITE_HINTS = {**CARRY_HINTS, "producers": [0, 1], "persistent": [0, 1]}
+
+MASK_BLOCKS = {"i": [16, 64, 64, 128, None], "j": [16, 32, 48, 64, 128, None]}
+MASK_TOLERANCE = 3e-3  # Of the largest value. Weights and gradients are rounded to float16.
+
 
 def seeds(variable, count):
     first = int(os.environ.get("DEUTERON_TEST_SEED", "0"))
@@ -56,15 +65,22 @@ def random_config(chance, generated, blocks, hints, share, **fixed):
 
 
 @pytest.fixture
-def check(backend, tmp_path, monkeypatch):
-    def compare(generated, **settings):
+def kernel_of(tmp_path):
+    def make(generated, **settings):
         print(generated.source, generated.sizes, settings)
         path = tmp_path / "generated.py"
         path.write_text(generated.source)
-        function = runpy.run_path(str(path))["kernel"]
-        found = deuteron.kernel(function, **settings)(*generated.arguments(backend.device))
+        return deuteron.kernel(runpy.run_path(str(path))["kernel"], **settings)
+
+    return make
+
+
+@pytest.fixture
+def check(backend, kernel_of, monkeypatch):
+    def compare(generated, **settings):
+        found = kernel_of(generated, **settings)(*generated.arguments(backend.device))
         monkeypatch.setenv("DEUTERON_INTERPRET", "1")
-        expected = deuteron.kernel(function, **settings)(*generated.arguments("cpu"))
+        expected = kernel_of(generated, **settings)(*generated.arguments("cpu"))
         assert_close(found, expected, rtol=0, atol=0, check_device=False)
 
     return compare
@@ -85,3 +101,31 @@ def test_steps_on_the_results_of_dots(seed, check, all_but_two_sms):
     generated, chance = ProductKernel(seed), random.Random(seed)
     config = random_config(chance, generated, PRODUCT_BLOCKS, PRODUCT_HINTS, 0.5, tensor_cores=1)
     check(generated, config=config, persistent_reserved_sms=chance.choice([0, all_but_two_sms]))
+
+
+@pytest.mark.parametrize("backend", COMPILED, indirect=True)
+@pytest.mark.parametrize("seed", seeds("DEUTERON_TEST_REWRITES", 40))
+def test_loads_of_what_was_stored(seed, check):
+    generated, chance = RewritingKernel(seed), random.Random(seed)
+    config = random_config(chance, generated, REWRITE_BLOCKS, REWRITE_HINTS, 0.5)
+    check(generated, config=config, static_shapes=chance.random() < 0.9)
+
+
+@pytest.mark.parametrize("backend", COMPILED, indirect=True)
+@pytest.mark.parametrize("seed", seeds("DEUTERON_TEST_MASKS", 10))
+def test_masked_scores_and_their_gradients(seed, backend, kernel_of):
+    generated, chance = MaskedKernel(seed), random.Random(seed)
+    config = random_config(chance, generated, MASK_BLOCKS, PRODUCT_HINTS, 0.25)
+    kernel = kernel_of(generated, config=config, static_shapes=chance.random() < 0.8)
+
+    def with_gradients(function, q, k, v, *rest):
+        leaves = [it.requires_grad_() for it in (q, k, v)]
+        out = function(*leaves, *rest)
+        incoming = torch.randint(-1, 2, out.shape, generator=torch.Generator().manual_seed(1))
+        return out, *torch.autograd.grad(out, leaves, incoming.to(out), materialize_grads=True)
+
+    found = with_gradients(kernel, *generated.arguments(backend.device))
+    expected = with_gradients(generated.reference, *generated.arguments("cpu", torch.float64))
+    for ours, theirs in zip(found, expected, strict=True):
+        largest = max(theirs.abs().max().item(), 1)
+        assert_close(ours.to(theirs), theirs, rtol=0, atol=MASK_TOLERANCE * largest)
