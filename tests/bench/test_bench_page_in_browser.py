@@ -75,7 +75,10 @@ def test_the_published_results_fit_the_window(tmp_path, width):
 
 
 def test_close_means_keep_their_labels_apart(tmp_path):
-    page = rendered(tmp_path, [RESULTS, RESULTS.with_name("h100-triton.json")], 1200)
+    forwards = [row for row in json.loads(RESULTS.read_text())["rows"] if row["op"] == "gemm"]
+    rows = [row | {"mode": mode} for row in forwards for mode in ("fwd", "bwd")]
+    files = [saved_as(tmp_path / f"{commit}.json", commit=commit, rows=rows) for commit in "ab"]
+    page = rendered(tmp_path, files, 1200)
     assert page["overlapping"] == []
 
 
