@@ -98,7 +98,9 @@ Emitter::Formula Emitter::small_integer_pairs(const Value* value, DType dtype) c
   while (x->is(OpKind::Reshape)) x = x->def->operands[0];
   if ((x->is(OpKind::Add) || x->is(OpKind::Sub)) && x->def->operands[1]->constant) {
     const Bounds codes = known_bounds(x->def->operands[0]);
-    if (codes.low == 0 && codes.high == bounds.high - bounds.low) {
+    const int64_t amount = *x->def->operands[1]->as_int();
+    const bool wraps = bounds.low != (x->is(OpKind::Add) ? amount : -amount);
+    if (!wraps && codes.low == 0 && codes.high == bounds.high - bounds.low) {
       offset = bounds.low;
       bounds = codes;
       x = x->def->operands[0];

@@ -114,6 +114,20 @@ def test_weights_of_2_bits(scheduled, randn):
     exactly(got, x.double() @ (codes - 2).flatten(1).double().T)
 
 
+def test_bytes_wrap_before_they_become_halves(scheduled, backend):
+    def shifted(x):
+        out = x.new_empty([3, x.size(0)], dtype=torch.float16)
+        for i in dl.tile(x.size(0), block_size=256):
+            out[0, i] = (x[i] - 128).half()
+            out[1, i] = (x[i] + 1).half()
+            out[2, i] = (((x[i] & 15) ^ 8) - 8).half()
+        return out
+
+    x = torch.arange(256, device=backend.device).to(torch.uint8)
+    got = scheduled(shifted, x, has=["fma_pairs"], threads=32)
+    exactly(got, torch.stack([x - 128, x + 1, ((x & 15) ^ 8) - 8]))
+
+
 def test_weights_of_16_bits_are_rounded(scheduled, randn):
     def rounded_product(x, w):
         out = x.new_empty([x.size(0), w.size(1)], dtype=torch.float32)
