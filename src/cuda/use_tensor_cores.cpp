@@ -358,8 +358,9 @@ class TensorCorePass {
     auto tma = match_tma(kernel_, store);
     const DType dtype = store.tensor()->dtype;
     const bool adds = store.is_atomic();
+    // Unlike a load, a TMA store faults if it starts before the tensor.
     if (!lowering_.schedule.tma || !lowering_.target.is_hopper() || !tma || tma->fast_dim != 1 ||
-        left_ != 0 || !masks_only_the_outside(store) ||
+        left_ != 0 || !masks_only_the_outside(store, Outside::FarEnd) ||
         (adds ? dtype != DType::F32 : !is_half(dtype)) || !is_accumulator(store.value()))
       return;
     // Nothing orders a TMA store with other accesses, or with a release.

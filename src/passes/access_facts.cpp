@@ -196,23 +196,26 @@ bool counts_lanes(const Value* position, const Index& index) {
 }
 
 /// `dims` are the access's dimensions for those of `mask`.
-bool holds_inside(Access access, const Value* mask, const Ints& dims) {
+bool holds_inside(Access access, const Value* mask, const Ints& dims, Outside outside) {
   if (mask->def == nullptr) return mask->as_int() == 1;
   const std::vector<Value*>& operands = mask->def->operands;
   if (mask->is(OpKind::And)) {
-    return std::ranges::all_of(operands,
-                               [&](const Value* part) { return holds_inside(access, part, dims); });
+    return std::ranges::all_of(
+        operands, [&](const Value* part) { return holds_inside(access, part, dims, outside); });
   }
   if (mask->is(OpKind::Broadcast)) {
     Ints inner = mask->def->get<Ints>("dims");
     for (int64_t& dim : inner) dim = dims[dim];
-    return holds_inside(access, operands[0], inner);
+    return holds_inside(access, operands[0], inner, outside);
   }
   if ((!mask->is(OpKind::Lt) && !mask->is(OpKind::Le)) || mask->type.rank() != 1) return false;
   const std::vector<Index> indices = access.indices();
   const auto index = std::ranges::find(indices, dims[0], &Index::dim);
   if (index == indices.end()) return false;
-  if (mask->is(OpKind::Le)) return operands[0]->as_int() == 0 && counts_lanes(operands[1], *index);
+  if (mask->is(OpKind::Le)) {
+    return outside == Outside::BothEnds && operands[0]->as_int() == 0 &&
+           counts_lanes(operands[1], *index);
+  }
   return counts_lanes(operands[0], *index) &&
          is_at_least(operands[1], access.tensor()->sizes[index - indices.begin()]);
 }
@@ -232,8 +235,9 @@ bool are_alternatives(const Kernel& kernel, const Uses& uses, const Op* a, const
 
 }  // namespace
 
-bool masks_only_the_outside(Access access) {
-  return holds_inside(access, access.mask(), dims_without(access.value()->type.rank(), -1));
+bool masks_only_the_outside(Access access, Outside outside) {
+  return holds_inside(access, access.mask(), dims_without(access.value()->type.rank(), -1),
+                      outside);
 }
 
 std::vector<Access> others_to_its_memory(const Kernel& kernel, const Uses& uses, Access access) {

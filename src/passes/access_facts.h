@@ -27,8 +27,10 @@ int contiguous_dim(ir::Access access);
 /// Accesses of the highest rank outweigh all others.
 std::map<const ir::Axis*, int64_t> contiguity_votes(const ir::Kernel& kernel);
 
-/// Whether the access's own mask switches off no lane but some past the tensor's ends.
-bool masks_only_the_outside(ir::Access access);
+enum class Outside { BothEnds, FarEnd };
+
+/// Whether the access's own mask switches off no lane but some past these ends of the tensor.
+bool masks_only_the_outside(ir::Access access, Outside outside = Outside::BothEnds);
 
 /// The other accesses to its storage that can run in the same launch.
 std::vector<ir::Access> others_to_its_memory(const ir::Kernel& kernel, const ir::Uses& uses,

@@ -127,6 +127,27 @@ def test_shifted_rows(randn, style, m, shift):
     assert uses_only_tma(cuda_of(product, (2,), *args)) == (style != "wrapped" or m == 128)
 
 
+@triton.jit
+def later_rows(a, b, out, first, ADDS: tl.constexpr):
+    rows, inner = 64 * tl.program_id(0) + tl.arange(0, 64)[:, None], tl.arange(0, 64)
+    left = tl.load(a + rows * 64 + inner[None, :])
+    result = tl.dot(left, tl.load(b + inner[:, None] * 64 + inner[None, :]))
+    if ADDS:
+        tl.atomic_add(out + rows * 64 + inner[None, :], result, rows >= first, sem="relaxed")
+    else:
+        tl.store(out + rows * 64 + inner[None, :], result, rows >= first)
+
+
+@pytest.mark.parametrize("adds", [False, True])
+@pytest.mark.parametrize("first", [0, 8])
+def test_a_store_without_its_first_rows(randn, first, adds):
+    a, b = (randn(rows, 64).round().half() for rows in (128, 64))
+    out = a.new_zeros(128, 64, dtype=torch.float32 if adds else torch.float16)
+    deuteron.from_triton(later_rows)[(2,)](a, b, out, first, adds)
+    assert_close(out[first:], (a @ b)[first:].to(out))
+    assert not out[:first].any()
+
+
 def test_without_static_shapes_one_compilation_serves_all(randn):
     launch = deuteron.from_triton(product, static_shapes=False)
     b = randn(64, 64, dtype=torch.float16)
