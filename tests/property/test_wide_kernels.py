@@ -1,7 +1,7 @@
 """Random kernels with wide tiles give the interpreter's values, or PyTorch's, under any schedule.
 
-DEUTERON_TEST_CARRIES, _REWRITES, _PRODUCTS and _MASKS set how many there are of each kind, and
-DEUTERON_TEST_SEED the first one's seed.
+The variables that `seeds` reads set how many there are of each kind, and DEUTERON_TEST_SEED the
+first one's seed.
 """
 
 import os
@@ -10,14 +10,19 @@ import runpy
 
 import pytest
 import torch
+import triton
 from torch.testing import assert_close
 
 import deuteron
 
 from .carrying_kernels import CarryingKernel
+from .integer_kernels import IntegerKernel
 from .masked_kernels import MaskedKernel
 from .product_kernels import ProductKernel
 from .rewriting_kernels import RewritingKernel
+from .triton_in_torch import launch
+from .triton_products import TritonProduct
+from .windowed_kernels import WindowedKernel
 
 COMPILED = ["cpu", "emulator", *["cuda"] * (os.environ.get("DEUTERON_TEST_DEVICE") == "cuda")]
 
@@ -64,13 +69,18 @@ def random_config(chance, generated, blocks, hints, share, **fixed):
     )
 
 
+def function_of(generated, folder):
+    print(generated.source, generated.sizes)
+    path = folder / "generated.py"
+    path.write_text(generated.source)
+    return runpy.run_path(str(path))["kernel"]
+
+
 @pytest.fixture
 def kernel_of(tmp_path):
     def make(generated, **settings):
-        print(generated.source, generated.sizes, settings)
-        path = tmp_path / "generated.py"
-        path.write_text(generated.source)
-        return deuteron.kernel(runpy.run_path(str(path))["kernel"], **settings)
+        print(settings)
+        return deuteron.kernel(function_of(generated, tmp_path), **settings)
 
     return make
 
@@ -129,3 +139,32 @@ def test_masked_scores_and_their_gradients(seed, backend, kernel_of):
     for ours, theirs in zip(found, expected, strict=True):
         largest = max(theirs.abs().max().item(), 1)
         assert_close(ours.to(theirs), theirs, rtol=0, atol=MASK_TOLERANCE * largest)
+
+
+@pytest.mark.cuda_only
+@pytest.mark.parametrize("seed", seeds("DEUTERON_TEST_WINDOWS", 16))
+def test_products_of_windows(seed, check, all_but_two_sms):
+    generated, chance = WindowedKernel(seed), random.Random(seed)
+    config = random_config(chance, generated, PRODUCT_BLOCKS, PRODUCT_HINTS, 0.3, tensor_cores=1)
+    reserved, is_static = chance.choice([0, all_but_two_sms]), chance.random() < 0.8
+    check(generated, config=config, persistent_reserved_sms=reserved, static_shapes=is_static)
+
+
+@pytest.mark.parametrize("seed", seeds("DEUTERON_TEST_INTEGERS", 8))
+def test_integers_that_wrap(seed, backend, kernel_of):
+    generated = IntegerKernel(seed)
+    found = kernel_of(generated)(*generated.arguments(backend.device))
+    expected = generated.reference()
+    for formula, ours, theirs in zip(generated.formulas, found, expected, strict=True):
+        assert_close(ours.cpu(), theirs, rtol=0, atol=0, msg=formula)
+
+
+@pytest.mark.parametrize("backend", COMPILED, indirect=True)
+@pytest.mark.parametrize("seed", seeds("DEUTERON_TEST_POINTERS", 17))
+def test_triton_products(seed, backend, tmp_path):
+    generated = TritonProduct(seed)
+    found, expected = generated.arguments(backend.device), generated.arguments("cpu")
+    kernel = triton.jit(function_of(generated, tmp_path))
+    deuteron.from_triton(kernel, static_shapes=seed % 5 > 0)[generated.grid](*found)
+    launch(function_of(generated, tmp_path), generated.grid, *expected)
+    assert_close(found, expected, rtol=0, atol=0, check_device=False)
