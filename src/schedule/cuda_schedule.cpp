@@ -60,7 +60,8 @@ int follow_hints(CudaSchedule& schedule, const Config& config) {
     if (name == "threads") misses += value != schedule.threads ? 1 : 0;
     if (name == "cluster") misses += value != schedule.cluster ? 1 : 0;
     if (name == "tiled_slices") misses += value != std::ssize(schedule.tiled_slices) ? 1 : 0;
-    if (name == "slice_block") misses += value != schedule.blocks.back() ? 1 : 0;
+    if (name == "slice_block" && !schedule.blocks.empty())
+      misses += value != schedule.blocks.back() ? 1 : 0;
     if (name == "prefetch") misses += value != schedule.prefetch ? 1 : 0;
     if (name == "early_start") schedule.early_start = value != 0;
     if (name == "evict_first") schedule.evict_first = value != 0;
