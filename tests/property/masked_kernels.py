@@ -86,7 +86,7 @@ def kernel(q, k, v, ends, offset):
         joined = self.chance.choice([" & ", " & ", " | ", " | ", " ^ "]).join(parts)
         return f"{self.chance.choice(['', '', '~'])}({joined})"
 
-    def arguments(self, device, dtype=torch.float16):
+    def arguments(self, device, dtype):
         generator = torch.Generator().manual_seed(0)
         n, m, d = self.sizes
         tensors = [torch.randint(-1, 2, [HEADS, it, d], generator=generator) for it in (n, m, m)]

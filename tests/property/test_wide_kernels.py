@@ -14,12 +14,16 @@ import triton
 from torch.testing import assert_close
 
 import deuteron
+from deuteron.bench.accuracy import tensors_in
 
 from .carrying_kernels import CarryingKernel
+from .grouped_kernels import GroupedKernel
 from .integer_kernels import IntegerKernel
+from .language_in_torch import in_torch
 from .masked_kernels import MaskedKernel
 from .product_kernels import ProductKernel
 from .rewriting_kernels import RewritingKernel
+from .softmax_kernels import SoftmaxKernel
 from .triton_in_torch import launch
 from .triton_products import TritonProduct
 from .windowed_kernels import WindowedKernel
@@ -49,10 +53,20 @@ PRODUCT_HINTS = {
 }
 
 REWRITE_BLOCKS = {"k": [16, 64, 128, 256, 512]}
-REWRITE_HINTS = {**CARRY_HINTS, "producers": [0, 1], "persistent": [0, 1]}
+REWRITE_HINTS = {
+    **CARRY_HINTS,
+    "producers": [0, 1],
+    "persistent": [0, 1],
+    "tiled_slices": [1, 2],
+    "slice_block": [64, 256],
+}
 
 MASK_BLOCKS = {"i": [16, 64, 64, 128, None], "j": [16, 32, 48, 64, 128, None]}
-MASK_TOLERANCE = 3e-3  # Of the largest value. Weights and gradients are rounded to float16.
+SOFTMAX_DOT_HINTS = {"cluster": [1, 2, 4], "tensor_cores": [1], "overlap": [0, 1]}
+GROUP_HINTS = {**PRODUCT_HINTS, "flattened": [0, 1, 1], "single_trip": [0, 1], "prefetch": [0, 2]}
+
+# Of the largest value, where weights and gradients are rounded to these formats.
+HALF_TOLERANCE, TF32_TOLERANCE = 3e-3, 2e-2
 
 
 def seeds(variable, count):
@@ -74,6 +88,26 @@ def function_of(generated, folder):
     path = folder / "generated.py"
     path.write_text(generated.source)
     return runpy.run_path(str(path))["kernel"]
+
+
+def with_gradients(function, arguments):
+    """Its results, and then the gradients of its floating arguments."""
+    leaves = [
+        it.requires_grad_() for it in arguments if torch.is_tensor(it) and it.is_floating_point()
+    ]
+    results, generator = tensors_in(function(*arguments)), torch.Generator().manual_seed(1)
+    loss = sum(
+        (it * torch.randint(-1, 2, it.shape, generator=generator).to(it)).sum() for it in results
+    )
+    if not loss.requires_grad:  # No loop had a step.
+        return *results, *map(torch.zeros_like, leaves)
+    return *results, *torch.autograd.grad(loss, leaves, materialize_grads=True)
+
+
+def assert_near(found, expected, tolerance):
+    for ours, theirs in zip(found, expected, strict=True):
+        largest = max(theirs.abs().max().item(), 1)
+        assert_close(ours.to(theirs), theirs, rtol=0, atol=tolerance * largest)
 
 
 @pytest.fixture
@@ -127,18 +161,38 @@ def test_masked_scores_and_their_gradients(seed, backend, kernel_of):
     generated, chance = MaskedKernel(seed), random.Random(seed)
     config = random_config(chance, generated, MASK_BLOCKS, PRODUCT_HINTS, 0.25)
     kernel = kernel_of(generated, config=config, static_shapes=chance.random() < 0.8)
+    found = with_gradients(kernel, generated.arguments(backend.device, torch.float16))
+    expected = with_gradients(generated.reference, generated.arguments("cpu", torch.float64))
+    assert_near(found, expected, HALF_TOLERANCE)
 
-    def with_gradients(function, q, k, v, *rest):
-        leaves = [it.requires_grad_() for it in (q, k, v)]
-        out = function(*leaves, *rest)
-        incoming = torch.randint(-1, 2, out.shape, generator=torch.Generator().manual_seed(1))
-        return out, *torch.autograd.grad(out, leaves, incoming.to(out), materialize_grads=True)
 
-    found = with_gradients(kernel, *generated.arguments(backend.device))
-    expected = with_gradients(generated.reference, *generated.arguments("cpu", torch.float64))
-    for ours, theirs in zip(found, expected, strict=True):
-        largest = max(theirs.abs().max().item(), 1)
-        assert_close(ours.to(theirs), theirs, rtol=0, atol=MASK_TOLERANCE * largest)
+@pytest.mark.filterwarnings("ignore::deuteron.KernelWarning")
+@pytest.mark.parametrize("backend", COMPILED, indirect=True)
+@pytest.mark.parametrize("seed", seeds("DEUTERON_TEST_SOFTMAXES", 6))
+def test_near_softmaxes_and_their_gradients(seed, backend, kernel_of, tmp_path):
+    generated, chance = SoftmaxKernel(seed), random.Random(seed)
+    rows, hints = ([4, 16, 64], SOFTMAX_DOT_HINTS) if generated.has_dots else ([1, 4], CARRY_HINTS)
+    kernel = kernel_of(generated, config=random_config(chance, generated, {"i": rows}, hints, 0.6))
+    found = with_gradients(kernel, generated.arguments(backend.device, torch.float32))
+    reference = in_torch(function_of(generated, tmp_path))
+    expected = with_gradients(reference, generated.arguments("cpu", torch.float64))
+    has_tf32 = generated.has_dots and backend.name != "cpu"
+    assert_near(found, expected, TF32_TOLERANCE if has_tf32 else 1e-4)
+
+
+@pytest.mark.cuda_only
+@pytest.mark.filterwarnings("ignore::deuteron.KernelWarning")
+@pytest.mark.parametrize("seed", seeds("DEUTERON_TEST_GROUPS", 6))
+def test_groups_and_their_gradients(seed, backend, kernel_of, tmp_path, all_but_two_sms):
+    generated, chance = GroupedKernel(seed), random.Random(seed)
+    config = random_config(chance, generated, PRODUCT_BLOCKS, GROUP_HINTS, 0.3)
+    reserved = chance.choice([0, all_but_two_sms])
+    kernel = kernel_of(generated, config=config, persistent_reserved_sms=reserved)
+    torch.use_deterministic_algorithms(chance.random() < 0.2)
+    found = with_gradients(kernel, generated.arguments(backend.device, torch.float16))
+    reference = in_torch(function_of(generated, tmp_path))
+    expected = with_gradients(reference, generated.arguments("cpu", torch.float64))
+    assert_near(found, expected, HALF_TOLERANCE)
 
 
 @pytest.mark.cuda_only
