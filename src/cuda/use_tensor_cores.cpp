@@ -8,6 +8,7 @@
 #include "cuda/tma.h"
 #include "passes/access_facts.h"
 #include "passes/effects.h"
+#include "passes/integer_facts.h"
 #include "passes/simplify.h"
 #include "schedule/dot_chains.h"
 #include "support/math.h"
@@ -358,9 +359,8 @@ class TensorCorePass {
     auto tma = match_tma(kernel_, store);
     const DType dtype = store.tensor()->dtype;
     const bool adds = store.is_atomic();
-    // Unlike a load, a TMA store faults if it starts before the tensor.
     if (!lowering_.schedule.tma || !lowering_.target.is_hopper() || !tma || tma->fast_dim != 1 ||
-        left_ != 0 || !masks_only_the_outside(store, Outside::FarEnd) ||
+        left_ != 0 || !masks_only_the_outside(store) ||
         (adds ? dtype != DType::F32 : !is_half(dtype)) || !is_accumulator(store.value()))
       return;
     // Nothing orders a TMA store with other accesses, or with a release.
@@ -501,21 +501,40 @@ class TensorCorePass {
     return is_pointwise(def->kind) ? fast_dim_of(*source) : 1;
   }
 
-  /// Where rows end inside the tensor, as a group's do, the threads store the last tile. A sum adds
-  /// -0 to the rows beyond, which changes no number.
+  /// Whether TMA can store the tile at hand; null if it always can. It cannot leave out the last
+  /// rows of a loop, and it faults at a start before the tensor.
+  Value* suits_tma(Builder& builder, Access store) {
+    Value* suits = nullptr;
+    const auto require = [&](OpKind comparison, Value* a, Value* b) {
+      Value* holds = builder.pointwise(comparison, {a, b});
+      suits = suits == nullptr ? holds : builder.pointwise(OpKind::And, {suits, holds});
+    };
+    if (store.is_store() && !is_clipped(store, 0)) {
+      const Axis* rows = store.value()->type.axes[0];
+      require(OpKind::Eq, masks_.valid(builder, rows, store.op),
+              kernel_.constant(DType::I32, rows->block));
+    }
+    if (masks_only_the_outside(store, Outside::FarEnd)) return suits;
+    for (const Index& index : store.indices()) {
+      if (index.dim >= 0 && known_bounds(index.base).low < 0)
+        require(OpKind::Le, kernel_.constant(index.base->dtype(), int64_t{0}), index.base);
+    }
+    return suits;
+  }
+
+  /// The threads store a tile that does not suit TMA. Where rows end inside the tensor, as a
+  /// group's do, a sum adds -0 to those beyond, which changes no number.
   void store(Builder builder, Op* op) {
+    if (Value* suits = suits_tma(builder, {op})) {
+      Op* branch = builder.begin_if(suits);
+      branch->regions[1].ops.push_back(op);
+      builder = builder.inside(branch->regions[0]);
+    }
     Value* tile = Access{op}.value();
     Attributes attrs{{"map", int64_t{add_map(stores_.at(op).map)}}};
     if (Access{op}.is_atomic()) {
       attrs["adds"] = int64_t{1};
       if (!is_clipped({op}, 0)) tile = masks_.fill(builder, tile, 0, -0.0, op);
-    } else if (!is_clipped({op}, 0)) {
-      const Axis* rows = Access{op}.value()->type.axes[0];
-      Value* block = kernel_.constant(DType::I32, rows->block);
-      Op* branch =
-          builder.begin_if(builder.pointwise(OpKind::Eq, {masks_.valid(builder, rows, op), block}));
-      branch->regions[1].ops.push_back(op);
-      builder = builder.inside(branch->regions[0]);
     }
     std::vector<Value*> operands = coordinates(builder, op);
     operands.push_back(tile);

@@ -146,6 +146,7 @@ def test_a_store_without_its_first_rows(randn, first, adds):
     deuteron.from_triton(later_rows)[(2,)](a, b, out, first, adds)
     assert_close(out[first:], (a @ b)[first:].to(out))
     assert not out[:first].any()
+    assert "tma_store_commit" in cuda_of(later_rows, (2,), a, b, out, first, adds)
 
 
 def test_without_static_shapes_one_compilation_serves_all(randn):
