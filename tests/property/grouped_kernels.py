@@ -64,7 +64,7 @@ STEPS = [
 
 class GroupedKernel:
     def __init__(self, seed):
-        self.chance = chance = random.Random(f"groups {seed}")
+        chance = random.Random(f"groups {seed}")
         pick = chance.choice
         lengths = [pick([0, 0, 1, 7, 64, 65, 130]) for _ in range(pick([1, 3, 5, 40]))]
         if len(lengths) > 5:
@@ -75,7 +75,7 @@ class GroupedKernel:
             "gaps": [pick([0, 3, 16]) * has_gaps for _ in lengths],
             "n": pick([16, 64, 72]),
         }
-        self.out_dtype = pick(["a.dtype", "torch.float32"])
+        out_dtype = pick(["a.dtype", "torch.float32"])
         body = pick(list(BODIES.values())).format(
             group=pick(["g", "g", "0", "g // 2"]),
             step=pick(STEPS),
@@ -90,8 +90,8 @@ class GroupedKernel:
                 "import torch\nimport deuteron.language as dl\n",
                 "def kernel(a, b, w, begins, ends):",
                 "    n = a.size(1)",
-                f"    out = torch.full_like(a, 5, dtype={self.out_dtype})",
-                f"    each = torch.full_like(w, 5, dtype={self.out_dtype})",
+                f"    out = torch.full_like(a, 5, dtype={out_dtype})",
+                f"    each = torch.full_like(w, 5, dtype={out_dtype})",
                 "    for g in dl.grid(ends.size(0)):",
                 f"        begin, end = begins[g], {end}",
                 *(f"        {line}" for line in body.split("\n")[1:]),

@@ -9,7 +9,7 @@ import torch
 
 ROWS, COLUMNS, FORMULAS = 6, 256, 12
 DTYPES = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
-FLOATS = [torch.float16, torch.bfloat16, torch.float32]
+HALVES = [torch.float16, torch.bfloat16]
 NUMBERS = [1, 2, 3, 4, 7, 8, 12, 15, 16, 31, 63, 64, 100, 127]
 STEPS = [
     *(
@@ -56,7 +56,7 @@ class IntegerKernel:
         self.chance = chance = random.Random(f"integers {seed}")
         self.formulas = [
             chance.choice(ENDINGS).format(
-                x=self.formula(chance.randint(1, 4)), half=chance.choice(FLOATS[:2])
+                x=self.formula(chance.randint(1, 4)), half=chance.choice(HALVES)
             )
             for _ in range(FORMULAS)
         ]

@@ -1,18 +1,12 @@
 """Runs a kernel's source as plain Python, with slices for tiles, so that autograd can follow it."""
 
-import itertools
 from types import SimpleNamespace
 
 import torch
 
 
 def tile(*bounds, block_size=None):
-    begin, end = bounds if len(bounds) == 2 else (0, *bounds)
-    if isinstance(end, list):
-        return itertools.product(
-            *(tile(it, block_size=block) for it, block in zip(end, block_size, strict=True))
-        )
-    begin, end = int(begin), int(end)
+    begin, end = map(int, bounds if len(bounds) == 2 else (0, *bounds))
     step = block_size or max(end - begin, 1)
     return [slice(start, min(start + step, end)) for start in range(begin, end, step)]
 
@@ -29,7 +23,6 @@ def in_torch(function):
         full=full,
         zeros=lambda sizes: full(sizes, 0),
         dot=lambda a, b, acc=0, out_dtype=None: a @ b + acc,
-        tile_begin=lambda it: it.start,
         tile_index=lambda it: torch.arange(it.start, it.stop),
     )
     return function

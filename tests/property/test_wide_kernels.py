@@ -104,12 +104,6 @@ def with_gradients(function, arguments):
     return *results, *torch.autograd.grad(loss, leaves, materialize_grads=True)
 
 
-def assert_near(found, expected, tolerance):
-    for ours, theirs in zip(found, expected, strict=True):
-        largest = max(theirs.abs().max().item(), 1)
-        assert_close(ours.to(theirs), theirs, rtol=0, atol=tolerance * largest)
-
-
 @pytest.fixture
 def kernel_of(tmp_path):
     def make(generated, **settings):
@@ -126,6 +120,22 @@ def check(backend, kernel_of, monkeypatch):
         monkeypatch.setenv("DEUTERON_INTERPRET", "1")
         expected = kernel_of(generated, **settings)(*generated.arguments("cpu"))
         assert_close(found, expected, rtol=0, atol=0, check_device=False)
+
+    return compare
+
+
+@pytest.fixture
+def check_gradients(backend, kernel_of, tmp_path):
+    """The reference runs in float64. By default it is the kernel's own source, run by PyTorch."""
+
+    def compare(generated, dtype, tolerance, reference=None, **settings):
+        kernel = kernel_of(generated, **settings)
+        found = with_gradients(kernel, generated.arguments(backend.device, dtype))
+        reference = reference or in_torch(function_of(generated, tmp_path))
+        expected = with_gradients(reference, generated.arguments("cpu", torch.float64))
+        for ours, theirs in zip(found, expected, strict=True):
+            largest = max(theirs.abs().max().item(), 1)
+            assert_close(ours.to(theirs), theirs, rtol=0, atol=tolerance * largest)
 
     return compare
 
@@ -157,42 +167,33 @@ def test_loads_of_what_was_stored(seed, check):
 
 @pytest.mark.parametrize("backend", COMPILED, indirect=True)
 @pytest.mark.parametrize("seed", seeds("DEUTERON_TEST_MASKS", 10))
-def test_masked_scores_and_their_gradients(seed, backend, kernel_of):
+def test_masked_scores_and_their_gradients(seed, check_gradients):
     generated, chance = MaskedKernel(seed), random.Random(seed)
     config = random_config(chance, generated, MASK_BLOCKS, PRODUCT_HINTS, 0.25)
-    kernel = kernel_of(generated, config=config, static_shapes=chance.random() < 0.8)
-    found = with_gradients(kernel, generated.arguments(backend.device, torch.float16))
-    expected = with_gradients(generated.reference, generated.arguments("cpu", torch.float64))
-    assert_near(found, expected, HALF_TOLERANCE)
+    settings = {"config": config, "static_shapes": chance.random() < 0.8}
+    check_gradients(generated, torch.float16, HALF_TOLERANCE, generated.reference, **settings)
 
 
 @pytest.mark.filterwarnings("ignore::deuteron.KernelWarning")
 @pytest.mark.parametrize("backend", COMPILED, indirect=True)
 @pytest.mark.parametrize("seed", seeds("DEUTERON_TEST_SOFTMAXES", 6))
-def test_near_softmaxes_and_their_gradients(seed, backend, kernel_of, tmp_path):
+def test_near_softmaxes_and_their_gradients(seed, backend, check_gradients):
     generated, chance = SoftmaxKernel(seed), random.Random(seed)
     rows, hints = ([4, 16, 64], SOFTMAX_DOT_HINTS) if generated.has_dots else ([1, 4], CARRY_HINTS)
-    kernel = kernel_of(generated, config=random_config(chance, generated, {"i": rows}, hints, 0.6))
-    found = with_gradients(kernel, generated.arguments(backend.device, torch.float32))
-    reference = in_torch(function_of(generated, tmp_path))
-    expected = with_gradients(reference, generated.arguments("cpu", torch.float64))
+    config = random_config(chance, generated, {"i": rows}, hints, 0.6)
     has_tf32 = generated.has_dots and backend.name != "cpu"
-    assert_near(found, expected, TF32_TOLERANCE if has_tf32 else 1e-4)
+    check_gradients(generated, torch.float32, TF32_TOLERANCE if has_tf32 else 1e-4, config=config)
 
 
 @pytest.mark.cuda_only
 @pytest.mark.filterwarnings("ignore::deuteron.KernelWarning")
 @pytest.mark.parametrize("seed", seeds("DEUTERON_TEST_GROUPS", 6))
-def test_groups_and_their_gradients(seed, backend, kernel_of, tmp_path, all_but_two_sms):
+def test_groups_and_their_gradients(seed, check_gradients, all_but_two_sms):
     generated, chance = GroupedKernel(seed), random.Random(seed)
     config = random_config(chance, generated, PRODUCT_BLOCKS, GROUP_HINTS, 0.3)
-    reserved = chance.choice([0, all_but_two_sms])
-    kernel = kernel_of(generated, config=config, persistent_reserved_sms=reserved)
+    settings = {"config": config, "persistent_reserved_sms": chance.choice([0, all_but_two_sms])}
     torch.use_deterministic_algorithms(chance.random() < 0.2)
-    found = with_gradients(kernel, generated.arguments(backend.device, torch.float16))
-    reference = in_torch(function_of(generated, tmp_path))
-    expected = with_gradients(reference, generated.arguments("cpu", torch.float64))
-    assert_near(found, expected, HALF_TOLERANCE)
+    check_gradients(generated, torch.float16, HALF_TOLERANCE, **settings)
 
 
 @pytest.mark.cuda_only

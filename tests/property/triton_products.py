@@ -171,7 +171,7 @@ class TritonProduct:
     def write_results(self):
         pick = self.chance.choice
         steps = [
-            "acc += tl.load(bias + n_at, mask=ns < N - 8, other=2.0)[None, :]",
+            "acc += tl.load(bias + 8 + n_at, mask=ns < N - 8, other=2.0)[None, :]",
             "acc += m_at[:, None] & 3",
             "acc -= tl.max(acc, 1)[:, None]",
             "acc -= tl.min(acc, 0)[None, :]",
@@ -179,7 +179,7 @@ class TritonProduct:
             "tl.atomic_add(sums + ns, tl.sum(tl.where(ms[:, None] < M, acc, 0.0), 0), mask=ns < N)",
         ]
         for step in self.chance.sample(steps, pick([0, 0, 0, 1, 1, 2])):
-            self.write(step.replace("bias + n_at", "bias + 8 + n_at"))
+            self.write(step)
         more = pick(
             [""] * 5
             + [

@@ -47,10 +47,11 @@ class WindowedKernel:
         self.views = {name: self.view() for name in ("a", "b", "out")}
         self.block_axes = "ijk"
         nested = chance.random() < 0.15
-        loop = ["for k in dl.tile({}, {}):".format(*self.bounds("k", True))]
+        span = ", ".join(self.bounds("k", True))
+        loop = [f"for k in dl.tile({span}):"]
         if nested:
             loop = [
-                loop[0].replace(" k ", " part ").replace("):", ", block_size=96):"),
+                f"for part in dl.tile({span}, block_size=96):",
                 "    for k in dl.tile(part.begin, part.end):",
             ]
         dot = f"acc = dl.dot({self.operand('a', 'ik')}, {self.operand('b', 'kj')}, acc=acc)"
