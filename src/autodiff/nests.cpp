@@ -219,8 +219,7 @@ std::vector<Value*> extremes_of(Value* value, OpKind kind) {
 
 void shift_lanes(Kernel& kernel, Region& region, const Axis* axis, Value* offset,
                  const Value* position, Value* moved) {
-  for (Op* op : std::exchange(region.ops, {})) {
-    Builder builder(kernel, region.ops, op->loc);
+  rebuild(kernel, region, [&](Op* op, Builder& builder) {
     for (Region& inner : op->regions) shift_lanes(kernel, inner, axis, offset, position, moved);
     if (is_access(op->kind)) {
       const std::vector<Index> indices = indices_of(op);
@@ -240,7 +239,7 @@ void shift_lanes(Kernel& kernel, Region& region, const Axis* axis, Value* offset
       op->operands = {moved, op->operands[1]->def->operands[1]};
     }
     builder.append(op);
-  }
+  });
 }
 
 }  // namespace deuteron::autodiff

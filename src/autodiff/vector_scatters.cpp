@@ -162,12 +162,12 @@ class Widener {
       : kernel_(kernel), axis_(axis), varying_{position}, position_(position) {}
 
   void visit(Region& region) {
-    for (Op* op : std::exchange(region.ops, {})) {
+    rebuild(kernel_, region, [&](Op* op, Builder& builder) {
       for (Region& inner : op->regions) visit(inner);
       const auto varies = [&](const Value* value) { return varying_.contains(value); };
-      if (std::ranges::any_of(op->operands, varies)) widen(op, {kernel_, region.ops, op->loc});
-      region.ops.push_back(op);
-    }
+      if (std::ranges::any_of(op->operands, varies)) widen(op, builder);
+      builder.append(op);
+    });
   }
 
  private:

@@ -15,14 +15,14 @@ constexpr int64_t kMostProducers = kWarpgroupThreads / kWarpThreads;
 
 /// Leaves no effect in a copy of the program but the fills of one producer's rings.
 void keep_fills(Region& region, int64_t producer, int64_t producers, Kernel& kernel) {
-  for (Op* op : std::exchange(region.ops, {})) {
+  rebuild(kernel, region, [&](Op* op, Builder& builder) {
     for (Region& inner : op->regions) keep_fills(inner, producer, producers, kernel);
     if (op->kind == OpKind::RingTake && op->has("maps") &&
         op->get("ring") % producers == producer) {
-      Builder(kernel, region.ops, op->loc).op(OpKind::RingFill, op->operands, op->attrs);
+      builder.op(OpKind::RingFill, op->operands, op->attrs);
     }
-    if (!has_effect(op) || !op->regions.empty()) region.ops.push_back(op);
-  }
+    if (!has_effect(op) || !op->regions.empty()) builder.append(op);
+  });
 }
 
 }  // namespace

@@ -26,12 +26,8 @@ class BarrierPass {
   }
 
   void visit(Region& region, Pending& pending) {
-    for (Op* op : std::exchange(region.ops, {})) {
-      Builder builder(kernel_, region.ops, op->loc);
-      if (is_access(op->kind)) {
-        order(builder, {op}, pending);
-        continue;
-      }
+    rebuild(kernel_, region, [&](Op* op, Builder& builder) {
+      if (is_access(op->kind)) return order(builder, {op}, pending);
       if (op->kind == OpKind::Assembly && has_effect(op) && cluster_ > 1) {
         throw Unfit{"each block of a cluster would run the assembly", op->loc};
       }
@@ -41,7 +37,7 @@ class BarrierPass {
         visit_regions(op, pending);
       }
       builder.append(op);
-    }
+    });
   }
 
  private:

@@ -266,9 +266,8 @@ class OverlapPass {
       releases[(*last)->kind == OpKind::FromShared ? region.ops.back() : *last].push_back(take);
     }
     ValueMap finished;
-    for (Op* op : std::exchange(region.ops, {})) {
+    rebuild(kernel_, region, [&](Op* op, Builder& builder) {
       replace_uses(op, finished);
-      Builder builder(kernel_, region.ops, op->loc);
       if (op->kind != OpKind::For || !overlap(builder, {op}, finished)) {
         for (Region& inner : op->regions) visit(inner);
         builder.append(op);
@@ -276,7 +275,7 @@ class OverlapPass {
           finished.set(op->results, wait_for(builder, 0, op->results));
       }
       release(builder, releases[op]);
-    }
+    });
     region.yields = finished(region.yields);
   }
 

@@ -8,14 +8,11 @@ namespace {
 
 void rewrite_region(Kernel& kernel, Region& region, ValueMap& map,
                     const std::function<bool(Op*, Builder&, ValueMap&)>& rule) {
-  std::vector<Op*> rebuilt;
-  for (Op* op : region.ops) {
+  rebuild(kernel, region, [&](Op* op, Builder& builder) {
     op->operands = map(op->operands);
     for (Region& inner : op->regions) rewrite_region(kernel, inner, map, rule);
-    Builder builder(kernel, rebuilt, op->loc);
     if (!rule(op, builder, map)) builder.append(op);
-  }
-  region.ops = std::move(rebuilt);
+  });
   region.yields = map(region.yields);
 }
 
@@ -115,6 +112,15 @@ void replace_axis(Op* under, Axis* from, Axis* to) {
     replace(op->results);
     for (const Region& region : op->regions) replace(region.args);
   });
+}
+
+void rebuild(Kernel& kernel, Region& region, const std::function<void(Op*, Builder&)>& visit) {
+  std::vector<Op*> rebuilt;
+  for (Op* op : region.ops) {
+    Builder builder(kernel, rebuilt, op->loc);
+    visit(op, builder);
+  }
+  region.ops = std::move(rebuilt);
 }
 
 void rewrite(Kernel& kernel, const std::function<bool(Op*, Builder&, ValueMap&)>& rule) {

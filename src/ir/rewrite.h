@@ -53,11 +53,14 @@ void replace_uses(Op* under, const ValueMap& map);
 /// In the types of the values made at or under `under`. Loops keep the axes that they run over.
 void replace_axis(Op* under, Axis* from, Axis* to);
 
+/// Replaces the ops of `region` with what `visit` appends for each, in order. The region keeps its
+/// old ops until the end, so `visit` may ask about the whole kernel, but must not change that list.
+void rebuild(Kernel& kernel, Region& region, const std::function<void(Op*, Builder&)>& visit);
+
 /// Rebuilds every region of the kernel in program order. For each op, with its operands already
 /// replaced and its own regions already rebuilt, `rule` either returns false, which keeps the op
 /// after whatever `rule` appended, or returns true after setting a stand-in for each used result.
-/// The regions around the op still hold their old ops, so `rule` may ask about the whole kernel,
-/// but must not change them.
+/// As in `rebuild`, the regions around the op still hold their old ops.
 void rewrite(Kernel& kernel, const std::function<bool(Op*, Builder&, ValueMap&)>& rule);
 
 /// Who uses and who encloses what. It describes the kernel as it was when this was made.

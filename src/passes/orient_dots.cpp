@@ -199,7 +199,7 @@ class Turner {
 
   void visit(Region& region) {
     for (Value* arg : region.args) turn(arg);
-    for (Op* op : std::exchange(region.ops, {})) {
+    rebuild(kernel_, region, [&](Op* op, Builder& builder) {
       for (Region& inner : op->regions) visit(inner);
       std::set<Value* const*> wanted;  // The uses that must lie the new way.
       for_each_tie(op, [&](Value*& use, const Value* result) {
@@ -211,11 +211,11 @@ class Turner {
       }
       if (is_access(op->kind) && Access{op}.writes() && turned_.contains(Access{op}.value()))
         turn_write(op, wanted);
-      adapt(op->operands, wanted, {kernel_, region.ops, op->loc});
+      adapt(op->operands, wanted, builder);
       for (Region& inner : op->regions) adapt(inner.yields, wanted, {kernel_, inner.ops, op->loc});
       for (Value* result : op->results) turn(result);
-      region.ops.push_back(op);
-    }
+      builder.append(op);
+    });
   }
 
  private:

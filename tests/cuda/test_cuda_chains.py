@@ -176,6 +176,27 @@ def test_three_dots_with_converted_operands(scheduled, inputs):
     assert torch.equal(got, gradients(q, k, v, *rest)[0])
 
 
+def test_a_load_stays_behind_the_store_that_it_reads(scheduled, inputs):
+    def fed_back(q, k, v, g, shift):
+        dq = torch.empty_like(q, dtype=torch.float32)
+        for i in dl.tile(q.size(0), block_size=64):
+            total = dl.zeros([i, q.size(1)])
+            for j in dl.tile(k.size(0), block_size=64):
+                p = dl.dot(q[i, :], k[j, :].T).clamp(-1, 1)
+                shift[i] = p.sum(1).clamp(-2, 2)
+                ds = p * (dl.dot(g[i, :], v[j, :].T) - shift[i][:, None])
+                total = dl.dot(ds.to(q.dtype), k[j, :], acc=total)
+            dq[i, :] = total
+        return dq
+
+    *args, _, shift = (x[0] for x in inputs(1, 128, 128, 64))
+    got = scheduled(fed_back, *args, shift, has=["wgmma_registers"], **HOPPER)
+    q, k, v, g = (x.float() for x in args)
+    p = (q @ k.T).clamp(-1, 1)
+    shifts = p.view(128, 2, 64).sum(2).clamp(-2, 2).repeat_interleave(64, 1)
+    assert torch.equal(got, (p * (g @ v.T - shifts)) @ k)
+
+
 @pytest.mark.parametrize(("d", "queries"), [(64, 128), (128, 64)])
 def test_the_model_fills_the_registers(d, queries):
     q = torch.empty(192, 4096, d, dtype=torch.bfloat16, device="meta")
