@@ -219,6 +219,10 @@ bool Emitter::gather_shared(const Value* tile, const Value* shared) {
   for (int dim = 0; dim < tile->type.rank(); ++dim) {
     if (layout.extent(dim) > shared->type.layout->extent(dim)) return false;
   }
+  // Setting the low half of a packed word clears the high one.
+  for (size_t j = 1; j < slots.size() && is_packed(tile); ++j) {
+    if (slots[j] % 2 != 0 && slots[j - 1] != slots[j] - 1) return false;
+  }
   declare(tile);
   each(slot_count(tile), 1, [&](const Text& i) {
     out_.line("if (({}) % {} != 0) continue;", coordinate_text(layout.slots, row.dim, i),

@@ -124,3 +124,13 @@ def test_a_scan_down_the_rows_of_three_warpgroups(columns, wgmma, scheduled, ran
     hints = {"threads": 384, "tensor_cores": 1, "transposed": 0, "wgmma": wgmma}
     got = scheduled(sums_down, a, b, block_sizes=[columns], **hints)
     assert torch.equal(got, (a.float() @ b.float()).cumsum(0))
+
+
+def test_halves_keep_their_values_in_an_odd_number_of_slots(scheduled, randn):
+    def add_pairs(x, y):
+        for i in dl.tile(x.size(0)):
+            y[i, :, 1:] += x[i, :].view(i, 96, 2).transpose(1, 2)
+        return y[:, :, 1:]
+
+    x = randn(8, 192).half()
+    assert torch.equal(scheduled(add_pairs, x, x.new_zeros(8, 2, 97)), x.view(8, 96, 2).mT)
