@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "cuda/lowering.h"
 #include "passes/simplify.h"
 
@@ -6,6 +8,13 @@ namespace deuteron::cuda {
 using namespace ir;
 
 namespace {
+
+/// A factor above 1 would let parts that cancel grow apart, until they overflow.
+bool is_safe_factor(const Value* factor) {
+  while (factor->is(OpKind::Broadcast)) factor = factor->def->operands[0];
+  if (const auto number = factor->as_float()) return std::fabs(*number) <= 1;
+  return is_int(factor->dtype()) || (factor->def != nullptr && factor->def->has("at_most_one"));
+}
 
 /// The operand of a carry's update that is a finished reduction which could wait until the loop
 /// ends: `carried <combiner> reduction`, or `carried * factor + reduction`. Nothing else may see
@@ -25,8 +34,10 @@ Value** deferrable(Loop loop, size_t i, const Uses& uses) {
         reduction->type != loop.carried(i)->type) {
       continue;
     }
-    const bool is_rescaled = update->kind == OpKind::Add && old->is(OpKind::Mul) &&
-                             used_once(old) && uses.of(loop.carried(i))[0] == old->def;
+    const bool is_rescaled =
+        update->kind == OpKind::Add && old->is(OpKind::Mul) && used_once(old) &&
+        uses.of(loop.carried(i))[0] == old->def &&
+        is_safe_factor(old->def->operands[old->def->operands[0] == loop.carried(i) ? 1 : 0]);
     if (old == loop.carried(i) || is_rescaled) return &reduction;
   }
   return nullptr;

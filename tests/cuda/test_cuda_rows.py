@@ -210,6 +210,22 @@ def test_a_running_sum_counts_its_start_once(threads, scheduled, randn):
     assert_close(got, want, rtol=0, atol=1e-4)
 
 
+def test_a_growing_sum_is_not_carried_in_parts_that_cancel(scheduled, randn):
+    def recurrence(x, gain):
+        out = x.new_empty([x.size(0)])
+        for i in dl.tile(x.size(0), block_size=1):
+            acc = dl.zeros([i])
+            for t in dl.grid(x.size(1)):
+                acc = acc * gain[t] + x[i, t, :].sum(-1)
+            out[i] = acc
+        return out
+
+    x = torch.ones_like(randn(2, 40, 128))
+    x[:, :, 64:] = -1
+    x[:, -1, 0] = 6
+    assert scheduled(recurrence, x, x.new_full([40], 2)).tolist() == [5, 5]
+
+
 def test_a_load_sees_what_other_threads_stored(scheduled, randn):
     def mirrored(x, scratch):
         out = torch.empty_like(x)
