@@ -5,6 +5,7 @@
 #include "cuda/lowering.h"
 #include "passes/integer_facts.h"
 #include "passes/simplify.h"
+#include "schedule/shared_loops.h"
 #include "schedule/workload.h"
 #include "support/math.h"
 
@@ -40,7 +41,8 @@ class WorkIterator {
         program_(lowering.program),
         flat_loops_(lowering.flat_loops),
         paired_position_(lowering.paired_position),
-        ranges_(ranges(kernel.root)) {
+        ranges_(ranges(kernel.root)),
+        keeps_order_(may_spin(kernel)) {
     for (const Range& range : ranges_) {
       program_.grid.push_back({host_int(kernel, range.begin), host_int(kernel, range.end),
                                range.stride() * blocks_along(range)});
@@ -48,11 +50,11 @@ class WorkIterator {
     if (!flat_loops_.empty()) add_flat_loops();
     // Tiles of one batch entry share operands, so they run side by side.
     std::ranges::reverse(ranges_);
-    if (schedule_.tensor_cores) {
+    if (schedule_.tensor_cores && !keeps_order_) {
       std::stable_partition(ranges_.begin(), ranges_.end(),
                             [](const Range& range) { return range.axis != nullptr; });
+      is_uneven_ = !loops_that_follow(kernel, ranges_[0]).empty();
     }
-    is_uneven_ = schedule_.tensor_cores && !loops_that_follow(kernel, ranges_[0]).empty();
     const int resident = schedule_.tensor_cores ? schedule_.resident : kPlainResident;
     if (schedule_.persistent) {
       program_.max_clusters = int64_t{lowering.target.sm_count} * resident /
@@ -247,7 +249,8 @@ class WorkIterator {
     using enum OpKind;
     const Counting count(builder);
     std::vector<Value*> steps;
-    if (schedule_.l2_group > 1 && ranges_.size() > 1 && ranges_[1].axis != nullptr && !is_uneven_) {
+    if (schedule_.l2_group > 1 && ranges_.size() > 1 && ranges_[1].axis != nullptr && !is_uneven_ &&
+        !keeps_order_) {
       Value* plane = count(Mul, trips_[0], trips_[1]);
       Value* place = count(Mod, item, plane);
       Value* group = count.number(ceil_div(schedule_.l2_group, blocks_along(ranges_[1])));
@@ -301,6 +304,7 @@ class WorkIterator {
   std::vector<Value*> group_trips_;
   std::vector<Range> ranges_;  // Those of items, the fastest first.
   std::vector<Value*> trips_;
+  bool keeps_order_;
   bool is_uneven_ = false;
   Value* share_ = kernel_.constant(DType::U32, int64_t{1});
 };

@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "cuda/lowering.h"
+#include "schedule/shared_loops.h"
 #include "support/math.h"
 
 namespace deuteron::cuda {
@@ -93,7 +94,7 @@ void pair_blocks(Kernel& kernel, Lowering& lowering) {
   // A block that spins may wait for the item of its partner, which waits for it in turn.
   if (!schedule.multicast || !schedule.wgmma || !schedule.producers || schedule.cluster > 1 ||
       !lowering.flat_loops.empty() || lowering.target.sm_count < kPairedBlocks ||
-      !ops_of_kind(kernel.root, OpKind::Break).empty()) {
+      may_spin(kernel)) {
     return;
   }
   std::vector<Sharing::Tile> tiles;

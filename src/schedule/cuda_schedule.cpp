@@ -11,6 +11,7 @@
 #include "passes/version_loops.h"
 #include "schedule/configured_blocks.h"
 #include "schedule/cuda_models.h"
+#include "schedule/shared_loops.h"
 
 namespace deuteron {
 
@@ -105,6 +106,7 @@ std::vector<Ranked> best_of_a_kind(const Kernel& tiled, const std::vector<int>& 
   const Workload workload(
       scratch, trip != nullptr ? with_block(config, trip, Workload::most_block(trip)) : config,
       has_dots && config.is_on("flattened", true));
+  const bool spins = may_spin(scratch);
   std::vector<Ranked> ranked;
   for (CudaSchedule& schedule :
        has_dots ? dot_schedules(workload, target, config.is_on("producers", true))
@@ -113,6 +115,7 @@ std::vector<Ranked> best_of_a_kind(const Kernel& tiled, const std::vector<int>& 
     schedule.single_trip = trip != nullptr;
     schedule.tiled_slices = tiled_slices;
     const int misses = follow_hints(schedule, config);
+    if (spins) schedule.persistent = false;
     ranked.emplace_back(misses, std::move(schedule));
   }
   sort(ranked);

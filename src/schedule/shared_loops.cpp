@@ -1,6 +1,7 @@
 #include "schedule/shared_loops.h"
 
 #include <algorithm>
+#include <set>
 #include <unordered_set>
 
 #include "ir/rewrite.h"
@@ -15,6 +16,12 @@ using namespace ir;
 namespace {
 
 bool has_dots(Op* op) { return !ops_of_kind(op, OpKind::Dot).empty(); }
+
+bool loads_from(Op* op, const std::set<int>& storages) {
+  return std::ranges::any_of(ops_of_kind(op, OpKind::Load), [&](Op* load) {
+    return storages.contains(Access{load}.tensor()->storage);
+  });
+}
 
 /// The loop that ends a region and does all its work, if there is one. What comes before it is
 /// cheap enough to repeat for each iteration.
@@ -57,6 +64,11 @@ std::vector<Op*> independent_loops(const Kernel& kernel) {
     if (std::ranges::any_of(loop->operands, varies) || !is_independent(kernel, loop)) break;
     loops.push_back(loop);
     varying.insert(loop->regions[0].args.begin(), loop->regions[0].args.end());
+    // The bounds are found even for a group in which this loop never runs, so they must not load.
+    for (Op* op : loop->regions[0].ops) {
+      if (!ops_of_kind(op, OpKind::Load).empty())
+        varying.insert(op->results.begin(), op->results.end());
+    }
     add_dependents(loop->regions[0], varying);
   }
   return loops;
@@ -70,7 +82,16 @@ Op* splittable_loop(const Kernel& kernel) {
       std::any_of(loop + 1, ops.end(), has_dots) || !combinable_carries({*loop})) {
     return nullptr;
   }
-  return *loop;
+  // The first block would write what the others may still read.
+  const std::set<int> written = storages_written(kernel.root);
+  const auto reads_written = [&](Op* op) { return loads_from(op, written); };
+  return std::any_of(ops.begin(), loop + 1, reads_written) ? nullptr : *loop;
+}
+
+bool may_spin(const Kernel& kernel) {
+  return contains(kernel.root, [](Op* op) {
+    return op->kind == OpKind::For && Loop{op}.is_endless() && contains(op, acts_on_the_world);
+  });
 }
 
 }  // namespace deuteron

@@ -80,6 +80,25 @@ def test_blocks_wait_for_earlier_ones(scheduled, randn):
     assert_close(scheduled(chained_sums, x, x.new_zeros(1), threads=64), x.cumsum(0))
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_blocks_with_dots_start_in_order_if_they_wait(causal, scheduled, randn):
+    def in_turn(a, b, turn, causal: dl.constexpr):
+        out = a.new_empty([a.size(0), b.size(1)])
+        for i, j in dl.tile(out.shape, block_size=[64, 64]):
+            acc = dl.zeros([i, j])
+            for k in dl.tile(j.end if causal else a.size(1), block_size=64):
+                acc = dl.dot(a[i, k], b[k, j], acc=acc)
+            while dl.atomic_add(turn, [0], 0, sem="acquire") != i.id * j.count + j.id:
+                pass
+            out[i, j] = acc
+            dl.atomic_add(turn, [0], 1, sem="release")
+        return out
+
+    a, b = randn(192, 192).sign().half(), randn(192, 192).sign().half().triu()
+    turn = a.new_zeros(1, dtype=torch.int32)
+    assert torch.equal(scheduled(in_turn, a, b, turn, causal, persistent=1, l2_group=2), a @ b)
+
+
 @pytest.mark.parametrize("backend", ["emulator"], indirect=True)
 @pytest.mark.parametrize(
     ("sem", "steps"),

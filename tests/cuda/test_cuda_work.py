@@ -215,3 +215,33 @@ def test_no_loop_is_split_where_one_block_would_load_for_all(scheduled, randn):
     counts = torch.full([2, 64], 2, device=a.device)
     out = scheduled(scaled_by_counter, a, b, counts, block_sizes=[64, 64, 64], cluster=2)
     torch.testing.assert_close(out, 2 * a.float() @ b.float(), atol=1e-2, rtol=1e-3)
+
+
+def test_no_loop_is_split_that_reads_what_the_kernel_overwrites(scheduled, randn):
+    def consume(x, w):
+        out = x.new_empty([x.size(0), w.size(1)])
+        for i in dl.tile(x.size(0), block_size=16):
+            acc = dl.zeros([i, w.size(1)])
+            for k in dl.tile(x.size(1), block_size=64):
+                acc = dl.dot(x[i, k], w[k, :], acc=acc)
+            out[i, :] = acc
+            x[i, :] = 0
+        return out
+
+    x, w = randn(32, 512).sign().half(), randn(512, 64).sign().half()
+    assert torch.equal(scheduled(consume, x.clone(), w, cluster=4, transposed=0), x @ w)
+
+
+def test_an_empty_group_loads_no_inner_bound(scheduled, randn):
+    def grouped(a, w, offsets, experts, columns):
+        out = a.new_zeros([a.size(0), w.size(2)])
+        for g in dl.grid(experts.size(0)):
+            for i in dl.tile(offsets[g], offsets[g + 1]):
+                for j in dl.tile(columns[experts[g]]):
+                    out[i, j] = dl.dot(a[i, :], w[experts[g], :, j])
+        return out
+
+    a, w = randn(100, 64).sign().half(), randn(2, 64, 64).sign().half()
+    tables = [[0, 50, 50, 100], [0, -(2**30), 1], [64, 32]]
+    got = scheduled(grouped, a, w, *(torch.tensor(it, device=a.device) for it in tables))
+    assert torch.equal(got, torch.cat([a[:50] @ w[0], F.pad(a[50:] @ w[1, :, :32], [0, 32])]))
