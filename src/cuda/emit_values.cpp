@@ -13,6 +13,7 @@ namespace {
 constexpr int64_t kMostUnrolled = 256;
 // Longer formulas get an array, so that sharing cannot make the text grow without bound.
 constexpr size_t kLongestFormula = 240;
+constexpr size_t kLongestChain = 2000;  // The same for broadcasts, which are seldom worth an array.
 constexpr int64_t kManySlots = 16;
 
 /// Whether an op compares a thread's many lane numbers with a bound that comes at run time.
@@ -207,10 +208,13 @@ void Emitter::emit_iota(const Op* op) {
 
 void Emitter::emit_broadcast(const Op* op) {
   const Value* x = op->operands[0];
-  if (x->is_scalar() || from_indices_.contains(x)) from_indices_.insert(op->result());
-  formulas_[op->result()] = [this, op, x](const Text& slot) {
+  const Formula formula = [this, op, x](const Text& slot) {
     return read(x, selected_slot(*op->result()->type.layout, op->get<Ints>("dims"), slot));
   };
+  // Each transposition repeats the text of the slot for every digit.
+  if (formula("i").size() > kLongestChain) return define(op->result(), formula);
+  if (x->is_scalar() || from_indices_.contains(x)) from_indices_.insert(op->result());
+  formulas_[op->result()] = formula;
 }
 
 }  // namespace deuteron::cuda

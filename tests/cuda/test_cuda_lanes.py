@@ -134,3 +134,20 @@ def test_halves_keep_their_values_in_an_odd_number_of_slots(scheduled, randn):
 
     x = randn(8, 192).half()
     assert torch.equal(scheduled(add_pairs, x, x.new_zeros(8, 2, 97)), x.view(8, 96, 2).mT)
+
+
+def test_a_chain_of_transpositions_keeps_its_text_short(scheduled, randn):
+    def bit_reversed(x):
+        out, n = torch.empty_like(x), x.size(1)
+        for i in dl.tile(x.size(0)):
+            v = x[i, :].cumsum(1)
+            for s in dl.static_range(9):
+                v = v.view(i, 1 << s, n >> (s + 1), 2).transpose(2, 3).reshape(i, n)
+            out[i, :] = v
+        return out
+
+    x = randn(2, 1024).sign()
+    order = [int(f"{place:010b}"[::-1], 2) for place in range(1024)]
+    assert torch.equal(scheduled(bit_reversed, x), x.cumsum(1)[:, order])
+    bound = deuteron.kernel(bit_reversed).bind((torch.empty(4096, 1024, device="meta"),))
+    assert len(bound.to_code("cuda", "sm_90a")) < 200_000
