@@ -384,6 +384,9 @@ class TensorCorePass {
   }
 
   int add_map(const TensorMapSpec& map) {
+    constexpr size_t kMostMaps = 240;  // Of 128 bytes each; a kernel has 32764 for its parameters.
+    if (lowering_.target.is_hopper() && lowering_.maps.size() == kMostMaps)
+      throw Unfit{"its tensor maps would not fit in its parameters"};
     lowering_.maps.push_back(map);
     return static_cast<int>(lowering_.maps.size()) - 1;
   }

@@ -106,3 +106,21 @@ def test_registers_are_capped_if_that_gives_one_wave(rows, resident):
     bound = ops.layer_norm.bind((x, vector, vector, 1e-5))
     config = {"block_sizes": [8], "threads": 256}
     assert f"__launch_bounds__(256, {resident})" in bound.to_code("cuda", "sm_90a", config=config)
+
+
+@pytest.mark.parametrize(("count", "allowed"), [(2, [4, 6]), (128, range(256))])
+def test_tensor_maps_fit_in_the_parameters(count, allowed):
+    @deuteron.kernel
+    def products(a, b):
+        out = a.new_empty([a.size(0), 64, 64])
+        for i in dl.tile(64, block_size=64):
+            for g in dl.static_range(a.size(0)):
+                acc = dl.zeros([i, 64])
+                for k in dl.tile(a.size(2), block_size=64):
+                    acc = dl.dot(a[g, i, k], b[g, k, :], acc=acc)
+                out[g, i, :] = acc
+        return out
+
+    a = torch.empty(count, 64, 128, dtype=torch.float16, device="meta")
+    code = products.bind((a, a.mT)).to_code("cuda", "sm_90a").split("__global__")[1]
+    assert code.count("__grid_constant__") in allowed
