@@ -22,14 +22,28 @@ class Backend:
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda_only: `backend` is the emulator or a GPU")
+    config.addinivalue_line("markers", "gpu: needs a GPU; set on every test whose back end is one")
 
 
+def parameter_of(item, name):
+    return item.callspec.params.get(name) if hasattr(item, "callspec") else None
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
     def is_wanted(item):
-        name = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        name = parameter_of(item, "backend")
         return name not in ("interpreter", "cpu") or not item.get_closest_marker("cuda_only")
 
     items[:] = filter(is_wanted, items)
+    for item in items:
+        if "cuda" in (parameter_of(item, "backend"), parameter_of(item, "device")):
+            item.add_marker("gpu")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture(params=BACKENDS)

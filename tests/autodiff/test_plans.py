@@ -264,7 +264,7 @@ def test_refusals_wait_for_the_backward_and_name_the_line(kernel, reason, line, 
 
 
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_cuda_graph_of_a_forward_and_its_backward(randn):
     def step(x, w):
         y = deuteron.ops.rms_norm(x, w).view(1, 2, 128, 64)

@@ -34,7 +34,7 @@ def test_functions_are_timed_in_the_same_rounds():
     assert all(log[i] + log[i + 1] == 0 for i in range(0, len(log), 2))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_gpu_times_leave_out_the_host():
     x = torch.ones(16, device="cuda")
 

@@ -52,7 +52,7 @@ def test_a_streamed_tile_has_one_address():
     assert len(scaled) == len(set(scaled))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="the sizes are too large to emulate")
+@pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32, torch.float64])
 @pytest.mark.parametrize("columns", [724, 1000, 4096])
 def test_values_on_cuda(columns, dtype):

@@ -11,9 +11,7 @@ from deuteron.bench.helion_kernels import registry
 from deuteron.bench.helion_kernels.isolation import inductor_restored
 
 BACKWARDS = {"vector_exp", "swiglu", "softmax", "rms_norm", "layer_norm", "gemm", "addmm"}
-needs_helion = pytest.mark.skipif(
-    not (torch.cuda.is_available() and registry.is_present()), reason="it needs Helion and a GPU"
-)
+needs_helion = pytest.mark.skipif(not registry.is_present(), reason="Helion is not installed")
 
 
 def rival_of(operator):
@@ -80,6 +78,7 @@ def small_cases():
     return [case for case in cases if rival_of(case.operator)]
 
 
+@pytest.mark.gpu
 @needs_helion
 @pytest.mark.parametrize("case", small_cases(), ids=str)
 def test_it_passes_the_gate(case):

@@ -14,7 +14,7 @@ import torch
 import deuteron
 
 pytestmark = [
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU"),
+    pytest.mark.gpu,
     pytest.mark.skipif(not importlib.util.find_spec("helion"), reason="Helion is not installed"),
     pytest.mark.filterwarnings("ignore::deuteron.KernelWarning"),
 ]

@@ -466,7 +466,7 @@ def test_a_kernel_looks_like_its_function():
 
 
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)
-@pytest.mark.skipif("os.environ.get('DEUTERON_TEST_DEVICE') != 'cuda'", reason="needs a GPU")
+@pytest.mark.gpu
 def test_launches_join_the_current_stream_and_its_graph(backend):
     x, y = torch.randn(2, 4096, device="cuda")
     graph = torch.cuda.CUDAGraph()
@@ -550,7 +550,7 @@ def test_dicts_with_other_keys_than_text(backend):
 
 
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_the_interpreter_takes_tensors_on_a_gpu(backend, monkeypatch):
     @deuteron.kernel
     def relay(first, second, reach):
