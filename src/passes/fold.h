@@ -11,7 +11,8 @@ ir::Value* fold(ir::Op* op, ir::Builder& builder);
 
 constexpr bool is_commutative(ir::OpKind kind) {
   using enum ir::OpKind;
-  return kind == Add || kind == Mul || (kind >= Max && kind <= Xor) || kind == Eq || kind == Ne;
+  return kind == Add || kind == Mul || kind == Max || kind == Min || kind == And || kind == Or ||
+         kind == Xor || kind == Eq || kind == Ne;
 }
 
 /// The scalar that `value` repeats in every lane, or else `value` itself.

@@ -80,6 +80,13 @@ def changed_under_no_grad(x):
     return y
 
 
+def filled_under_no_grad(x):
+    y = x * 2
+    with torch.no_grad():
+        y.fill_(3)
+    return y
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -91,6 +98,7 @@ def changed_under_no_grad(x):
         named_under_no_grad,
         viewed_under_no_grad,
         changed_under_no_grad,
+        filled_under_no_grad,
     ],
 )
 def test_gradient_stops_as_in_pytorch(function, randn):
@@ -149,6 +157,15 @@ def test_straight_through(run, randn):
     want = gradient(lambda x: (x.round() + (x.tanh() - x.tanh().detach())) * factor(x), x)
     found = gradient(lambda x: run(lambda x: dl.straight_through(x.round(), x.tanh()), x), x)
     assert_close(found, want)
+
+
+def test_straight_through_in_both_orders(randn):
+    def both(x):
+        a, b = x.sin(), x * 2
+        return dl.straight_through(a, b) - dl.straight_through(b, a)
+
+    x = randn(5, 4)
+    assert_close(gradient(lambda x: on_device(both, x), x), 2 * (x.sin() - x * 2) * (2 - x.cos()))
 
 
 def test_detach_leaves_the_code_as_it_was(randn):
