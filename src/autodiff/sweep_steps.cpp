@@ -164,10 +164,13 @@ void Sweeper::reverse_recurrence(Builder& builder, Loop loop, Gradients& gradien
     later.push_back(gradient.value != nullptr ? gradient.whole(builder)
                                               : filled(builder, gradient_type(result), 0));
   }
+  const Values results = primals_(loop.op->results);
   const Stretch whole{builder.kernel().index(0), count_steps(builder, loop),
                       primals_({loop.op->operands.begin() + 2, loop.op->operands.end()})};
   const Values lengths = part_lengths({&builder, whole.count}, level_count(loop));
   const Values earlier = reverse_stretch(builder, loop, whole, lengths, later, gradients);
+  // The copies of stretches have taken their place, and a loop around this one may yield them.
+  primals_.set(loop.op->results, results);
   for (size_t i = 0; i < places.size(); ++i) {
     add(builder, gradients, loop.init(places[i]), {earlier[i]});
   }
