@@ -31,6 +31,12 @@ Term share_among_extremes(const Term& g, const Term& x, OpKind combiner, int dim
   return is_extreme.select((g / count).along(x, dim), g.number(0));
 }
 
+Term give_to_extremes(const ir::Op* op, const Term& g, const Term& x, OpKind combiner) {
+  const auto dim = static_cast<int>(op->get("dim"));
+  return op->has("first") ? give_to_first_extreme(g, x, combiner, dim)
+                          : share_among_extremes(g, x, combiner, dim);
+}
+
 /// `g` times the product of the other lanes.
 Term times_others(const Term& g, const Term& x, int dim) {
   const Term is_zero = x.equals(0);
@@ -53,8 +59,7 @@ void pull_back_reduce(const ir::Op* op, Sweep& sweep) {
     if (combiner == OpKind::Add) return g.along(g.with(tile), dim);
     const Term x = primal_of(tile, sweep);
     if (combiner == OpKind::Mul) return times_others(g, x, dim);
-    return op->has("first") ? give_to_first_extreme(g, x, combiner, dim)
-                            : share_among_extremes(g, x, combiner, dim);
+    return give_to_extremes(op, g, x, combiner);
   };
   const ir::Ints dims = ir::dims_without(tile->type.rank(), dim);
   sweep.add(tile, gradient_of(op->result(), sweep).moved(dims, spread).whole().value);
@@ -85,8 +90,7 @@ void pull_back_log_sum_exp(const ir::Op* op, Sweep& sweep) {
   }
   if (!of_top || !sweep.is_active(view.top())) return;
   const Term scores = primal_of(view.scores(), sweep);
-  sweep.add(view.scores(),
-            share_among_extremes(*of_top * view.scale(), scores, OpKind::Max, dim).value);
+  sweep.add(view.scores(), give_to_extremes(op, *of_top * view.scale(), scores, OpKind::Max).value);
 }
 
 }  // namespace deuteron::autodiff

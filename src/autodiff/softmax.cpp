@@ -412,8 +412,9 @@ void spell_running_steps(Draft& draft, const std::unordered_set<const Op*>& cons
     const LogSumExp step{op};
     if (op->kind != OpKind::LogSumExp || !step.is_running() || constant.contains(op)) return false;
     const Term scaled{&builder, spell_scaled(builder, step, step.scores())};
-    const Term top =
-        scaled.with(step.old_top()).apply(OpKind::Max, scaled.reduce(OpKind::Max, step.dim()));
+    const Term highest = scaled.reduce(OpKind::Max, step.dim());
+    if (op->has("first")) highest.value->def->attrs["first"] = int64_t{1};
+    const Term top = scaled.with(step.old_top()).apply(OpKind::Max, highest);
     const Term weights = top.with(spell_weights(builder, step, step.scores(), top.value));
     const Term rescale = top.with(spell_rescale(builder, step, top.value));
     const Term total =

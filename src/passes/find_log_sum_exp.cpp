@@ -36,6 +36,7 @@ struct Match {
   std::vector<Value*> weights;
   std::vector<Value*> rescales;
   std::vector<const Op*> steps;  // The ops that make `scores`, which may stand after `top`.
+  bool favours_first = false;    // Of tied lanes, for the gradient.
 };
 
 bool is_reduction(const Op* op, OpKind combiner) {
@@ -256,6 +257,7 @@ void replace(const Match& match, const ir::Uses& uses, ir::Builder& builder, ir:
   }
   const ir::LogSumExp op = builder.log_sum_exp(scores, match.dim, scale, match.gain,
                                                map(match.old_top), map(match.old_total));
+  if (match.favours_first) op.op->attrs["first"] = int64_t{1};
   map.set(match.top, op.top());
   map.set(match.total, op.total());
   for (Value* weights : match.weights) map.set(weights, op.weights());
@@ -273,7 +275,8 @@ void find_log_sum_exp(ir::Kernel& kernel) {
       for (const Op* op : region.ops) {
         if (!is_reduction(op, OpKind::Max) || !ir::is_float(op->result()->dtype())) continue;
         const Match whole{op->operands[0], static_cast<int>(op->get("dim")), op->result()};
-        if (const auto match = matcher.match(whole)) {
+        if (auto match = matcher.match(whole)) {
+          match->favours_first = op->has("first");
           matches.emplace(match->top->def, *match);
         }
       }

@@ -6,7 +6,7 @@
 namespace deuteron {
 
 void remove_straight_through(ir::Kernel& kernel) {
-  for (ir::Op* op : ir::ops_of_kind(kernel.root, ir::OpKind::Reduce)) op->attrs.erase("first");
+  ir::walk(kernel.root, [](ir::Op* op) { op->attrs.erase("first"); });
   if (ir::ops_of_kind(kernel.root, ir::OpKind::StraightThrough).empty()) return;
   ir::rewrite(kernel, [](const ir::Op* op, ir::Builder& builder, ir::ValueMap& map) {
     if (op->kind != ir::OpKind::StraightThrough) return false;

@@ -181,6 +181,7 @@ ALONG_ROWS = [
     lambda x, y: torch.softmax(x * 3, 1) + torch.log_softmax(y * 500, 1),
     lambda x, y: torch.softmax(x.masked_fill((y > 0) & (y < y.amax(1, True)), -math.inf), 1),
     lambda x, y: (x - x.amax(1, True)).exp().sum(1),
+    lambda x, y: (x - x.max(1, True)[0]).exp().sum(1),
     lambda x, y: (x - x.amax(1, True).detach()).exp().sum(1),
     lambda x, y: (2 * x - 2 * x.amax(1, True)).exp2().sum(1) * x.amax(1),
     lambda x, y: x.cumsum(1) + y.cumprod(1),
