@@ -196,7 +196,10 @@ class CallSite:
             kind, items = "record", [getattr(value, it.name) for it in dataclasses.fields(value)]
         else:
             _refuse(f"it returns a {type(value).__name__}")
-        return kind, type(value), tuple(self._describe(it, inputs, outputs) for it in items)
+        parts = tuple(self._describe(it, inputs, outputs) for it in items)
+        if type(value) in (tuple, list):  # Dynamo cannot call a builtin that comes as a constant.
+            return "builtin", type(value).__name__, parts
+        return kind, type(value), parts
 
     def _source(self, number: int, run: _Run, outputs: list[torch.Tensor]) -> Source:
         """Appends the kept tensor `number` to `outputs`, unless it can be had from another."""

@@ -92,6 +92,8 @@ def _build(description: Any, inputs: list[torch.Tensor], outputs: list[torch.Ten
     if kind == "dict":
         return {key: _build(item, inputs, outputs) for key, item in content}
     items = [_build(item, inputs, outputs) for item in description[2]]
+    if kind == "builtin":
+        return items if content == "list" else tuple(items)
     return content(*items) if kind == "record" else content(items)
 
 

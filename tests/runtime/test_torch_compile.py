@@ -115,6 +115,21 @@ def test_containers_and_functions():
     assert_compiles(function)
 
 
+def test_results_in_tuples_and_lists():
+    @deuteron.kernel
+    def kernel(x):
+        a, b = torch.empty_like(x), torch.empty_like(x)
+        for i, j in dl.tile(x.shape):
+            a[i, j], b[i, j] = x[i, j] * 2, x[i, j].sin()
+        return a, [b, x.shape]
+
+    def function(x, y):
+        a, rest = kernel(x * y)
+        return a * rest.pop().numel() * rest.pop()
+
+    assert_compiles(function)
+
+
 def test_a_backward_by_hand():
     kernel = deuteron.kernel(softmax.fn)
 
