@@ -12,15 +12,14 @@ namespace {
 
 using plan::Yield;
 
-Base base_of(const Yield& yield, int at) {
+Base base_of(const Yield& yield) {
   if (yield.kind != Yield::Kind::Tensor && yield.kind != Yield::Kind::View)
-    return {.kind = Base::Kind::Object, .made_at = at};
+    return {.kind = Base::Kind::Object};
   return {.kind = Base::Kind::Yielded,
           .dtype = yield.dtype,
           .sizes = yield.sizes,
           .strides = yield.kind == Yield::Kind::View ? yield.strides
-                                                     : plan::contiguous_strides(yield.sizes),
-          .made_at = at};
+                                                     : plan::contiguous_strides(yield.sizes)};
 }
 
 }  // namespace
@@ -89,8 +88,7 @@ void PlanFacts::read(const plan::Block& block, const std::vector<int>& loops) {
     inner.push_back(at);
     const auto& action = statement.action;
     if (const auto* made = std::get_if<plan::Allocate>(&action)) {
-      bases_[made->slot] = {Base::Kind::Allocation, made->dtype, made->sizes,
-                            made->strides,          false,       at};
+      define(made->slot, {Base::Kind::Allocation, made->dtype, made->sizes, made->strides}, at);
     } else if (const auto* view = std::get_if<plan::View>(&action)) {
       views_[view->slot] = *view;
     } else if (const auto* rebind = std::get_if<plan::Rebind>(&action)) {
@@ -152,10 +150,23 @@ void PlanFacts::read(const plan::Callback& callback, int at) {
   const Yield::Kind kind = callback.result.kind;
   if (kind == Yield::Kind::Ignored || kind == Yield::Kind::None) place.written = place.named;
   for (const Yield* yield : filled_by(callback.result)) {
-    bases_[yield->slot] = base_of(*yield, at);
+    define(yield->slot, base_of(*yield), at);
     if (yield->kind != Yield::Kind::View) continue;
     for (const TensorSlot viewed : place.named) link(memories_, yield->slot, viewed);
   }
+}
+
+void PlanFacts::define(TensorSlot slot, Base base, int at) {
+  bases_.emplace(slot, std::move(base));
+  makers_[slot].push_back(at);
+}
+
+/// The statement that made what `base` holds at `at`, or -1 for an input or a variable.
+int PlanFacts::made_at(TensorSlot base, int at) const {
+  const auto makers = makers_.find(base);
+  if (makers == makers_.end()) return -1;
+  const auto later = std::ranges::upper_bound(makers->second, at);
+  return later == makers->second.begin() ? -1 : *std::prev(later);
 }
 
 /// `at`, or the outermost loop round it whose rounds all see the same memory in `base`.
@@ -164,13 +175,13 @@ int PlanFacts::earliest_meeting(TensorSlot base, int at) const {
       memory(base) != base ||
       std::ranges::any_of(memories_, [&](const auto& it) { return it.second == base; });
   for (const int loop : places_[at].loops) {
-    if (is_shared || bases_.at(base).made_at < loop) return loop;
+    if (is_shared || made_at(base, at) < loop) return loop;
   }
   return at;
 }
 
 bool PlanFacts::mark_varied(TensorSlot base, int at) {
-  const bool is_new_here = bases_.at(base).made_at == at && !has_relatives(base);
+  const bool is_new_here = made_at(base, at) == at && !has_relatives(base);
   const int first = is_new_here ? at : earliest_meeting(base, at);
   int& known = varied_at_.try_emplace(family(base), INT32_MAX).first->second;
   return std::exchange(known, std::min(known, first)) > first;
@@ -285,12 +296,11 @@ std::set<TensorSlot> PlanFacts::named_under(const plan::Statement& statement) co
   std::set<TensorSlot> named;
   for (int at = first; at <= places_[first].last; ++at) {
     for (const TensorSlot slot : places_[at].named) {
-      if (base(slot).made_at < first || has_relatives(slot)) named.insert(slot);
+      if (made_at(slot, at) < first || has_relatives(slot)) named.insert(slot);
     }
   }
   for (const auto& entry : bases_) {
-    const int made_at = entry.second.made_at;
-    if (has_relatives(entry.first) && first <= made_at && made_at <= places_[first].last)
+    if (has_relatives(entry.first) && made_at(entry.first, places_[first].last) >= first)
       named.insert(entry.first);
   }
   return named;

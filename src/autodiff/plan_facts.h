@@ -24,7 +24,6 @@ struct Base {
   std::vector<plan::Expr> sizes;  // A variable has none: it is only ever viewed.
   std::vector<plan::Expr> strides;
   bool is_viewed = false;
-  int made_at = -1;
 };
 
 /// A tensor as a statement names it.
@@ -88,6 +87,8 @@ class PlanFacts {
   void read(const plan::Block& block, const std::vector<int>& loops);
   void read(const plan::Launch& launch, Place& place);
   void read(const plan::Callback& callback, int at);
+  void define(TensorSlot slot, Base base, int at);
+  int made_at(TensorSlot base, int at) const;
   int earliest_meeting(TensorSlot base, int at) const;
   bool mark_varied(TensorSlot base, int at);
   bool spread(int at);
@@ -97,6 +98,8 @@ class PlanFacts {
   const plan::Plan& plan_;
   const std::vector<ir::Kernel>& kernels_;
   std::map<TensorSlot, Base> bases_;
+  /// The statements that make each base: several, if it follows a branch that may return.
+  std::map<TensorSlot, std::vector<int>> makers_;
   std::map<TensorSlot, plan::View> views_;
   std::map<TensorSlot, TensorSlot> families_;
   std::map<TensorSlot, TensorSlot> memories_;

@@ -134,6 +134,23 @@ def test_branches_and_early_returns(randn):
         check(kernel, reference, randn(9), randn(9), level)
 
 
+@interpreted
+def test_host_loop_after_a_nested_early_return(randn):
+    @deuteron.kernel
+    def kernel(x, level: float, steps):
+        if level > 1:  # noqa: SIM102
+            if level > 2:
+                return x * 2
+        sines, out = x.sin(), torch.zeros_like(x)
+        for _ in range(steps):
+            for t in dl.tile(x.size(0)):
+                out[t] += sines[t]
+        return out
+
+    for level in (0.5, 1.5, 2.5):
+        check(kernel, lambda x, level, n: x * 2 if level > 2 else x.sin() * n, randn(5), level, 3)
+
+
 @deuteron.kernel
 def product(a, b):
     out = torch.empty(a.shape, dtype=a.dtype, device=a.device)
