@@ -289,12 +289,13 @@ class Reverser {
     write_steps(std::move(bound), around, gradients_, backward_, request_);
   }
 
-  TensorSlot given_for(TensorSlot base) {
+  /// The gradient of `base`, which the forward leaves in `slot`.
+  TensorSlot given_for(TensorSlot base, TensorSlot slot) {
     std::vector<Derivative::Output>& outputs = result_.outputs;
     std::vector<plan::Input>& inputs = result_.backward.tensor_inputs;
-    const size_t at = std::ranges::find(outputs, base, &Derivative::Output::slot) - outputs.begin();
+    const size_t at = std::ranges::find(outputs, slot, &Derivative::Output::slot) - outputs.begin();
     if (at == outputs.size()) {
-      outputs.push_back({base, gradients_.final_dtype(base)});
+      outputs.push_back({slot, gradients_.final_dtype(base)});
       inputs.push_back({.input = static_cast<int>(at),
                         .slot = slots_.tensors++,
                         .name = "gradient",
@@ -303,14 +304,21 @@ class Reverser {
     return inputs[at].slot;
   }
 
-  void reverse(const plan::Return& /*action*/, const Statement& statement, Piece& /*piece*/,
-               int /*depth*/) {
+  void reverse(const plan::Return& /*action*/, const Statement& statement, Piece& piece,
+               int depth) {
     for (const TensorSlot base : facts_.outputs_of(statement)) {
       check_returned_variable(base, statement);
-      const TensorSlot given = given_for(base);
+      const bool is_input = facts_.base(base).kind == Base::Kind::Input;
+      TensorSlot slot = base;
+      // A relative that another `Return` names may hold the same tensor, and must not take its
+      // gradient. So each has slots of its own, which stay empty on the other paths.
+      if (depth > 0 && !is_input && facts_.has_relatives(base)) {
+        slot = slots_.tensors++;
+        piece.before.push_back({plan::Rebind{slot, base}, statement.loc});
+      }
+      const TensorSlot given = given_for(base, slot);
       if (gradients_.adopt(base, given)) continue;
       const std::pair<Operand, Strided> whole = gradients_.whole(base, given);
-      const bool is_input = facts_.base(base).kind == Base::Kind::Input;
       add_tensor(whole.first, is_input ? facts_.base(base).strides : whole.second.strides,
                  whole.second);
     }

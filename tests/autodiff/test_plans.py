@@ -151,6 +151,24 @@ def test_host_loop_after_a_nested_early_return(randn):
         check(kernel, lambda x, level, n: x * 2 if level > 2 else x.sin() * n, randn(5), level, 3)
 
 
+@interpreted
+def test_two_returns_of_what_may_be_one_tensor(randn):
+    @deuteron.kernel
+    def kernel(x, w, steps, level: float):
+        first = x.clone()
+        state, other = first, torch.empty_like(x)
+        for _ in range(steps):
+            for t in dl.tile(x.size(0)):
+                other[t] = torch.tanh(state[t] * w[t])
+            state, other = other, state
+        if level > 1:
+            return state
+        return first
+
+    for level in (0.5, 1.5):
+        check(kernel, lambda *args: stepped(*args[:3]), randn(5), randn(5), 2, level)
+
+
 @deuteron.kernel
 def product(a, b):
     out = torch.empty(a.shape, dtype=a.dtype, device=a.device)
