@@ -56,8 +56,9 @@ void Pullback::note_outputs(const Frame& frame, nb::list& outputs) {
       tensor = tensor.attr("detach")();  // Its gradient takes another way.
     }
     Layout layout = torch.layout_of(tensor);
-    if (is_written || layout.may_overlap_itself()) layout = Layout::contiguous(layout.sizes);
-    gradients_.push_back({output.gradient_dtype, std::move(layout)});
+    if (is_written) layout = Layout::contiguous(layout.sizes);
+    const bool is_summed = layout.may_overlap_itself();
+    gradients_.push_back({output.gradient_dtype, std::move(layout), true, is_summed});
     outputs.append(tensor);
   }
 }
@@ -95,10 +96,10 @@ bool Pullback::fits(nb::handle tensor, const Expected& expected) const {
 nb::object Pullback::conform(nb::handle tensor, const Expected& expected, const char* what) const {
   PyTorch& torch = PyTorch::get();
   if (!torch.is_tensor(tensor)) throw nb::type_error("a pullback takes tensors");
-  if (fits(tensor, expected)) return nb::borrow(tensor);
+  if (!expected.is_summed && fits(tensor, expected)) return nb::borrow(tensor);
   const Layout& layout = expected.layout;
   nb::object copy = torch.empty(device_, expected.dtype, layout.sizes, layout.strides);
-  autograd_helper("fill")(copy, tensor, what);
+  autograd_helper(expected.is_summed ? "fill_with_sums" : "fill")(copy, tensor, what);
   return copy;
 }
 

@@ -39,6 +39,7 @@ class Pullback {
     ir::DType dtype = ir::DType::F32;
     Layout layout;
     bool is_aligned = true;
+    bool is_summed = false;  // Elements may share a place, which then holds their sum.
   };
 
   struct Saved {

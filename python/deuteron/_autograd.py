@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from ._errors import Error, KernelWarning, make_error
-from ._host_gradients import Isolated, pull_back, random_state
+from ._host_gradients import Isolated, places_of, pull_back, random_state
 from ._source import error_at
 
 __all__ = ["Isolated", "pull_back", "random_state"]
@@ -175,6 +175,14 @@ def fill(target: torch.Tensor, source: torch.Tensor, what: str) -> None:
         once = tuple(slice(None if stride else 1) for stride in target.stride())
         target, source = target[once], source[once]
     target.copy_(source.detach())
+
+
+def fill_with_sums(target: torch.Tensor, source: torch.Tensor, what: str) -> None:
+    """As `fill`, but a place that several elements share gets their sum. `target` is new."""
+    terms = target.new_empty(target.shape, dtype=torch.promote_types(target.dtype, torch.float32))
+    fill(terms, source, what)
+    memory = target.as_strided([target.untyped_storage().nbytes() // target.element_size()], [1])
+    memory.copy_(terms.new_zeros(len(memory)).index_put_((places_of(target),), terms, True))
 
 
 def report_unrepeatable(kernel: Any) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch.overrides import TorchFunctionMode
 
+from . import _core
 from ._errors import make_error
 from ._nests import mapped, tensors_in
 
@@ -103,6 +104,24 @@ def _replaying(state: RandomState | None, like: torch.Tensor) -> Iterator[None]:
         now.restore()
 
 
+def places_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The offset of each element from the first."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    span = 1 + sum(max(size - 1, 0) * stride for size, stride in steps)
+    return torch.arange(span, device=tensor.device).as_strided(tensor.shape, tensor.stride())
+
+
+def counted_once(sums: torch.Tensor) -> torch.Tensor:
+    """A gradient in which, of the elements of `sums` that share a place, all but one are zero."""
+    if sums.is_contiguous() or not _core.may_overlap_itself(sums.shape, sums.stride()):
+        return sums
+    places = places_of(sums).flatten()
+    numbers = torch.arange(len(places), device=sums.device)
+    last = places.new_zeros(sums.untyped_storage().nbytes() // sums.element_size())
+    last.scatter_reduce_(0, places, numbers, "amax")
+    return sums.where((last[places] == numbers).view(sums.shape), 0)
+
+
 def pull_back(
     function: Callable[..., Any],
     operands: Sequence[Any],
@@ -112,7 +131,8 @@ def pull_back(
 ) -> tuple[torch.Tensor | None, ...]:
     """Runs `function` again, and gives the gradients of the `wanted` operands.
 
-    `gradients` has an entry for each tensor that it gives. `state` is that before its first run.
+    `gradients` has an entry for each tensor that it gives, as `counted_once` takes them. `state` is
+    that before its first run.
     """
     with torch.inference_mode(False), torch.enable_grad():
         operands = [mapped(_ordinary, operand) for operand in operands]
@@ -122,7 +142,7 @@ def pull_back(
         with _replaying(state, leaves[0]):
             values = tensors_in(function(*operands))
         pairs = [
-            (value, _ordinary(gradient).to(value))
+            (value, _ordinary(counted_once(gradient)).to(value))
             for value, gradient in zip(values, gradients, strict=True)
             if gradient is not None and value.requires_grad
         ]

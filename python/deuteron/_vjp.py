@@ -11,7 +11,7 @@ import torch
 from . import _core
 from ._custom_backward import CustomBackward, filled
 from ._errors import make_error
-from ._host_gradients import version_of
+from ._host_gradients import counted_once, version_of
 from ._nests import aligned, hollowed, mapped, replaced, tensors_in
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ def _gradient_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def _spread(gradient: torch.Tensor, view: Form, base: Form) -> torch.Tensor:
-    """The gradient of `base`, from that of a view of it."""
+    """The gradient of each place of `base`, from that of a view of it."""
     start, end = min(view.offset, base.offset), max(view.end, base.end)
     geometry = view.shape, view.strides, view.offset - start
     overlaps = _core.may_overlap_itself(view.shape, view.strides)
@@ -178,7 +178,7 @@ class _DerivedBackward:
         for place, target, view in self._routes:
             if (gradient := gradients[place]) is not None:
                 if view is not None:
-                    gradient = _spread(gradient, view, forms[target])
+                    gradient = counted_once(_spread(gradient, view, forms[target]))
                 earlier = sums[target]
                 sums[target] = gradient if earlier is None else _sum(earlier, gradient)
         for target in range(count, len(forms)):

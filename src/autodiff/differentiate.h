@@ -36,8 +36,9 @@ struct Derivative {
   std::vector<Output> outputs;
 
   /// Tensor input `i` is the gradient of `outputs[i]`: it is 16-byte aligned and has that tensor's
-  /// sizes, and also its strides unless it is an input, whose gradient is contiguous. None is
-  /// written. There are no scalar inputs and no guards.
+  /// sizes, and also its strides unless it is an input, whose gradient is contiguous. A place
+  /// that several elements share holds the sum of theirs. None is written. There are no scalar
+  /// inputs and no guards.
   ///
   /// It returns a tuple with a new tensor, or None for zeros, for each of `Request::inputs`. For an
   /// input that is written, that is the gradient of the value that it had at first.

@@ -209,15 +209,13 @@ bool GradientBuffers::adopt(TensorSlot base, TensorSlot given) {
 std::pair<Operand, Strided> GradientBuffers::whole(TensorSlot base, TensorSlot given) const {
   const Layout& layout = layouts_.at(base);
   const Base::Kind kind = facts_.base(base).kind;
-  if (kind == Base::Kind::Variable) {
+  if (kind == Base::Kind::Variable || (kind == Base::Kind::Yielded && !layout.is_dense)) {
     const plan::View view{-1, base, {layout.span}, {integer(1)}, integer(0)};
     return {{base, view}, {given, final_dtype(base), view.sizes, view.strides}};
   }
-  const std::vector<Expr>& own =
-      layout.has_own_strides ? facts_.base(base).strides : layout.strides;
   return {{base},
           {given, final_dtype(base), layout.sizes,
-           kind == Base::Kind::Input ? contiguous_strides(layout.sizes) : own}};
+           kind == Base::Kind::Input ? contiguous_strides(layout.sizes) : layout.strides}};
 }
 
 GradientBuffers::State GradientBuffers::allocate(TensorSlot base, ir::DType dtype) {
@@ -324,6 +322,7 @@ std::optional<TensorSlot> GradientBuffers::finish(TensorSlot base) {
   const State& state = states_.at(facts_.family(base));
   const Expr offset = facts_.has_relatives(base) ? layout.offset : integer(0);
   const TensorSlot view = writer_.view(state.slot, layout.sizes, layout.strides, offset);
+  if (!layout.is_dense && facts_.base(base).kind == Base::Kind::Yielded) return view;
   const Strided result = writer_.allocate(final_dtype(base), layout.sizes);
   writer_.copy(result, {view, state.dtype, layout.sizes, layout.strides});
   return result.slot;

@@ -54,7 +54,8 @@ class GradientBuffers {
   void back_up(TensorSlot base);
   void restore();
 
-  /// A tensor of its own in the final dtype; nothing if it is empty.
+  /// A tensor of its own in the final dtype; nothing if it is empty. But that of a call back's view
+  /// may be a view too: where its elements share a place, that holds the sum of their gradients.
   std::optional<TensorSlot> finish(TensorSlot base);
 
  private:

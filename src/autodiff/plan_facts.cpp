@@ -102,8 +102,10 @@ void PlanFacts::read(const plan::Block& block, const std::vector<int>& loops) {
     } else if (const auto* callback = std::get_if<plan::Callback>(&action)) {
       read(*callback, at);
     } else if (const auto* result = std::get_if<plan::Return>(&action)) {
-      for_each_tensor(result->value,
-                      [&](TensorSlot it) { places_[at].named.insert(operand(it).base); });
+      for_each_tensor(result->value, [&](TensorSlot it) {
+        Base& returned = bases_[*places_[at].named.insert(operand(it).base).first];
+        returned.is_viewed |= returned.kind == Base::Kind::Yielded;  // Its gradient lies like it.
+      });
       for (const plan::Input& input : plan_.tensor_inputs) {
         if (input.written) places_[at].named.insert(input.slot);
       }

@@ -207,6 +207,34 @@ def test_views_of_one_tensor(views, randn):
     check(viewing, reference, randn(6, 6))
 
 
+WINDOWS = {
+    "viewed": lambda x, level: x.unfold(0, 4, 2).T[1:].sin(),
+    "repeated": lambda x, level: torch.meshgrid(x, x, indexing="ij")[0].T.sin(),
+    "called back": lambda x, level: x.unfold(0, 4, 2)[1:].flip(0),
+    "returned": lambda x, level: x.sin().unfold(0, 3, 1),
+    "returned with gaps": lambda x, level: x.sin().unfold(0, 2, 3),
+    "returned view": lambda x, level: x.sin().unfold(0, 3, 1).T[1:],
+    "variable": lambda x, level: x.sin().unfold(0, 3, 1) if level > 1 else x.cos().view(2, 5),
+}
+
+
+@interpreted
+@pytest.mark.parametrize("function", WINDOWS.values(), ids=WINDOWS)
+def test_views_of_pytorch_that_overlap_themselves(function, randn):
+    @deuteron.kernel
+    def kernel(x, level: float):
+        for _ in dl.grid(0):
+            pass
+        return function(x, level)
+
+    x = randn(10)
+    for level in (0.5, 1.5):
+        check(kernel, function, x, level)
+        out, pull_back = torch.func.vjp(lambda x, level=level: function(x, level), x)
+        ones = x.new_ones(()).expand(out.shape)
+        assert_close(kernel.vjp((x, level), ones)[0], pull_back(ones)[0])
+
+
 @interpreted
 def test_a_tensor_that_a_later_launch_overwrites(randn):
     @deuteron.kernel
