@@ -12,6 +12,7 @@
 #include "autodiff/side_kernels.h"
 #include "ir/plan_arithmetic.h"
 #include "passes/find_log_sum_exp.h"
+#include "passes/masked_lanes.h"
 #include "passes/simplify.h"
 
 namespace deuteron::autodiff {
@@ -540,6 +541,7 @@ Derivative differentiate(const plan::Plan& plan, const Request& request) {
   std::vector<ir::Kernel> kernels;
   for (const ir::Kernel& original : plan.kernels) {
     ir::Kernel& kernel = kernels.emplace_back(original.clone());
+    zero_skipped_lanes(kernel);
     simplify(kernel);
     find_log_sum_exp(kernel);
     simplify(kernel);

@@ -15,6 +15,7 @@
 #include "ir/rewrite.h"
 #include "ir/views.h"
 #include "passes/bind_block_sizes.h"
+#include "passes/masked_lanes.h"
 #include "passes/pass_runner.h"
 #include "schedule/configured_blocks.h"
 #include "support/math.h"
@@ -249,14 +250,23 @@ class Interpreter {
     return result;
   }
 
-  /// Calls `visit(lane, element)` with the indices of each valid lane of `tile`.
+  /// With only the masks that `op` heeds.
+  Shape shape_in(const Op* op, const Value* tile) {
+    const Shape masked = shape_of(tile);
+    Shape shape = masked;
+    shape.valid = shape.sizes;
+    for (const int64_t dim : skipped_dims(op, tile)) shape.valid[dim] = masked.valid[dim];
+    return shape;
+  }
+
+  /// Calls `visit(lane, element)` with the indices of each lane of `tile` that `op` does not skip.
   template <typename Visit>
   void for_each_element(const Op* op, const Value* tile, const Visit& visit) {
     const std::vector<Index> indices = indices_of(op);
     std::vector<const Tile*> bases;
     bases.reserve(indices.size());
     for (const Index& index : indices) bases.push_back(&get(index.base));
-    const Shape shape = shape_of(tile);
+    const Shape shape = shape_in(op, tile);
     Ints element(indices.size());
     shape.for_each_lane([&](int64_t lane, const Ints& at) {
       if (!shape.is_valid(at)) return;
@@ -349,19 +359,24 @@ class Interpreter {
 
   Tile extract(Extract view) {
     const Tile& source = get(view.source());
-    const Shape shape = shape_of(view.source());
+    const Shape shape = shape_in(view.op, view.source());
+    const Shape masked = shape_of(view.source());
+    const Ints skipped = skipped_dims(view.op, view.source());
     const Ints dims = dims_without(view.source()->type.rank(), -1);
     Tile result = zeros_like(view.op->result());
     for_each_element(view.op, view.op->result(), [&](int64_t lane, const Ints& element) {
       const bool is_inside =
           shape.is_valid(element) &&
           std::all_of(element.begin(), element.end(), [](int64_t i) { return i >= 0; });
+      const auto is_unmasked = [&](int64_t dim) {
+        return element[dim] < masked.valid[dim] || std::ranges::count(skipped, dim) > 0;
+      };
       if (is_inside) {
         result[lane] = source[shape.project(element, dims)];
-      } else if (is_shown(view)) {
+      } else if (std::ranges::all_of(dims, is_unmasked) && is_shown(view)) {
         throw Error(Code::OutOfBounds, view.op->loc,
                     fmt("this reads element [{}] of a tile whose valid lanes have shape [{}]",
-                        join(element), join(shape.valid)))
+                        join(element), join(masked.valid)))
             .help("correct the index, or replace such lanes with torch.where");
       }
     });

@@ -10,6 +10,7 @@
 #include "ir/rewrite.h"
 #include "passes/fold.h"
 #include "passes/linear_form.h"
+#include "passes/masked_lanes.h"
 
 namespace deuteron {
 namespace {
@@ -275,6 +276,8 @@ void find_log_sum_exp(ir::Kernel& kernel) {
       for (const Op* op : region.ops) {
         if (!is_reduction(op, OpKind::Max) || !ir::is_float(op->result()->dtype())) continue;
         const Match whole{op->operands[0], static_cast<int>(op->get("dim")), op->result()};
+        // The op leaves the weights of masked lanes unspecified.
+        if (range_with_visible_mask(whole.scores->type.axes[whole.dim], op, uses)) continue;
         if (auto match = matcher.match(whole)) {
           match->favours_first = op->has("first");
           matches.emplace(match->top->def, *match);
