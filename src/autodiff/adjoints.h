@@ -26,6 +26,8 @@ class Gradients {
   Gradient of(const ir::Value* value) const;
 
   void add(ir::Builder& builder, ir::Value* value, Gradient term);
+  /// Keeps the factor.
+  void replace(const ir::Value* value, ir::Value* tile) { sums_.at(value).value = tile; }
   void erase(const ir::Value* value) { sums_.erase(value); }
 
   /// In the order in which they first had a gradient.

@@ -197,7 +197,7 @@ class Scatter {
 
 void pull_back_broadcast(const ir::Op* op, Sweep& sweep) {
   const MaskedGradient gradient = gradient_of(op->result(), sweep);
-  sweep.add(op->operands[0], gradient.summed_to(op->get<Ints>("dims")).whole().value);
+  sweep.add(op->operands[0], gradient.summed_to(op->get<Ints>("dims"), &sweep).whole().value);
 }
 
 void pull_back_reshape(const ir::Op* op, Sweep& sweep) {
@@ -209,7 +209,9 @@ void pull_back_reshape(const ir::Op* op, Sweep& sweep) {
   for (int dim = 0; std::cmp_less(dim, from.size()); ++dim) {
     const bool keeps_mask =
         std::ranges::count(to, from[dim]) >= std::ranges::count(from, from[dim]);
-    if (keeps_mask || sweep.valid_lanes(from[dim]) == nullptr) continue;
+    if (keeps_mask || sweep.valid_lanes(from[dim]) == nullptr ||
+        sweep.counts_masked_lanes(from[dim]))
+      continue;
     const Term is_valid = lanes_along(builder, {from[dim]}, 0) < lane_count(from[dim], sweep);
     gradient.conditions.push_back({is_valid.value, {dim}});
   }

@@ -107,7 +107,7 @@ MaskedGradient MaskedGradient::of(ir::Builder& builder, Value* gradient) {
   return masked;
 }
 
-MaskedGradient MaskedGradient::summed_to(const Ints& dims) const {
+MaskedGradient MaskedGradient::summed_to(const Ints& dims, const Sweep* sweep) const {
   const ir::Type& type = inner.value->type;
   Ints places(type.rank(), -1);
   std::vector<ir::Axis*> axes;
@@ -117,7 +117,9 @@ MaskedGradient MaskedGradient::summed_to(const Ints& dims) const {
   }
   return moved(places, [&](Term sum) {
     for (int dim = type.rank() - 1; dim >= 0; --dim) {
-      if (places[dim] < 0) sum = sum.reduce(OpKind::Add, dim);
+      if (places[dim] >= 0) continue;
+      if (sweep != nullptr) sum.value = sweep->with_masked_lanes(sum.value, dim);
+      sum = sum.reduce(OpKind::Add, dim);
     }
     Ints order = places;
     std::erase(order, -1);

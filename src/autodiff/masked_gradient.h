@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "autodiff/rules.h"
 #include "autodiff/term.h"
 
 namespace deuteron::autodiff {
@@ -46,8 +47,9 @@ struct MaskedGradient {
     return after;
   }
 
-  /// Summed over the dimensions that `dims` lacks; the dimension `dims[i]` becomes `i`.
-  MaskedGradient summed_to(const ir::Ints& dims) const;
+  /// Summed over the dimensions that `dims` lacks; the dimension `dims[i]` becomes `i`. With a
+  /// `sweep`, the masked lanes that count are summed too.
+  MaskedGradient summed_to(const ir::Ints& dims, const Sweep* sweep = nullptr) const;
 
   Term whole() const;
 

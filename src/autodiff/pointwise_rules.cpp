@@ -170,7 +170,7 @@ void pull_back_pointwise(const ir::Op* op, Sweep& sweep) {
     if (!passes_gradient(op, i) || !sweep.is_active(operand)) continue;
     MaskedGradient part = op->kind == OpKind::Select ? to_arm(op, i, gradient, sweep)
                                                      : gradient.with(rule.to_operand(i));
-    if (operand->is_scalar()) part = part.summed_to({});
+    if (operand->is_scalar()) part = part.summed_to({}, &sweep);
     sweep.add(operand, part.whole().value);
   }
 }

@@ -9,7 +9,7 @@
 namespace deuteron::autodiff {
 
 /// What a rule may ask of the sweep. A gradient has its value's axes, and its `sum_dtype`. Its
-/// masked lanes hold anything, even NaN, so they must not reach a valid lane.
+/// masked lanes hold anything, even NaN, so they must not reach a valid lane, unless they count.
 struct Sweep {
   ir::Builder& builder;
   std::function<ir::Value*(ir::Value*)> primal;  // The backward's copy of a forward value.
@@ -18,6 +18,10 @@ struct Sweep {
   std::function<void(ir::Value*, ir::Value*)> add;       // To the gradient of a forward value.
   /// How many lanes of an axis are valid here, in the index dtype; null if it has no mask.
   std::function<ir::Value*(const ir::Axis*)> valid_lanes;
+  /// Whether the masked lanes of an axis reach a result here, and so have gradients like any other.
+  std::function<bool(const ir::Axis*)> counts_masked_lanes;
+  /// A gradient whose sum along a dimension takes in the masked lanes, if they count.
+  std::function<ir::Value*(ir::Value*, int)> with_masked_lanes;
 };
 
 /// Whether a gradient passes from the results of such an op to its operand `index`. True also

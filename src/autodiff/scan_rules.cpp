@@ -86,7 +86,9 @@ class Step {
                 [&](const Value* x) { return active_.contains(x); },
                 [&](const Value* x) { return find_or_null(gradients, x); },
                 [&](Value* x, Value* g) { gradients[x] = plus(sweep_.builder, gradients[x], g); },
-                sweep_.valid_lanes};
+                sweep_.valid_lanes,
+                sweep_.counts_masked_lanes,
+                sweep_.with_masked_lanes};
     for (size_t i = 0; i < seeds.size(); ++i) {
       if (seeds[i] != nullptr && active_.contains(results_[i])) inner.add(results_[i], seeds[i]);
     }
@@ -283,8 +285,10 @@ class ScanReversal {
     for (Value* scalar : step.captured()) {
       Value* g = step.find(gradients, scalar);
       if (g == nullptr) continue;
+      // The masked lanes of the scan's own dimension never count.
       const MaskedGradient lanes{is_first.select(term(g).number(0), term(g))};
-      sweep_.add(scalar, lanes.summed_to({}).whole().value);
+      const MaskedGradient rows = lanes.summed_to(ir::dims_without(g->type.rank(), dim_));
+      sweep_.add(scalar, rows.summed_to({}, &sweep_).whole().value);
     }
   }
 

@@ -83,7 +83,9 @@ void Sweeper::reverse(Builder& builder, Op* op, Gradients& gradients) {
   if (op->kind == OpKind::Load) {
     memory_.give(builder, {op}, primals_, gradients.of(op->result()).whole(builder));
   } else if (is_access(op->kind)) {
-    add(builder, gradients, Access{op}.value(), {memory_.take(builder, {op}, primals_)});
+    Value* value = Access{op}.value();
+    Value* taken = memory_.take(builder, {op}, primals_);
+    add(builder, gradients, value, {without_skipped(builder, op, value, taken)});
   } else if (op->kind == OpKind::Dot) {
     reverse_dot(builder, op, gradients);
   } else if (op->kind == OpKind::If) {
@@ -110,19 +112,22 @@ void Sweeper::reverse_by_rule(Builder& builder, const Op* op, Gradients& gradien
   for (const Value* result : op->results) {
     if (gradients.of(result).value != nullptr) factor = gradients.of(result).factor;
   }
-  Sweep sweep{.builder = builder,
-              .primal = [&](Value* value) { return primals_(value); },
-              .is_active = [&](const Value* value) { return is_active_(value); },
-              .gradient =
-                  [&](const Value* value) {
-                    const Gradient gradient = gradients.of(value);
-                    return gradient.value == nullptr ? nullptr : gradient.over(builder, factor);
-                  },
-              .add =
-                  [&](Value* value, Value* term) {
-                    add(builder, gradients, value, {term, factor});
-                  },
-              .valid_lanes = [&](const Axis* axis) { return valid_lanes(builder, axis); }};
+  Sweep sweep{
+      .builder = builder,
+      .primal = [&](Value* value) { return primals_(value); },
+      .is_active = [&](const Value* value) { return is_active_(value); },
+      .gradient =
+          [&](const Value* value) {
+            const Gradient gradient = gradients.of(value);
+            return gradient.value == nullptr ? nullptr : gradient.over(builder, factor);
+          },
+      .add =
+          [&](Value* value, Value* term) {
+            add(builder, gradients, value, {without_skipped(builder, op, value, term), factor});
+          },
+      .valid_lanes = [&](const Axis* axis) { return valid_lanes(builder, axis); },
+      .counts_masked_lanes = [&](const Axis* axis) { return carried_masks_.contains(axis); },
+      .with_masked_lanes = [&](Value* g, int dim) { return with_masked_lanes(builder, g, dim); }};
   pull_back(op, sweep);
 }
 

@@ -2,6 +2,7 @@
 // reverse.
 #pragma once
 
+#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -64,6 +65,15 @@ class Sweeper {
   Gradients sweep_body(const ir::Builder& builder, ir::Loop loop, const ir::Range& range,
                        const Values& states, const std::vector<Gradient>& seeds);
 
+  // sweep_masks.cpp
+  /// Sweeps the body of a loop, over the last of `ranges_`.
+  Gradients sweep_tile(ir::Builder builder, ir::Loop loop, const std::vector<Gradient>& seeds);
+  /// What `op` gives an operand, less the masked lanes that it skips. Null stays null.
+  ir::Value* without_skipped(ir::Builder& builder, const ir::Op* op, const ir::Value* operand,
+                             ir::Value* gradient) const;
+  /// A gradient whose sum along `dim` takes in the masked lanes, if they count.
+  ir::Value* with_masked_lanes(ir::Builder& builder, ir::Value* gradient, int dim) const;
+
   // sweep_steps.cpp
   void reverse_recurrence(ir::Builder& builder, ir::Loop loop, Gradients& gradients);
   ir::Value* count_steps(ir::Builder& builder, ir::Loop loop);
@@ -83,6 +93,8 @@ class Sweeper {
   ir::ValueMap primals_;           // The latest copy of each value of the draft.
   std::vector<ir::Range> ranges_;  // Those of the backward that stand for the draft's, around here.
   std::unordered_set<const ir::Value*> sums_;
+  /// The valid lanes of those axes around here whose masked lanes count, by way of a carry.
+  std::unordered_map<const ir::Axis*, ir::Value*> carried_masks_;
 };
 
 /// The type of the gradient of `value`.

@@ -79,7 +79,7 @@ Gradients Sweeper::sweep_body(const Builder& builder, Loop loop, const Range& ra
   primals_.set({loop.range().position, loop.range().stop}, {range.position, range.stop});
   for (size_t i = 0; i < states.size(); ++i) primals_.set(loop.carried(i), states[i]);
   ranges_.push_back(range);
-  Gradients gradients = sweep(builder, loop.body(), seeds);
+  Gradients gradients = sweep_tile(builder, loop, seeds);
   ranges_.pop_back();
   return gradients;
 }

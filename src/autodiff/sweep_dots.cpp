@@ -81,7 +81,8 @@ void Sweeper::reverse_dot(Builder& builder, const Op* dot, Gradients& gradients)
                                        dot->get<std::string>("precision"))};
     if (scalar != nullptr) product = product * product.with(scalar);
     if (!is_turned) product.value = hide_rejected(product.value, side);
-    add(builder, gradients, operand, {product.value, gradient.factor});
+    add(builder, gradients, operand,
+        {without_skipped(builder, dot, operand, product.value), gradient.factor});
   }
 }
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.testing import assert_close
 
 import deuteron
@@ -46,3 +47,66 @@ def test_a_sum_and_a_cursor_that_pass_through_a_recurrence(randn):
         return total
 
     check(kernel, reference, randn(2, 15), randn(2))
+
+
+@deuteron.kernel
+def by_lanes(step, x, w, s):
+    """`v` and `lanes` have the axis of a loop whose last tile is partial, and live outside it."""
+    out = torch.empty_like(s)
+    block = dl.register_block_size(8, 8)
+    for b in dl.grid(x.size(0)):
+        v, lanes, total = w[dl.arange(block)], dl.zeros([block]), dl.zeros([])
+        for t in dl.tile(x.size(1), block_size=block):
+            lanes, total = step(lanes, total, x[b, t], v, s[b], lambda u: u)
+        out[b] = lanes.square().sum() + total
+    return out
+
+
+def by_lanes_in_torch(step, x, w, s):
+    def row(b):
+        lanes, total = torch.zeros_like(w), 0
+        for tile in x[b].split(8):
+            n = len(tile)
+            lanes, total = step(
+                lanes, total, F.pad(tile, (0, 8 - n)), w, s[b], lambda u, n=n: u[:n]
+            )
+        return lanes.square().sum() + total
+
+    return torch.stack([row(b) for b in range(len(x))])
+
+
+# `valid` leaves out the masked lanes, for PyTorch.
+def reduces_an_outer_value(lanes, total, x, v, s, valid):
+    return lanes, total + valid(x + v).exp().sum()
+
+
+def counts_masked_lanes(lanes, total, x, v, s, valid):
+    return lanes + (x - s) * v, total + valid(x * s + v).logsumexp(0)
+
+
+def reduces_its_state(lanes, total, x, v, s, valid):
+    return torch.tanh(lanes * s + x + v), total + valid(lanes).square().sum()
+
+
+@pytest.mark.parametrize(
+    ("step", "backend"),
+    [
+        (reduces_an_outer_value, "interpreter"),
+        (reduces_its_state, "interpreter"),
+        *((counts_masked_lanes, name) for name in ("interpreter", "cpu", "emulator")),
+    ],
+    indirect=["backend"],
+)
+def test_masked_lanes_of_values_that_outlive_their_loop(step, randn):
+    check(by_lanes, by_lanes_in_torch, step, randn(2, 19), randn(8), randn(2))
+
+
+@interpreted
+def test_an_infinite_slope_in_a_masked_lane_is_harmless(randn):
+    def power(lanes, total, x, v, s, valid):
+        return lanes + (x.log() * s).exp(), total
+
+    def reference(_, x, w, s):
+        return F.pad(x ** s[:, None], (0, 5)).view(2, 3, 8).sum(1).square().sum(1)
+
+    check(by_lanes, reference, power, randn(2, 19).exp(), randn(8), randn(2).abs())
