@@ -26,19 +26,36 @@ constexpr double kLargeScore = 1e4;
 // The searches through the scores go this deep.
 constexpr int kMostDepth = 12;
 
-/// Whether a large finite number, as in an additive mask, may be part of the scores.
-bool may_be_large(const Value* value, int depth = 0) {
-  if (const auto number = value->as_float())
-    return std::isfinite(*number) && std::abs(*number) >= kLargeScore;
+/// Whether a large finite number, as in an additive mask, may be part of the scores. A scalar
+/// factor that is known only at run time may make one of a mask, but is taken to suit a dot.
+bool may_be_large(const Value* value, bool is_scaled = false, int depth = 0) {
+  if (value->constant) {
+    const double number =
+        std::visit([](auto n) { return static_cast<double>(n); }, *value->constant);
+    return std::isfinite(number) && std::abs(number) >= kLargeScore;
+  }
+  if (value->dtype() == DType::Bool) return is_scaled;
+  if (value->is(OpKind::Tanh)) return false;
   const Op* op = value->def;
-  if (!is_float(value->dtype()) || value->is(OpKind::Dot) || value->is(OpKind::Tanh)) return false;
-  if (op == nullptr) return !value->is_scalar();
-  if (op->kind == OpKind::Load) return !value->is_scalar();
-  if (depth > kMostDepth) return true;
-  const auto is_large = [&](const Value* x) { return may_be_large(x, depth + 1); };
-  return std::ranges::any_of(op->operands, is_large) ||
+  if (op == nullptr) return value->owner == nullptr || is_float(value->dtype());
+  if (op->kind == OpKind::Load || depth > kMostDepth) return true;
+  const std::vector<Value*>& x = op->operands;
+  const auto is_large = [&](const Value* part) { return may_be_large(part, is_scaled, depth + 1); };
+  if (op->kind == OpKind::Dot) return is_large(x[2]);
+  if (op->kind == OpKind::Select)
+    return (is_scaled && x[1]->is_scalar() && x[2]->is_scalar()) || is_large(x[1]) ||
+           is_large(x[2]);
+  for (size_t side = 0; (op->kind == OpKind::Mul || op->kind == OpKind::Div) && side < 2; ++side) {
+    if (x[side]->is_scalar() && !x[side]->constant && !value->is_scalar())
+      return may_be_large(x[1 - side], true, depth + 1);
+  }
+  // Bounds, indices and conditions are no part of a result.
+  const auto is_large_part = [&](const Value* part) {
+    return (op->kind <= OpKind::Reshape || part->dtype() == value->dtype()) && is_large(part);
+  };
+  return std::ranges::any_of(x, is_large_part) ||
          std::ranges::any_of(op->regions, [&](const Region& region) {
-           return op->kind == OpKind::If && std::ranges::any_of(region.yields, is_large);
+           return op->kind == OpKind::If && std::ranges::any_of(region.yields, is_large_part);
          });
 }
 

@@ -110,3 +110,35 @@ def test_an_infinite_slope_in_a_masked_lane_is_harmless(randn):
         return F.pad(x ** s[:, None], (0, 5)).view(2, 3, 8).sum(1).square().sum(1)
 
     check(by_lanes, reference, power, randn(2, 19).exp(), randn(8), randn(2).abs())
+
+
+@deuteron.kernel
+def attention(hide, q, k, v, mask, fill):
+    out = torch.empty_like(q)
+    for i in dl.tile(q.size(0)):
+        old, total, acc = dl.full([i], float("-inf")), dl.zeros([i]), dl.zeros([i, q.size(1)])
+        for j in dl.tile(k.size(0)):
+            scores = hide(dl.dot(q[i, :], k[j, :].T), mask[i, j], fill)
+            top = torch.maximum(old, scores.amax(1))
+            weights, rescale = torch.exp(scores - top[:, None]), torch.exp(old - top)
+            total, old = total * rescale + weights.sum(1), top
+            acc = dl.dot(weights.to(v.dtype), v[j, :], acc=acc * rescale[:, None])
+        out[i, :] = acc / total[:, None]
+    return out
+
+
+HIDING = {
+    "arm": lambda s, kept, fill: torch.where(kept, s, fill),
+    "addend": lambda s, kept, fill: s + torch.where(kept, 0.0, -2e9),
+    "factor": lambda s, kept, fill: s + (1 - kept.float()) * fill,
+    "factor of a select": lambda s, kept, fill: s + torch.where(kept, 0.0, 1.0) * fill,
+    "integer": lambda s, kept, fill: s + torch.where(kept, 0, -2_000_000_000),
+}
+
+
+@interpreted
+@pytest.mark.parametrize("hide", HIDING.values(), ids=HIDING)
+def test_a_row_that_a_large_number_hides_is_averaged(hide, randn):
+    q, k, v = (randn(8, 4, dtype=torch.bfloat16) for _ in range(3))
+    args = hide, q, k, v, torch.zeros(8, 8, dtype=torch.bool), -2e9
+    assert_close(attention.vjp(args, torch.ones_like(q), wrt=["v"])[3], torch.ones_like(v))
