@@ -200,7 +200,7 @@ class Normaliser {
             op->operands[arm]->type != value->type) {
           continue;
         }
-        if (is_tame(op->operands[arm], 0)) draft_.notes[value].is_transparent = true;
+        if (is_tame(op->operands[arm], false, 0)) draft_.notes[value].is_transparent = true;
         mark_transparent(op->operands[arm], depth + 1);
       }
     } else if (constant_factor(op) > 0) {
@@ -208,20 +208,25 @@ class Normaliser {
     }
   }
 
-  /// Whether the derivatives of what made a score are finite even where it is masked.
-  static bool is_tame(const Value* value, int depth) {
+  /// Whether the derivatives of what made a score are finite even where it is masked. A tile may
+  /// hold NaN there, which matters if it is part of a slope.
+  static bool is_tame(const Value* value, bool is_in_slope, int depth) {
     const Op* op = value->def;
-    if (op == nullptr || !is_float(value->dtype()) || op->kind == OpKind::Dot ||
-        op->kind == OpKind::Load) {
-      return true;
-    }
+    if (!is_float(value->dtype())) return true;
+    // The gradient of a product spreads a NaN of its operands in any case.
+    if (value->is(OpKind::Dot))
+      return depth <= kMostDepth && is_tame(op->operands[2], is_in_slope, depth + 1);
+    if (op == nullptr || op->kind == OpKind::Load) return !is_in_slope || value->is_scalar();
     using enum OpKind;
     const OpKind kind = op->kind;
     const bool is_smooth = kind == Add || kind == Sub || kind == Mul || kind == Tanh ||
                            kind == Cast || kind == Broadcast || kind == Select ||
                            constant_factor(op) != 0;
-    return is_smooth && depth <= kMostDepth &&
-           std::ranges::all_of(op->operands, [&](Value* x) { return is_tame(x, depth + 1); });
+    const auto is_given = [](const Value* x) { return x->def == nullptr && x->owner == nullptr; };
+    is_in_slope |= kind == Tanh || (kind == Mul && std::ranges::none_of(op->operands, is_given));
+    return is_smooth && depth <= kMostDepth && std::ranges::all_of(op->operands, [&](Value* x) {
+             return is_tame(x, is_in_slope, depth + 1);
+           });
   }
 
   /// `x`, of `is_empty ? constant : x`; that constant is `fallback`.

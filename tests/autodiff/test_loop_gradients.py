@@ -142,3 +142,22 @@ def test_a_row_that_a_large_number_hides_is_averaged(hide, randn):
     q, k, v = (randn(8, 4, dtype=torch.bfloat16) for _ in range(3))
     args = hide, q, k, v, torch.zeros(8, 8, dtype=torch.bool), -2e9
     assert_close(attention.vjp(args, torch.ones_like(q), wrt=["v"])[3], torch.ones_like(v))
+
+
+@interpreted
+def test_padding_that_an_online_softmax_rejects_reaches_no_factor(randn):
+    @deuteron.kernel
+    def kernel(x, scale):
+        out = x.new_empty([x.size(0)])
+        for i in dl.tile(x.size(0)):
+            old, total = dl.full([i], float("-inf")), dl.zeros([i])
+            for j in dl.tile(x.size(1)):
+                scores = torch.where(j.index[None, :] < 5, x[i, j] * scale[0], float("-inf"))
+                top = torch.maximum(old, scores.amax(1))
+                total = total * torch.exp(old - top) + torch.exp(scores - top[:, None]).sum(1)
+                old = top
+            out[i] = old + total.log()
+        return out
+
+    x = F.pad(randn(2, 5), (0, 3), value=torch.nan)
+    check(kernel, lambda x, scale: (x[:, :5] * scale).logsumexp(1), x, randn(1))
