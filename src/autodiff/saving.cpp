@@ -7,6 +7,7 @@
 #include "ir/plan_arithmetic.h"
 #include "passes/access_facts.h"
 #include "passes/effects.h"
+#include "passes/linear_form.h"
 
 namespace deuteron::autodiff {
 
@@ -23,6 +24,51 @@ bool is_smooth(OpKind kind) {
   const bool has_kink = kind == Abs || (kind >= Floor && kind <= Trunc) ||
                         (kind >= FloorDiv && kind <= Le) || kind == Bitcast;
   return is_pointwise(kind) && (!has_kink || kind == StraightThrough);
+}
+
+using Values = std::unordered_set<const Value*>;
+
+bool is_only_stored(const Value* value, const Uses& uses) {
+  return std::ranges::all_of(uses.of(value), [&](const Op* user) {
+    return user->kind == OpKind::Store ||
+           (user->kind == OpKind::Cast && is_only_stored(user->result(), uses));
+  });
+}
+
+const Value* without_positive_factors(const Value* value) {
+  while (value->def != nullptr && constant_factor(value->def) > 0) value = value->def->operands[0];
+  return value;
+}
+
+bool is_square(const Value* value) {
+  value = without_positive_factors(value);
+  return value->is(OpKind::Mul) && without_positive_factors(value->def->operands[0]) ==
+                                       without_positive_factors(value->def->operands[1]);
+}
+
+/// Whether a slope may change by much more than a product does when that is rounded. `derived` are
+/// the product and what follows from it, as the op's result does.
+bool magnifies_rounding(const Op* op, const Values& derived, const Uses& uses) {
+  using enum OpKind;
+  const OpKind kind = op->kind;
+  if (is_library_function(kind)) return true;
+  // The exponential of a sigmoid is harmless: where its error is large, it has no effect.
+  if (kind == Exp || kind == Exp2 || kind == Expm1) {
+    return !std::ranges::all_of(uses.of(op->result()), [](const Op* user) {
+      return user->kind == Add && user->operands[1]->as_float() == 1.0;
+    });
+  }
+  if ((kind != Add && kind != Sub && kind != Fma) || is_only_stored(op->result(), uses))
+    return false;
+  if (kind == Add && is_square(op->operands[0]) && op->operands[1]->as_float() > 0.0) return false;
+  // A term from elsewhere may cancel the product, but for a constant beside an activation's curve.
+  const auto is_curve = [](const Value* x) {
+    return x->is(Exp) || x->is(Exp2) || x->is(Tanh) || x->is(Erf) ||
+           (x->is(Div) && x->def->operands[0]->constant);
+  };
+  return std::ranges::any_of(op->operands, [&](const Value* x) {
+    return !derived.contains(x) && !(x->constant && std::ranges::any_of(op->operands, is_curve));
+  });
 }
 
 /// Whether a tensor has that size, which is then not negative.
@@ -153,17 +199,21 @@ bool Saver::is_compared(const Value* value) const {
   });
 }
 
-/// Of the result of a loop of dots, if only pointwise ops follow it.
+/// Of the result of a loop of dots, if only pointwise ops follow it. It is rounded like its
+/// operands only if that costs the gradients no more than the rounding of the outputs does.
 std::optional<DType> Saver::dtype_for_product(const Value* value) const {
   bool may_round = std::ranges::all_of(ops_of_kind(value->def, OpKind::Dot), [](const Op* dot) {
     return dot->operands[0]->dtype() == DType::BF16;
   });
-  std::unordered_set<const Value*> seen{value};
+  Values seen{value};
   for (std::vector<const Value*> pending{value}; !pending.empty();) {
     const Value* next = pending.back();
     pending.pop_back();
-    for (const Op* user : iterations_.uses().of(next)) {
-      if (user->kind == OpKind::Store) continue;
+    for (Op* user : iterations_.uses().of(next)) {
+      if (user->kind == OpKind::Store) {
+        may_round &= size_bytes(Access{user}.tensor()->dtype) <= 2;
+        continue;
+      }
       if (!is_pointwise(user->kind)) return std::nullopt;
       // Rounding would move a kink, unless that lies at 0.
       const bool keeps_side =
@@ -172,6 +222,9 @@ std::optional<DType> Saver::dtype_for_product(const Value* value) const {
       if (seen.insert(user->result()).second) pending.push_back(user->result());
     }
   }
+  may_round &= std::ranges::none_of(seen, [&](const Value* x) {
+    return x != value && magnifies_rounding(x->def, seen, iterations_.uses());
+  });
   return may_round ? DType::BF16 : value->dtype();
 }
 

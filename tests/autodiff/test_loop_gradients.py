@@ -161,3 +161,32 @@ def test_padding_that_an_online_softmax_rejects_reaches_no_factor(randn):
 
     x = F.pad(randn(2, 5), (0, 3), value=torch.nan)
     check(kernel, lambda x, scale: (x[:, :5] * scale).logsumexp(1), x, randn(1))
+
+
+@deuteron.kernel
+def with_epilogue(function, x, w, y):
+    out = torch.empty_like(y)
+    for i, j in dl.tile(y.shape):
+        acc = dl.zeros([i, j])
+        for k in dl.tile(x.size(1)):
+            acc = dl.dot(x[i, k], w[k, j], acc=acc)
+        out[i, j] = function(acc, y[i, j])
+    return out
+
+
+EPILOGUES = {
+    "residual": (lambda acc, y: (acc - y) ** 2, torch.bfloat16),
+    "periodic": (lambda acc, y: torch.sin(30 * acc) * y, torch.bfloat16),
+    "exponential": (lambda acc, y: torch.exp(3 * acc) * y, torch.bfloat16),
+    "wide output": (lambda acc, y: acc * y, torch.float32),
+}
+
+
+@interpreted
+@pytest.mark.parametrize(("function", "dtype"), EPILOGUES.values(), ids=EPILOGUES)
+def test_a_product_is_saved_whole_if_its_rounding_would_show(function, dtype, randn):
+    x, w = randn(4, 32, dtype=torch.bfloat16), randn(32, 4, dtype=torch.bfloat16)
+    product = (x.double() @ w.double()).float()
+    y = (product + 0.1).to(dtype)
+    found = gradients(lambda y: with_epilogue(function, x, w, y), [y])
+    assert_close(found, gradients(lambda y: function(product, y).to(dtype), [y]))
