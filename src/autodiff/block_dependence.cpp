@@ -7,8 +7,12 @@
 #include <utility>
 
 #include "autodiff/index_form.h"
+#include "autodiff/nests.h"
+#include "autodiff/skipped_work.h"
 #include "passes/effects.h"
 #include "passes/fold.h"
+#include "passes/integer_facts.h"
+#include "support/math.h"
 
 namespace deuteron::autodiff {
 
@@ -37,7 +41,9 @@ constexpr Trait kPartialSum{Trait::Partial};
 
 class Analysis {
  public:
-  Analysis(const Draft& draft, const Axis* axis) : draft_(draft), axis_(axis) {}
+  Analysis(const Draft& draft, const Iterations& iterations, const Axis* axis,
+           bool is_nested = false)
+      : draft_(draft), iterations_(iterations), axis_(axis), is_nested_(is_nested) {}
 
   BlockDependence run() {
     for (const Range& range : ranges(draft_.root)) {
@@ -87,16 +93,53 @@ class Analysis {
         if (has_effect(op)) visit_effect(op);
         const Trait trait = trait_of(op);
         for (const Value* result : op->results) set(result, trait);
+        if (trait.kind == Trait::Edge) note_if_coarse(op);
       }
     }
   }
 
-  /// Says if the value leaves the op's work the same.
-  bool steers(const Value* value, Op* op) {
-    if (of(value).kind == Trait::Edge) conclude(BlockDependence::Unlikely);
-    if (of(value).kind <= Trait::Edge) return true;
-    if (contains_effect(op)) conclude(BlockDependence::Possible);
-    return false;
+  /// Whether a scalar is the same for an element, whichever tile that lies in.
+  bool is_coarse(const Value* value) const {
+    return is_clean(value) || (of(value).kind == Trait::Edge && coarse_.contains(value));
+  }
+
+  void note_if_coarse(const Op* op) {
+    const int64_t most = axis_->max_block;
+    const bool has_one_quotient =
+        op->kind == OpKind::FloorDiv && range_ && op->operands[0] == range_->position &&
+        axis_->observable && is_power_of_two(most) && is_multiple_of(range_->begin, most) &&
+        op->operands[1]->constant && is_multiple_of(op->operands[1], most);
+    coarse_.erase(op->result());
+    if (has_one_quotient ||
+        std::ranges::all_of(op->operands, [&](Value* x) { return is_coarse(x); }))
+      coarse_.insert(op->result());
+  }
+
+  /// Whether the loop gives the same wherever the tile's edges put this bound.
+  bool skips_only(Loop loop, Value* bound, bool is_begin) const {
+    const auto is_harmless = [&](Value* term) {
+      return is_coarse(term) || is_idle_beyond(iterations_, loop, term, is_begin);
+    };
+    if (!std::ranges::all_of(extremes_of(bound, is_begin ? OpKind::Max : OpKind::Min), is_harmless))
+      return false;
+    // The bound also moves the loop's own steps, or cuts a tile short.
+    const Range range = loop.range();
+    if (range.axis == nullptr) return !is_begin || range.step == 1;
+    return !is_nested_ &&
+           Analysis(draft_, iterations_, range.axis, true).run() != BlockDependence::Possible;
+  }
+
+  /// Says if an operand of a loop or a branch leaves its work the same.
+  bool steers(Op* op, size_t operand) {
+    Value* value = op->operands[operand];
+    bool is_steady = is_coarse(value);
+    if (of(value).kind == Trait::Edge) {
+      conclude(BlockDependence::Harmless);
+      is_steady = is_steady || (op->kind == OpKind::If ? is_shortcut(iterations_, op)
+                                                       : skips_only({op}, value, operand == 0));
+    }
+    if (!is_steady && contains_effect(op)) conclude(BlockDependence::Possible);
+    return is_steady;
   }
 
   void visit_effect(Op* op) {
@@ -123,21 +166,19 @@ class Analysis {
   }
 
   void visit_branch(Op* op) {
-    const bool is_steady = steers(op->operands[0], op);
+    const bool is_steady = steers(op, 0);
     for (const Region& region : op->regions) visit(region);
     for (size_t i = 0; i < op->results.size(); ++i) {
-      Trait trait = either(op->regions[0].yields[i], op->regions[1].yields[i]);
-      if (of(op->operands[0]).kind == Trait::Edge && trait.kind == Trait::Clean &&
-          op->results[i]->is_scalar()) {
-        trait.kind = Trait::Edge;
-      }
-      set(op->results[i], is_steady ? trait : kDependent);
+      const Trait trait = either(op->regions[0].yields[i], op->regions[1].yields[i]);
+      const bool is_edge = of(op->operands[0]).kind == Trait::Edge && trait.kind <= Trait::Edge &&
+                           op->results[i]->is_scalar();
+      set(op->results[i], is_edge ? Trait{Trait::Edge} : is_steady ? trait : kDependent);
     }
   }
 
   void visit_loop(Loop loop) {
     const Range range = loop.range();
-    const bool is_steady = steers(range.begin, loop.op) && steers(range.end, loop.op);
+    const bool is_steady = steers(loop.op, 0) && steers(loop.op, 1);
     if (range.axis == axis_) {
       if (range_ || !is_steady) return conclude(BlockDependence::Possible);
       return visit_own_loop(loop);
@@ -321,17 +362,21 @@ class Analysis {
   }
 
   const Draft& draft_;
+  const Iterations& iterations_;
   const Axis* axis_;
+  bool is_nested_;              // In the analysis of another axis.
   std::optional<Range> range_;  // The loop over the axis around the op that is visited.
   std::unordered_map<const Value*, Trait> traits_;
   std::unordered_set<const Value*> zeros_;  // Carries that start from 0, in the first visit.
+  std::unordered_set<const Value*> coarse_;
   BlockDependence result_ = BlockDependence::None;
 };
 
 }  // namespace
 
-BlockDependence dependence_on_block(const Draft& draft, const Axis* axis) {
-  return Analysis(draft, axis).run();
+BlockDependence dependence_on_block(const Draft& draft, const Iterations& iterations,
+                                    const Axis* axis) {
+  return Analysis(draft, iterations, axis).run();
 }
 
 }  // namespace deuteron::autodiff

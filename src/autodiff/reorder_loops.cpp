@@ -34,7 +34,7 @@ struct Chunks {
   int64_t alignment = 1;
 };
 
-std::optional<Chunks> chunks_of(const Nest& nest, int64_t most) {
+std::optional<Chunks> chunks_of(const Uses& uses, const Nest& nest, int64_t most) {
   std::optional<Chunks> chunks;
   int64_t longest = 1;
   for (size_t i = 0; most > 1 && i < nest.parts.size(); ++i) {
@@ -50,7 +50,9 @@ std::optional<Chunks> chunks_of(const Nest& nest, int64_t most) {
   const int64_t length = ceil_div(likely_length(range), chunks->count);
   chunks->alignment = range.stride();
   if (is_free(range.axis)) {
-    chunks->alignment = length >= 8 * kChunkAlignment ? kChunkAlignment : 1;
+    // A quotient of a tile's position holds for all its lanes only if the tile is aligned.
+    if (std::ranges::count(uses.of(range.position), OpKind::FloorDiv, &Op::kind) == 0)
+      chunks->alignment = length >= 8 * kChunkAlignment ? kChunkAlignment : 1;
     range.axis->size_hint = length;
   }
   if (chunks->alignment > 0 && range.begin->constant && range.end->constant) {
@@ -441,7 +443,7 @@ std::optional<std::vector<BoundKernel>> reorder_loops(BoundKernel& bound,
       limit_block(nest.scope(inversion->outer).range.axis, inversion->granule);
       limit_block(nest.scope(inversion->inner).range.axis, inversion->unit);
     } else if (nests.size() == 1) {
-      copier.chunks = chunks_of(nest, chunks);
+      copier.chunks = chunks_of(uses, nest, chunks);
     }
     const std::vector<Range> all = copier.root_ranges();
     ValueMap unused;

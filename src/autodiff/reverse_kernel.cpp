@@ -18,14 +18,15 @@ namespace {
 using Axes = std::unordered_set<const Axis*>;
 
 /// The axes whose block sizes may matter to the results.
-Axes find_pinned_axes(Draft& draft, const std::vector<int64_t>& configured) {
+Axes find_pinned_axes(Draft& draft, const Iterations& iterations,
+                      const std::vector<int64_t>& configured) {
   Axes pinned;
   for (const Axis* axis : draft.kernel().axes) {
     if (axis->tunable < 0) continue;
     const bool is_configured =
         std::cmp_less(axis->tunable, configured.size()) && configured[axis->tunable] > 0;
-    const BlockDependence dependence = dependence_on_block(draft, axis);
-    if (dependence >= (is_configured ? BlockDependence::Unlikely : BlockDependence::Possible))
+    const BlockDependence dependence = dependence_on_block(draft, iterations, axis);
+    if (dependence >= (is_configured ? BlockDependence::Harmless : BlockDependence::Possible))
       pinned.insert(axis);
   }
   return pinned;
@@ -55,9 +56,9 @@ Reversal reverse_kernel(const BoundKernel& forward, const std::vector<TensorRole
   const PassRunner run{draft.kernel()};
   prepare_softmaxes(draft);
   run.check("prepare_softmaxes");
-  Axes pinned = find_pinned_axes(draft, configured);
-
   const Iterations iterations(draft.kernel());
+  Axes pinned = find_pinned_axes(draft, iterations, configured);
+
   const Activity is_active(draft, roles);
   const Memory memory(draft, iterations, is_active, roles);
   Saver saver(draft, iterations, is_active);

@@ -1,0 +1,135 @@
+"""Gradients of kernels whose loops and branches follow the edges of a tile."""
+
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import deuteron
+import deuteron.language as dl
+
+pytestmark = pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+
+
+def below(i, j):
+    return j.index[None, :] <= i.index[:, None]
+
+
+def near(i, j):
+    return below(i, j) & (i.index[:, None] - j.index[None, :] < 70)
+
+
+def masked(acc, q, k, v, i, j, mask):
+    return dl.dot(torch.where(mask(i, j), q[i, :] @ k[j, :].T, 0), v[j, :], acc=acc)
+
+
+def causal(acc, q, k, v, i):
+    for j in dl.tile(i.end):
+        acc = masked(acc, q, k, v, i, j, below)
+    return acc
+
+
+def window(acc, q, k, v, i):
+    for j in dl.tile(max(i.begin - 69, 0) // 128 * 128, i.end):
+        acc = masked(acc, q, k, v, i, j, near)
+    return acc
+
+
+def skipping(acc, q, k, v, i):
+    for j in dl.tile(k.size(0)):
+        if j.begin < i.end and i.begin - j.end < 69:
+            acc = masked(acc, q, k, v, i, j, near)
+    return acc
+
+
+def masked_where_needed(acc, q, k, v, i):
+    for j in dl.tile(i.end):
+        scores = q[i, :] @ k[j, :].T
+        if j.end > i.begin + 1:
+            scores = scores * below(i, j)
+        acc = dl.dot(scores, v[j, :], acc=acc)
+    return acc
+
+
+def two_stages(acc, q, k, v, i):
+    for j in dl.tile(i.begin):
+        acc = dl.dot(q[i, :] @ k[j, :].T, v[j, :], acc=acc)
+    for j in dl.tile(i.begin, i.end):
+        acc = masked(acc, q, k, v, i, j, below)
+    return acc
+
+
+def without_a_mask(acc, q, k, v, i):
+    for j in dl.tile(i.end):
+        acc = dl.dot(q[i, :] @ k[j, :].T, v[j, :], acc=acc)
+    return acc
+
+
+def diagonal_only(acc, q, k, v, i):
+    for j in dl.tile(i.begin, i.end):
+        acc = masked(acc, q, k, v, i, j, below)
+    return acc
+
+
+def mask_one_too_wide(acc, q, k, v, i):
+    for j in dl.tile(i.end):
+        acc = masked(acc, q, k, v, i, j, lambda i, j: j.index[None, :] <= i.index[:, None] + 1)
+    return acc
+
+
+def skipping_one_too_many(acc, q, k, v, i):
+    for j in dl.tile(k.size(0)):
+        if j.begin < i.end and i.begin - j.end < 68:
+            acc = masked(acc, q, k, v, i, j, near)
+    return acc
+
+
+def masked_one_too_late(acc, q, k, v, i):
+    for j in dl.tile(i.end):
+        scores = q[i, :] @ k[j, :].T
+        if j.end > i.begin + 2:
+            scores = scores * below(i, j)
+        acc = dl.dot(scores, v[j, :], acc=acc)
+    return acc
+
+
+FREE = [causal, window, skipping, masked_where_needed]
+PINNED = [two_stages, without_a_mask, diagonal_only]
+PINNED += [mask_one_too_wide, skipping_one_too_many, masked_one_too_late]
+
+
+@pytest.mark.parametrize("visit", FREE + PINNED, ids=lambda it: it.__name__)
+def test_the_backward_keeps_the_cut_unless_masks_hide_it(visit, backend):
+    @deuteron.kernel
+    def kernel(q, k, v):
+        out = torch.empty_like(q)
+        for i in dl.tile(q.size(0)):
+            out[i, :] = visit(dl.zeros([i, 2], dtype=q.dtype), q, k, v, i)
+        return out
+
+    *args, incoming = torch.randn(4, 150, 2, dtype=torch.float64)
+    text = kernel.bind(tuple(args)).to_code("ir", backward=True, wrt=["q"])
+    assert ("axis i tunable=0 " in text) == (visit in PINNED)
+    # The result is linear in each argument.
+    out, pullback = kernel.with_pullback(tuple(args))
+    for x, gradient in zip(args, pullback(incoming), strict=True):
+        assert math.isclose((x * gradient).sum(), (out * incoming).sum(), rel_tol=1e-9)
+
+
+@pytest.mark.parametrize("by_quotient", [False, True])
+def test_chunks_of_a_sum_keep_tiles_aligned(by_quotient, backend):
+    @deuteron.kernel
+    def kernel(x, w):
+        out = torch.empty_like(x)
+        for t in dl.tile(x.size(0), block_size=dl.register_block_size(16, 64)):
+            values = x[t, :]
+            if t.begin // 64 < 7 if by_quotient else t.begin < 448:
+                values = values * 2
+            out[t, :] = values * w[None, :]
+        return out
+
+    x, incoming = torch.randn(2, 1000, 64, dtype=torch.float64)
+    factors = 1 + (torch.arange(1000) < 448)[:, None]
+    expected = incoming * factors * x[0], (incoming * factors * x).sum(0)
+    assert_close(tuple(kernel.vjp((x, x[0].clone()), incoming)), expected)
