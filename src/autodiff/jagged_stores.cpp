@@ -161,7 +161,8 @@ std::optional<BoundKernel> store_if_ranges_tile(BoundKernel& bound, std::vector<
   rewrite(kernel, [&](Op* op, Builder& builder, ValueMap&) {
     if (op != reach.access.op) return false;
     Op* branch = builder.begin_if(tiles);
-    builder.inside(branch->regions[0]).store(tensor, indices_of(op), reach.access.value());
+    builder.inside(branch->regions[0])
+        .store(tensor, indices_of(op), reach.access.value(), reach.access.mask());
     branch->regions[1].ops.push_back(op);
     return true;
   });

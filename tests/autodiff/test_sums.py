@@ -241,3 +241,19 @@ def test_exact_sums_keep_small_and_infinite_terms(extreme, randn):
         torch.use_deterministic_algorithms(False)
     expected = torch.zeros(4, 2).index_add(0, idx, incoming)
     torch.testing.assert_close(found, expected, rtol=1e-6, atol=0, equal_nan=True)
+
+
+@interpreted
+def test_jagged_rows_with_padded_columns(backend, randn):
+    @deuteron.kernel
+    def kernel(x, offsets):
+        out = x.new_empty([offsets.size(0) - 1])
+        for b in dl.grid(out.size(0)):
+            total = dl.zeros([])
+            for r in dl.tile(offsets[b], offsets[b + 1]):
+                for c in dl.tile(8, block_size=4):
+                    total += dl.load(x, [r, c], extra_mask=(c.index < 5)[None, :]).sum()
+            out[b] = total
+        return out
+
+    check(kernel, lambda *x: segment_sums(*x).sum(1), randn(20, 5), torch.tensor([0, 7, 9, 20]))
