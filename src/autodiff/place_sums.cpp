@@ -83,6 +83,11 @@ bool have_same_ranges(const Nest& a, const Nest& b) {
       });
 }
 
+/// Whether the innermost loop of `outer` is that of `inner`, or lies round it.
+bool encloses(const Nest& outer, const Nest& inner) {
+  return std::ranges::count(inner.reach.scopes, outer.innermost(), &Scope::op) > 0;
+}
+
 /// Whether `guest` comes from the loop of `leader`, where it needs a dot that the leader does too.
 bool shares_a_dot(const Nest& leader, const Nest& guest) {
   Op* loop = leader.innermost();
@@ -136,7 +141,7 @@ std::vector<Group> groups_of(const std::vector<Nest>& nests, bool allows_atomics
              is_alternative(nests[group.leaders[0]]) &&
              have_same_ranges(nest, nests[group.leaders[0]]) &&
              std::ranges::none_of(group.leaders, [&](size_t it) {
-               return nests[it].innermost() == nest.innermost();
+               return encloses(nests[it], nest) || encloses(nest, nests[it]);
              });
     };
     auto group = std::ranges::find_if(

@@ -27,8 +27,8 @@ struct Nest {
 ///
 ///   parallel i, j: for k: d[i, k] += f(i, j, k)  =>  parallel i, k: for j: d[i, k] += f(i, j, k)
 ///
-/// and then gathers the sums. Every effect of the kernel stands under the innermost loop of one of
-/// `nests`, which all have the same parallel ranges, and nothing that it writes is loaded.
+/// and then gathers the sums. Every effect of the kernel stands under the innermost loop of just
+/// one of `nests`, which all have the same parallel ranges, and nothing that it writes is loaded.
 ///
 /// With more than one of `chunks`, the longest summed range is cut into at most that many, over
 /// which the root gets a new first range.

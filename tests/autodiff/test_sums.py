@@ -257,3 +257,22 @@ def test_jagged_rows_with_padded_columns(backend, randn):
         return out
 
     check(kernel, lambda *x: segment_sums(*x).sum(1), randn(20, 5), torch.tensor([0, 7, 9, 20]))
+
+
+@interpreted
+def test_products_in_nested_loops_under_one_branch(backend, randn):
+    @deuteron.kernel(dot_precision="ieee")
+    def kernel(x, w, u, flag):
+        out = x.new_zeros([4, 5, 20, 16])
+        for t in dl.tile(20):
+            if flag[0] > 0:
+                for i in dl.grid(4):
+                    out[i, 4, t, :] = x[t, :] @ w[i, :, :]
+                    for j in dl.grid(4):
+                        out[i, j, t, :] = x[t, :] @ u[j, :, :]
+        return out
+
+    def expected(x, w, u, _):
+        return torch.cat([(x @ u).expand(4, 4, 20, 16), (x @ w)[:, None]], 1)
+
+    check(kernel, expected, randn(20, 16), randn(4, 16, 16), randn(4, 16, 16), torch.tensor([1]))
