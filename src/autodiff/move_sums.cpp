@@ -94,6 +94,7 @@ struct Scaled {
   Value* core;
   std::vector<Op*> ops;
 
+  explicit Scaled(Value* value) : core(value) {}
   Scaled(Value* value, const std::function<bool(Value*)>& is_fixed) : core(value) {
     while (Value* inner = scaled_operand(core->def, is_fixed)) {
       ops.push_back(core->def);
@@ -165,9 +166,11 @@ class Gatherer {
     if (!always_runs && !reach.stays_inside()) return false;
 
     // A sum of nothing is 0, however large a factor would have been.
-    const Scaled scaled(access.value(), [&](Value* factor) {
-      return keeps_mask && (always_runs ? is_outer(factor) : factor->constant.has_value());
+    Scaled scaled(access.value(), [&](Value* factor) {
+      return always_runs ? is_outer(factor) : factor->constant.has_value();
     });
+    // A mask that stays in the loop selects from the whole value, which has its axes.
+    if (!keeps_mask) scaled = Scaled(access.value());
     std::vector<Op*> before;
     Builder builder(kernel_, before, access.op->loc);
     const Loop loop{scope.op};

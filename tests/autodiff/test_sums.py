@@ -276,3 +276,16 @@ def test_products_in_nested_loops_under_one_branch(backend, randn):
         return torch.cat([(x @ u).expand(4, 4, 20, 16), (x @ w)[:, None]], 1)
 
     check(kernel, expected, randn(20, 16), randn(4, 16, 16), randn(4, 16, 16), torch.tensor([1]))
+
+
+@interpreted
+def test_a_transposed_load_whose_mask_changes_in_a_loop(backend, randn):
+    @deuteron.kernel
+    def kernel(x, w, kept):
+        out = torch.empty_like(x)
+        for i in dl.grid(5):
+            out[i, :, :] = dl.load(w, [slice(None)] * 2, extra_mask=kept[i, :, :]).T * x[i, :, :]
+        return out
+
+    args = randn(5, 3, 4), randn(4, 3), randn(5, 4, 3) > 0
+    check(kernel, lambda x, w, kept: (w * kept).mT * x, *args)
