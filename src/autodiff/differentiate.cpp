@@ -387,6 +387,7 @@ class Reverser {
           !gradients_.is_empty(base)) {
         role.incoming = gradients_.dtype_of(base);
       }
+      role.overlaps_itself = gradients_.overlaps_itself(facts_.operand(launch.tensors[i]));
     }
     return roles;
   }

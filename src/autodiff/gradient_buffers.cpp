@@ -59,6 +59,28 @@ int kept_dimensions(const plan::View& view, const Base& base) {
   return static_cast<int>(std::ranges::count(is_kept, true));
 }
 
+/// Whether each dimension of the view goes on where another ends, or runs along one of `base` that
+/// no other does.
+bool follows_base(const plan::View& view, const Base& base) {
+  std::vector<Expr> unused = base.strides;
+  for (size_t i = 0; i < view.sizes.size(); ++i) {
+    const Expr& stride = view.strides[i];
+    bool is_apart = as_int(view.sizes[i]) == 1 || as_int(stride) == 0;
+    for (size_t k = 0; k < view.sizes.size(); ++k) {
+      is_apart |= k != i && (stride == view.strides[k] * view.sizes[k] ||
+                             stride == view.sizes[k] * view.strides[k]);
+    }
+    if (is_apart) continue;
+    const auto along = std::ranges::find_if(unused, [&](const Expr& it) {
+      return it == stride ||
+             (is_constant(stride) && as_int(it) > 0 && *as_int(stride) % *as_int(it) == 0);
+    });
+    if (along == unused.end()) return false;
+    unused.erase(along);
+  }
+  return true;
+}
+
 /// Dense, and contiguous along the dimension that `strides` are.
 std::vector<Expr> dense_strides(const std::vector<Expr>& sizes, const std::vector<Expr>& strides) {
   size_t last = sizes.size();
@@ -173,6 +195,16 @@ Target GradientBuffers::target_of(const Operand& operand) const {
     target.overlaps = may_overlap;
   }
   return target;
+}
+
+bool GradientBuffers::overlaps_itself(const Operand& operand) const {
+  const Base& base = facts_.base(operand.base);
+  const std::vector<Expr>& sizes = operand.view ? operand.view->sizes : base.sizes;
+  const std::vector<Expr>& strides = operand.view ? operand.view->strides : base.strides;
+  if (packing_of(sizes, strides) != Packing::Unknown) return false;
+  return (std::ranges::all_of(sizes, plan::is_constant) &&
+          std::ranges::all_of(strides, plan::is_constant)) ||
+         (operand.view && base.kind != Base::Kind::Variable && !follows_base(*operand.view, base));
 }
 
 bool GradientBuffers::is_all_of_base(const Operand& operand) const {

@@ -31,6 +31,8 @@ class GradientBuffers {
   ir::DType dtype_of(TensorSlot base) const { return states_.at(facts_.family(base)).dtype; }
   ir::DType final_dtype(TensorSlot base) const;
   Target target_of(const Operand& operand) const;
+  /// Like `Target::overlaps`, but of run-time strides only if they are no slice's or reshape's.
+  bool overlaps_itself(const Operand& operand) const;
 
   /// Takes the caller's tensor as the gradient, if that is empty and would lie the same.
   bool adopt(TensorSlot base, TensorSlot given);

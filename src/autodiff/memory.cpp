@@ -100,11 +100,17 @@ void Memory::check(Access access) const {
   }
 }
 
+/// Whether the indices of its accesses are to tell which of them meet.
+bool Memory::can_compare(const Tensor* tensor) const {
+  const size_t writes = writes_to(tensor).size();
+  return writes <= kMostCompared && (writes == 0 || !role_of(tensor).overlaps_itself);
+}
+
 bool Memory::may_be_replaced(Access write) const {
   const std::vector<Access>& writes = writes_to(write.tensor());
   return std::ranges::any_of(writes, [&](Access other) {
     if (!other.is_store()) return false;
-    if (writes.size() > kMostCompared) return true;
+    if (!can_compare(write.tensor())) return true;
     if (other.op == write.op) return overlap_with_itself(iterations_, write) != Overlap::None;
     // Two blocks may store the same value, which must count once. Other values would race.
     if (is_active_(other.value()) || has_fence_)
@@ -116,7 +122,7 @@ bool Memory::may_be_replaced(Access write) const {
 /// Whether no other lane or block may take the same gradient at the same time.
 bool Memory::has_one_taker(Access store) const {
   const std::vector<Access>& writes = writes_to(store.tensor());
-  return writes.size() <= kMostCompared && std::ranges::none_of(writes, [&](Access other) {
+  return can_compare(store.tensor()) && std::ranges::none_of(writes, [&](Access other) {
            return Overlap::Anywhere == (other.op == store.op
                                             ? overlap_with_itself(iterations_, store)
                                             : overlap_of(iterations_, store, other));
@@ -129,8 +135,7 @@ Tensor* Memory::source_of(Access load) const {
   const std::vector<Access>& writes = writes_to(tensor);
   // With a fence or an atomic, a load may rightly see what another block wrote.
   const bool has_atomic = std::ranges::any_of(writes, &Access::is_atomic);
-  if (writes.size() > kMostCompared || has_atomic || (has_fence_ && !writes.empty()))
-    return nullptr;
+  if (!can_compare(tensor) || has_atomic || (has_fence_ && !writes.empty())) return nullptr;
   if (std::ranges::none_of(writes, [&](Access w) { return may_precede(iterations_, w, load); }))
     return buffer(Buffer::Kind::Before, tensor, tensor->dtype);
   if (std::ranges::none_of(writes, [&](Access w) { return may_precede(iterations_, load, w); }))

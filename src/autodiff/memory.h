@@ -40,6 +40,7 @@ class Memory {
   const std::vector<ir::Access>& writes_to(const ir::Tensor* tensor) const;
 
   void check(ir::Access access) const;
+  bool can_compare(const ir::Tensor* tensor) const;
   bool may_be_replaced(ir::Access write) const;
   bool has_one_taker(ir::Access store) const;
 

@@ -23,6 +23,8 @@ struct TensorRole {
   /// `Incoming` buffer. A `Running` one, which has the `sum_dtype`, may be used in its place, and
   /// must be if `is_active` or if a write can replace or repeat another.
   std::optional<ir::DType> incoming;
+
+  bool overlaps_itself = false;  // Two of its elements may be one, other than by a stride of 0.
 };
 
 struct Reversal {

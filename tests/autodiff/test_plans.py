@@ -236,6 +236,25 @@ def test_views_of_pytorch_that_overlap_themselves(function, randn):
 
 
 @interpreted
+@pytest.mark.parametrize("static_shapes", [True, False])
+def test_writes_through_overlapping_windows(static_shapes, randn):
+    @deuteron.kernel(static_shapes=static_shapes)
+    def kernel(x):
+        y = x.new_ones([x.size(0) + x.size(1) - 1])
+        windows = y.as_strided(x.shape, (1, 1))
+        for _ in dl.grid(1):
+            for i in dl.grid(x.size(0)):
+                windows[i, :] = windows[i, :] * x[i, :]
+        return y
+
+    def reference(x):
+        rows = [torch.nn.functional.pad(x[i], (i, 3 - i), value=1) for i in range(4)]
+        return torch.stack(rows).prod(0)
+
+    check(kernel, reference, randn(4, 3))
+
+
+@interpreted
 def test_a_tensor_that_a_later_launch_overwrites(randn):
     @deuteron.kernel
     def kernel(x):
