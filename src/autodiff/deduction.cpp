@@ -228,7 +228,7 @@ bool Deduction::is_row_start(const Unknown& unknown, const Unknown& other) const
 
 void Deduction::share(const Unknown& unknown, Origin origin) {
   if (unknown.range != nullptr) {
-    if (!share_position(*unknown.range, origin)) return;
+    if (!share_position(*unknown.range, origin, unknown.lane_dim >= 0)) return;
   } else if (unknown.term.atom != nullptr) {
     share_atom(unknown.term, origin);
   }
@@ -236,12 +236,13 @@ void Deduction::share(const Unknown& unknown, Origin origin) {
 }
 
 /// Two executions are at the same place in the range. Says if that makes them one iteration of it.
-bool Deduction::share_position(const Range& range, Origin origin) {
-  const bool is_ordered = range.axis == nullptr && range.position->owner->kind == OpKind::For;
+bool Deduction::share_position(const Range& range, Origin origin, bool by_lanes) {
+  const bool is_ordered =
+      range.position->owner->kind == OpKind::For && (!by_lanes || range.stride() > 0);
   if (origin == Origin::Loaded && is_ordered) return false;
   const IndexForm begin(range.begin, {});
   if (const Range* outer = range_at(range.begin); outer != nullptr && outer->stop == range.end) {
-    share_position(*outer, origin);
+    share_position(*outer, origin, by_lanes);
   } else if (const int64_t length = known_length(range).high; length < Axis::kUnbounded) {
     learn({begin, length - 1, Origin::Condition});
   }

@@ -14,8 +14,8 @@ namespace deuteron::autodiff {
 /// is *shared* if it is known to be equal in the two.
 ///
 /// Indices and bounds that were loaded are taken to differ if they were loaded from different
-/// places, as in PyTorch's `index_put`; but not in two iterations of a loop over scalars, where the
-/// later write reliably wins.
+/// places, as in PyTorch's `index_put`; but not in two iterations of an inner loop, where the later
+/// write reliably wins, unless some block size would make them two lanes of one.
 class Deduction {
  public:
   Deduction(const Iterations& iterations, ir::Access access);
@@ -68,7 +68,7 @@ class Deduction {
   void solve(const Fact& fact);
   bool is_row_start(const Unknown& unknown, const Unknown& other) const;
   void share(const Unknown& unknown, Origin origin);
-  bool share_position(const ir::Range& range, Origin origin);
+  bool share_position(const ir::Range& range, Origin origin, bool by_lanes = false);
   void share_atom(const IndexForm::Summand& term, Origin origin);
   bool shares_residue(ir::Value* value, const ir::Ints& dims, int64_t divisor) const;
   void trust(ir::Value* value, const ir::Ints& dims);

@@ -255,6 +255,21 @@ def test_writes_through_overlapping_windows(static_shapes, randn):
 
 
 @interpreted
+@pytest.mark.parametrize("block", [1, 4])
+def test_loaded_indices_that_repeat_in_a_later_tile(block, randn):
+    @deuteron.kernel
+    def kernel(x, places):
+        out = x.new_ones([2, 4])
+        for b in dl.grid(2):
+            for k in dl.tile(8, block_size=block):
+                out[b, places[k]] = out[b, places[k]] * x[b, k]
+        return out
+
+    places = torch.tensor([0, 1, 2, 3, 3, 2, 1, 0])
+    check(lambda x: kernel(x, places), lambda x: x[:, :4] * x[:, 4:].flip(1), randn(2, 8))
+
+
+@interpreted
 def test_a_tensor_that_a_later_launch_overwrites(randn):
     @deuteron.kernel
     def kernel(x):
