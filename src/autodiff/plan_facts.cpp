@@ -53,7 +53,9 @@ PlanFacts::PlanFacts(const plan::Plan& plan, const plan::Block& body,
   read(body, {});
   for (const auto& entry : families_) with_relatives_.insert(family(entry.first));
   for (const plan::Input& input : plan.tensor_inputs) {
-    if (std::ranges::count(wanted, input.input) > 0) varied_at_[family(input.slot)] = -1;
+    if (std::ranges::count(wanted, input.input) == 0) continue;
+    varied_at_[family(input.slot)] = -1;
+    wants_empty_input_ |= as_int(product(input.sizes)) == 0;
   }
   for (bool changed = true; changed;) {
     changed = false;
@@ -319,9 +321,10 @@ std::set<TensorSlot> PlanFacts::outputs_of(const plan::Statement& statement) con
     if (input.written) outputs.insert(input.slot);
   }
   std::erase_if(outputs, [&](TensorSlot slot) {
-    // Nothing is written to an empty tensor, but it may have depended on anything.
-    const bool is_empty = as_int(product(base(slot).sizes)) == 0;
-    return !(is_empty || varies_before(slot, statement)) || !ir::is_float(base(slot).dtype);
+    // No access to an empty tensor is left, so none tells what it depends on, or what on it.
+    const bool is_unknown = as_int(product(base(slot).sizes)) == 0 ||
+                            (wants_empty_input_ && base(slot).kind == Base::Kind::Allocation);
+    return !(is_unknown || varies_before(slot, statement)) || !ir::is_float(base(slot).dtype);
   });
   return outputs;
 }

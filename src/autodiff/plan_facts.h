@@ -106,6 +106,7 @@ class PlanFacts {
   std::set<TensorSlot> with_relatives_;
   std::vector<Place> places_;  // In program order.
   std::unordered_map<const plan::Statement*, int> numbers_;
+  bool wants_empty_input_ = false;
   std::map<TensorSlot, int> varied_at_;  // By family: the first statement that it varies after.
 };
 

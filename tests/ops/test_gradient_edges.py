@@ -56,6 +56,20 @@ def test_no_counted_row_gives_zeros(name, backend):
     assert not any(gradient.any() for gradient in tensors_in(case.kernel.vjp(args, one)))
 
 
+@pytest.mark.parametrize(
+    ("name", "shapes", "others"),
+    [
+        ("jagged_sum", [(0, 5)], [torch.tensor([0, 0, 0])]),
+        ("jsd", [(0, 5), (0, 5)], []),
+        ("gemm", [(3, 0), (0, 4)], []),
+    ],
+)
+def test_a_sum_of_nothing_still_has_a_backward(name, shapes, others, backend):
+    leaves = [torch.zeros(shape, requires_grad=True) for shape in shapes]
+    getattr(ops, name)(*leaves, *others).sum().backward()
+    assert [leaf.grad.shape for leaf in leaves] == shapes
+
+
 def test_kl_div_with_targets_of_zero(backend):
     _, one, x, target = tiny("kl_div")
     target[:, ::3], x[:, ::6] = 0, -math.inf
