@@ -84,6 +84,16 @@ def test_layer_norm_far_from_zero(outlier, randn):
     check("jagged_layer_norm", values, [17, 0, 3, 1, 0])
 
 
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_layer_norm_whatever_the_default_dtype(randn):
+    values = randn(700, 3).cumsum(0)
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        check("jagged_layer_norm", values, [700])
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_layer_norm_of_many_columns_that_differ(randn):
     check("jagged_layer_norm", randn(21, 300) + 3 * randn(300), [17, 0, 3, 1, 0])
 

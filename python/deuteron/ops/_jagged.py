@@ -126,7 +126,7 @@ def _column_moments(
         centered = x - tile_mean[None, :]
         # Chan's update, in which nothing cancels.
         gap = tile_mean - mean
-        step = gap * (count / (rows.end - begin))
+        step = gap * (count / (rows.end - begin).float())
         mean = mean + step
         square = square + (centered * centered).sum(0) + gap * step * (rows.begin - begin)
     return mean, square / (end - begin)
