@@ -30,6 +30,7 @@ class Kernel {
     bool forces_tuning = false;      // Even if there is a config, or a stored one.
     bool uses_stored_tunings = false;
     bool has_tuning_files = false;
+    std::string accuracy;           // How candidates are checked, unless that is as usual.
     std::optional<bool> interpret;  // See `choose_backend`.
     bool log = false;
     bool print_code = false;

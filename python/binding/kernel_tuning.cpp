@@ -1,4 +1,5 @@
 // How a `Kernel` comes by its config: from the user, a tuning file, the cache, or the tuner.
+#include <algorithm>
 #include <utility>
 
 #include "kernel.h"
@@ -11,13 +12,36 @@ namespace {
 /// All that gives a stored choice its meaning, besides the plan.
 std::string context_of(const Kernel::Options& options) {
   const auto text_of = [](const UserConfig& it) { return str_of(nb::repr(it.object)); };
-  return fmt("{} {} {}", join(options.listed, " ", text_of), text_of(options.unlisted),
-             options.reserved_sms);
+  return fmt("{} {} {}{}", join(options.listed, " ", text_of), text_of(options.unlisted),
+             options.reserved_sms, options.accuracy);
 }
 
 nb::object config_under(const Kernel::Options& options, const Choice& choice) {
   return config_of((choice.listed < 0 ? options.unlisted : options.listed.at(choice.listed)).object,
                    choice);
+}
+
+/// A fragment is no part of a tuning's key, and may have been edited since.
+bool still_offers(const plan::Plan& plan, const Choice& choice) {
+  return std::ranges::all_of(choice.tunables, [&](const auto& chosen) {
+    const auto offered = plan.tunable_choices.find(chosen.first);
+    return offered == plan.tunable_choices.end() ||
+           std::ranges::count(offered->second, chosen.second) > 0;
+  });
+}
+
+/// An entry of a file serves other sizes too, on which the bounds of a fragment may depend.
+bool keeps_bounds(const plan::Plan& plan, const UserConfig& filed, const UserConfig& overrides) {
+  const auto is_integer = [](const plan::Setting& it) { return holds_alternative<int64_t>(it); };
+  return std::ranges::all_of(plan.tunable_choices, [&](const auto& tunable) {
+    const auto& [name, choices] = tunable;
+    const auto given = filed.schedule.hints.find(name);
+    if (given == filed.schedule.hints.end() || overrides.tunables.contains(name) ||
+        choices.empty() || !std::ranges::all_of(choices, is_integer))
+      return true;
+    const auto [least, most] = std::ranges::minmax(choices);
+    return get<int64_t>(least) <= given->second && given->second <= get<int64_t>(most);
+  });
 }
 
 }  // namespace
@@ -49,7 +73,10 @@ Kernel::Compiled Kernel::compile_as_tuned(nb::handle self, const Request& reques
   if (options.has_tuning_files && options.listed.empty() && !is_forced) {
     const nb::object filed = self.attr("_filed_config")(
         to_tuple(request.values), to_python(target_name(backend)), to_python(device_name(backend)));
-    if (auto made = compile_if_legal(request, filed, key)) return std::move(*made);
+    auto made = compile_if_legal(request, filed, key);
+    if (made &&
+        keeps_bounds(made->variant->specialization->plan(), UserConfig(filed), options.unlisted))
+      return std::move(*made);
   }
   Compiled made = compile_untuned(request, key);
   bool is_due = is_forced || options.listed.size() > 1 ||
@@ -58,8 +85,9 @@ Kernel::Compiled Kernel::compile_as_tuned(nb::handle self, const Request& reques
   if (may_be_stored && !is_forced && cache_may_hold(Shelf::Tunings)) {
     const auto stored =
         find_tuning(made.variant->specialization->plan(), backend, context_of(options));
-    if (auto tuned = compile_if_legal(
-            request, stored ? config_under(options, stored->choice) : nb::none(), key)) {
+    auto tuned =
+        compile_if_legal(request, stored ? config_under(options, stored->choice) : nb::none(), key);
+    if (tuned && still_offers(tuned->variant->specialization->plan(), stored->choice)) {
       made = std::move(*tuned);
       is_due = options.listed.empty() && stored->effort < options.effort;
     }

@@ -59,14 +59,16 @@ void construct(Kernel* kernel, nb::handle function, nb::handle source, std::vect
 }
 
 void configure(Kernel& kernel, const nb::list& configs, nb::handle unlisted, int effort, bool force,
-               bool uses_stored_tunings, bool has_tuning_files, std::optional<bool> interpret,
-               bool log, bool print_code, int reserved_sms, bool static_shapes,
-               const std::string& index_dtype, std::string dot_precision, bool fast_math) {
+               bool uses_stored_tunings, bool has_tuning_files, std::string accuracy,
+               std::optional<bool> interpret, bool log, bool print_code, int reserved_sms,
+               bool static_shapes, const std::string& index_dtype, std::string dot_precision,
+               bool fast_math) {
   Kernel::Options options{.unlisted = UserConfig(unlisted),
                           .effort = static_cast<Effort>(effort),
                           .forces_tuning = force,
                           .uses_stored_tunings = uses_stored_tunings,
                           .has_tuning_files = has_tuning_files,
+                          .accuracy = std::move(accuracy),
                           .interpret = interpret,
                           .log = log,
                           .print_code = print_code,
@@ -201,9 +203,9 @@ void define_kernel(nb::module_& module) {
   nb::class_<Kernel>(module, "Kernel", nb::type_slots(kSlots.data()))
       .def("__init__", &construct, "function"_a, "source"_a, "constexprs"_a, "has_key"_a)
       .def("_configure", &configure, "configs"_a, "unlisted"_a, "effort"_a, "force"_a,
-           "uses_stored_tunings"_a, "has_tuning_files"_a, "interpret"_a.none(), "log"_a,
-           "print_code"_a, "reserved_sms"_a, "static_shapes"_a, "index_dtype"_a, "dot_precision"_a,
-           "fast_math"_a)
+           "uses_stored_tunings"_a, "has_tuning_files"_a, "accuracy"_a, "interpret"_a.none(),
+           "log"_a, "print_code"_a, "reserved_sms"_a, "static_shapes"_a, "index_dtype"_a,
+           "dot_precision"_a, "fast_math"_a)
       .def("_pin", &pin, "args"_a, "config"_a)
       .def("_choices", &choices, "args"_a)
       .def("_to_code", &to_code, "args"_a, "emit"_a.none(), "target"_a.none(), "wanted"_a.none(),

@@ -22,6 +22,7 @@ class Kernel:
         force: bool,
         uses_stored_tunings: bool,
         has_tuning_files: bool,
+        accuracy: str,
         interpret: bool | None,
         log: bool,
         print_code: bool,

@@ -24,6 +24,7 @@ from ._settings import (
     effort_of_calls,
     log_level,
     tuning_files,
+    unusual_accuracy,
 )
 from ._source import Source, error_at, find_source
 from ._tuning import Tuner
@@ -193,6 +194,7 @@ class Kernel(_core.Kernel):
             force=self._is_forced,
             uses_stored_tunings=is_tuned,
             has_tuning_files=bool(self._tuning_files),
+            accuracy=unusual_accuracy(settings),
             interpret=_INTERPRETS[settings.to_dict()["ref_mode"]],
             log=logs > 0,
             print_code=settings.print_output_code or logs > 1,

@@ -215,6 +215,16 @@ def tuning_files(settings: Settings, source_path: str) -> list[str]:
     return [os.path.abspath(it) for it in (*own, *shared)]
 
 
+def unusual_accuracy(settings: Settings) -> str:
+    """The settings by which the tuner checks candidates, as far as they are not the defaults."""
+    return "".join(
+        f" {name}={getattr(value, '__qualname__', 'given') if callable(value) else value}"
+        for name, value in settings.to_dict().items()
+        if name.startswith(("autotune_accuracy", "autotune_baseline"))
+        if value != _SETTINGS[name].default
+    )
+
+
 def autotuning_is_disallowed() -> bool:
     setting = _Setting(False, _flag, _variables("DISALLOW_AUTOTUNING"))
     return bool(_first_value("", setting, None))

@@ -74,6 +74,23 @@ def test_a_result_serves_later_kernels_until_more_is_asked(backend, args, capsys
     assert (name, config["rounds"]) == ("wasteful", 1) and tuned_us < untuned_us
 
 
+def test_a_result_does_not_outlive_its_fragment_or_its_check(backend, args):
+    def offering(*choices):
+        def wasteful(x):
+            rounds = dl.register_tunable("rounds", EnumFragment(choices))
+            for t in dl.tile(x.size(0), block_size=64):
+                for _ in range(rounds):
+                    x[t] = torch.sqrt(x[t].abs())
+
+        return wasteful
+
+    loose = {"autotune_accuracy_check": False}
+    deuteron.kernel(offering(20000, 1), **loose, **PATIENT)(args[0])
+    assert rounds_of(deuteron.kernel(offering(20000, 1), **loose), args[:1]) == 1
+    assert rounds_of(deuteron.kernel(offering(20000, 2), **loose), args[:1]) == 20000
+    assert rounds_of(deuteron.kernel(offering(20000, 1)), args[:1]) == 20000
+
+
 def test_a_call_tunes_only_when_asked(backend, args, monkeypatch):
     unasked = deuteron.Settings(**deuteron.Settings().to_dict())
     assert unasked.autotune_effort == "full"

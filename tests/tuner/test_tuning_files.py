@@ -105,6 +105,17 @@ def test_the_nearest_entry_serves(path, x, mode, mark):
     assert config["mark"] == mark and (config.block_sizes == [32] or mark != 2)
 
 
+def test_an_entry_does_not_serve_a_size_whose_fragment_lacks_its_value(path):
+    def marks(x, mode="a"):
+        mark = dl.register_tunable("mark", deuteron.autotuner.IntegerFragment(0, x.size(0) // 64))
+        for t in dl.tile(x.size(0)):
+            x[t, :] = mark
+
+    kernel = deuteron.kernel(marks, tuning_file=path)
+    bound = [kernel.bind((torch.empty(rows, 16),)) for rows in (128, 120)]
+    assert [it._config_in_use()["mark"] for it in bound] == [2, 0]
+
+
 def test_what_beats_a_file_and_where_it_is_named(path, monkeypatch):
     x = torch.empty(64, 16)
     assert config_for(path, x, config={"mark": 5})["mark"] == 5
