@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ._baseline import copies_of
+from ._baseline import copies_of, restoring
 from ._config import Config
 from ._errors import make_error
 from ._tuning import Tuner, Tuning
@@ -54,9 +54,11 @@ def with_backward(
     fields = {name: it for name, it in forward.config.items() if name != "backward_launches"}
     twin = kernel._twin(Config(fields))
     tuner = twin._backward_tuner = Tuner(twin, None, effort, budget_seconds, warns=False)
-    writes = bool(twin._footprint(args, {})[1])
-    result, pullback = twin.with_pullback(copies_of(args) if writes else args, wrt=wrt)
-    pullback(mapped(gradient_of, result))
+    if twin._footprint(args, {})[1]:
+        args = copies_of(args)
+    with restoring(twin._footprint(args, {})[1]):
+        result, pullback = twin.with_pullback(args, wrt=wrt)
+        pullback(mapped(gradient_of, result))
     backward = _result_of(tuner)
     config = Config(fields, backward_launches=backward.config.get("launches"))
     return forward._replace(config=config, backward=backward)

@@ -1,5 +1,7 @@
 """The search, on the back ends that can be timed."""
 
+import dataclasses
+import math
 import os
 import signal
 import sys
@@ -177,6 +179,29 @@ def test_a_baseline_function_has_the_last_word(backend, randn):
     kernel = deuteron.kernel(scaled, autotune_baseline_fn=lambda x, offset: None)
     with pytest.raises(deuteron.Error, match="differs from the baseline function's"):
         kernel.bind((x,)).tune("quick", 600)
+
+
+def test_a_baseline_sees_small_values_in_a_dataclass_and_spares_captured_ones(backend, randn):
+    @dataclasses.dataclass
+    class Box:
+        out: torch.Tensor
+
+    x, total = randn(100) * 1e-4, torch.zeros(100, device=backend.device)
+
+    def scaled(x, module):
+        gain = dl.register_tunable("gain", PowerOfTwoFragment(1, 2))
+        out = torch.empty_like(x)
+        for t in dl.tile(x.size(0), block_size=64):
+            total[t] = total[t] + 1
+            out[t] = x[t] * gain * module.pi
+        return Box(out)
+
+    def baseline(x, module):
+        total.add_(1)
+        return Box(x * 2 * module.pi)
+
+    box = deuteron.kernel(scaled, autotune_baseline_fn=baseline, **PATIENT)(x, math)
+    assert torch.allclose(box.out, x * 2 * math.pi) and total.eq(1).all()
 
 
 def test_host_code_that_needs_python_or_data(backend, randn):
