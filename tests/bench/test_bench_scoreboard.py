@@ -3,6 +3,7 @@
 import csv
 import html.parser
 import json
+import os
 import random
 from xml.etree import ElementTree
 
@@ -119,7 +120,15 @@ def test_a_report_never_overwrites_its_results(run, saved):
     path = saved("a", noisy_rows(0))
     before = path.read_text()
     assert run("report", path, "--html", path)[0] != 0
+    assert run("report", "--csv", path, saved("b", noisy_rows(1)))[0] != 0
     assert path.read_text() == before
+
+
+def test_a_report_goes_into_a_pipe(run, saved):
+    ends = os.pipe()
+    with open(ends[0]) as reader, open(ends[1], "w"):
+        assert run("report", saved("a", noisy_rows(0)), "--csv", f"/dev/fd/{ends[1]}")[0] == 0
+        assert reader.readline() == "Summary\n"
 
 
 def test_compare_passes_a_rerun_on_a_slower_card(run, saved):

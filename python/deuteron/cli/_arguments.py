@@ -2,8 +2,11 @@
 
 import argparse
 import ast
+import json
 import math
+import os
 import re
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -128,18 +131,39 @@ def read_npy(path: str, device: str, dtype: str = "") -> Any:
     return tensor.to(device)
 
 
+def _holds_results(path: Path) -> bool:
+    try:
+        return {"format", "rows"} <= json.loads(path.read_bytes()).keys()
+    except (OSError, ValueError, RecursionError, AttributeError):
+        return False
+
+
+def _is_standard_output(path: Path) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    except OSError:
+        return False
+
+
 def write_text(path: Path, text: str, spared: Iterable[Path] = ()) -> None:
-    """In one step. It refuses to replace any of `spared`."""
+    """In one step. It refuses to replace a results file, or any of `spared`."""
     try:
         target = path.resolve()
-        if any(target == it.resolve() for it in spared):
+        if any(target == it.resolve() for it in spared) or (
+            path.is_file() and _holds_results(path)
+        ):
             raise Error(f"{path} is a results file, which would be lost\nhelp: give another name")
-        target.parent.mkdir(parents=True, exist_ok=True)
         data = f"{text}\n".encode(errors="backslashreplace")
-        if target.exists() and not target.is_file():
-            target.write_bytes(data)  # Such as /dev/stdout.
+        if _is_standard_output(path):
+            sys.stdout.flush()
+            sys.stdout.buffer.write(data)
+        elif path.exists() and not path.is_file():
+            path.write_bytes(data)  # Such as a pipe.
         else:
+            target.parent.mkdir(parents=True, exist_ok=True)
             publish(str(target), data)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
 
