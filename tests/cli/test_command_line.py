@@ -85,6 +85,7 @@ def test_compile_asks_which_of_several_kernels(command, write):
         ("", ARGS, "has no kernel"),
         ("def (", ARGS, "SyntaxError"),
         ("\n1 / 0", ARGS, "my kernels.py:3: ZeroDivisionError"),
+        ("raise SystemExit(0)", ARGS, "my kernels.py:2: SystemExit"),
         (SCALE, ARGS[:2], "factor"),
         (SCALE, ["--arg", "f33[4]"], "cannot read the argument 'f33[4]'"),
         (SCALE, ["--arg", "f32[-4]"], "cannot read the argument"),

@@ -23,7 +23,7 @@ def _load(location: str) -> dict[str, Any]:
         return runpy.run_path(location, run_name=path.stem)
     except Error:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == location]
         place = f"{location}:{frames[-1].lineno}" if frames else location
         raise Error(f"cannot load {place}: {type(error).__name__}: {error}") from None
