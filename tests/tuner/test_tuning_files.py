@@ -86,6 +86,14 @@ def test_tune_writes_a_file_that_later_processes_use(tmp_path, cache, monkeypatc
     assert rounds == [1, 1, 1000] and double(torch.ones(256)).eq(2).all()
 
 
+def test_tune_says_that_a_config_beats_its_file(tmp_path, capsys):
+    path = tmp_path / "kernels.py"
+    path.write_text(KERNELS.replace('tuning_file="tunings.json"', 'config={"rounds": 1}'))
+    flags = ["-o", str(tmp_path / "out.json"), "-d", "cpu", "--budget=0", "--arg=f32[256]"]
+    assert main(["tune", str(path), *flags]) == 0
+    assert "remove double's own config" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("x", "mode", "mark"),
     [

@@ -61,7 +61,8 @@ def run(options: argparse.Namespace) -> int:
                 f"help: name another file; the config that was found is {tuning.config!r}"
             ) from None
         print(f"{kernel.name}({', '.join(texts)}): {tuning.config!r}")
-    print(
-        f"Wrote {options.output}. To use it, set DEUTERON_TUNING_FILE, or the kernel's tuning_file."
-    )
+    advice = "set DEUTERON_TUNING_FILE, or the kernel's tuning_file"
+    if kernel.configs:
+        advice += f", and remove {kernel.name}'s own config, which beats any file"
+    print(f"Wrote {options.output}. To use it, {advice}.")
     return 0
