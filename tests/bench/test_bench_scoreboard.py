@@ -65,6 +65,11 @@ def test_a_wrong_rival_enters_no_ratio(run, saved):
     assert "| The best of them | 2.00 |" in run("report", saved("a", rows), "--markdown")[1]
 
 
+def test_a_ratio_is_of_the_rounds_in_which_its_rival_ran(run, saved):
+    rows = case("vector_add", 8, 10, eager=20) + case("vector_add", 8, 40, triton=40)
+    assert "| Forward | Eager | 2.00 |" in run("report", saved("a", rows), "--markdown")[1]
+
+
 def test_names_stay_text(run, saved, tmp_path):
     files = [saved(name, case(HOSTILE, 8, 10, eager=20), device=HOSTILE) for name in "ab"]
     page, plot, table = (tmp_path / name for name in ("a.html", "a.svg", "a.csv"))

@@ -31,7 +31,8 @@ def ratio_of(case: CaseRows, rival: Row) -> float | None:
     ours = our_row(case)
     if ours is None or not is_timed(ours) or not is_timed(rival) or not rival.get("ratio", True):
         return None
-    return float(rival["latency_us"] / ours["latency_us"])
+    # A later run may have timed ours again, without this rival.
+    return float(rival.get("ratio") or rival["latency_us"] / ours["latency_us"])
 
 
 def rows_of(case: CaseRows, families: Sequence[str]) -> list[Row]:
