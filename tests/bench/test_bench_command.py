@@ -178,6 +178,14 @@ def test_a_rival_timed_alone_is_timed_again_beside_us(bench, path):
     }
 
 
+def test_stored_speedups_follow_the_baseline(bench, path):
+    flags = ["--op", "vector_add", "--results", path, "--csv", "--metrics", "speedup"]
+    bench(*flags)
+    (line,) = csv.DictReader(bench(*flags, "--baseline", "deuteron")[1].splitlines(), delimiter=";")
+    assert float(line["deuteron-speedup"]) == 1
+    assert float(line["eager-speedup"]) == pytest.approx(1 / rows(path)[1]["ratio"])
+
+
 def test_pieces_merge(bench, tmp_path, path):
     pieces = [tmp_path / "new folder" / name for name in ("softmax", "vector_add")]
     for piece in pieces:

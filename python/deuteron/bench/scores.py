@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from .catalog import all_operators
 from .model import UNTUNED, in_family, is_ours
-from .results import Row, by_case
+from .results import Row, by_case, case_key
 
 RATIO_CAP = 3
 
@@ -29,7 +29,9 @@ def ratio_of(case: CaseRows, rival: Row) -> float | None:
     if "correct" not in rival:  # A caller of `mean_ratio` need give no more than the ratios.
         return rival.get("ratio")
     ours = our_row(case)
-    if ours is None or not is_timed(ours) or not is_timed(rival) or not rival.get("ratio", True):
+    if ours is None or not is_timed(ours) or not is_timed(rival):
+        return None
+    if not is_ours(rival["impl"]) and not rival.get("ratio", True):
         return None
     # A later run may have timed ours again, without this rival.
     return float(rival.get("ratio") or rival["latency_us"] / ours["latency_us"])
@@ -44,6 +46,22 @@ def fastest_rival(case: CaseRows, families: Sequence[str]) -> tuple[float, Row] 
     rivals = [row for row in rows_of(case, families) if row.get("tuning") != UNTUNED]
     pairs = [(ratio, row) for row in rivals if (ratio := ratio_of(case, row))]
     return min(pairs, key=lambda pair: pair[0], default=None)
+
+
+def against_baseline(rows: Sequence[Row], baseline: str) -> list[Row]:
+    """With speed-ups over `baseline`, where those that are stored refer to another."""
+    cases = by_case(rows)
+
+    def speedup_of(row: Row) -> float | None:
+        case = cases[case_key(row)]
+        bases = list(filter(is_timed, rows_of(case, [baseline])))
+        base = min(bases, key=lambda it: it["latency_us"], default=None)
+        if base is None or base.get("speedup") == 1:
+            return row.get("speedup") if base else None
+        above, below = ratio_of(case, base), ratio_of(case, row)
+        return above / below if above and below else None
+
+    return [row | {"speedup": speedup_of(row)} if row["correct"] else row for row in rows]
 
 
 def counted(rows: Iterable[Row]) -> list[Row]:

@@ -160,7 +160,7 @@ def _write_files(
 
 
 def _run(options: argparse.Namespace) -> int:
-    from deuteron.bench import catalog, report, summary
+    from deuteron.bench import catalog, report, scores, summary
     from deuteron.bench.model import is_ours
 
     if options.list_metrics:
@@ -173,6 +173,7 @@ def _run(options: argparse.Namespace) -> int:
     catalog.require_known("metric", metrics, report.METRICS)
     _earlier_records(options)  # So that no run is spent on a file that is refused.
     device, rows = _merge(options) if options.merge else _measure(options)
+    rows = scores.against_baseline(rows, options.baseline)
     if options.csv and not options.skip_print:
         print(report.as_csv(rows, metrics), flush=True)
     elif not options.skip_print:
