@@ -186,6 +186,13 @@ def test_stored_speedups_follow_the_baseline(bench, path):
     assert float(line["eager-speedup"]) == pytest.approx(1 / rows(path)[1]["ratio"])
 
 
+def test_rows_are_checked_again_under_other_tolerances(bench, path, with_implementations):
+    with_implementations(ours(lambda x, y: x + y + 0.5), eager(torch.add))
+    loose = ["--atol", 1, "--rtol", 0]
+    assert [bench("--results", path, *flags)[0] for flags in (loose, [], loose)] == [0, 1, 0]
+    assert "already has 1 of 1" in bench("--results", path, *loose)[2]
+
+
 def test_pieces_merge(bench, tmp_path, path):
     pieces = [tmp_path / "new folder" / name for name in ("softmax", "vector_add")]
     for piece in pieces:

@@ -31,7 +31,7 @@ _REQUIRED: dict[str, Any] = {
 _OPTIONAL: dict[str, Any] = {
     **dict.fromkeys(["ratio", "speedup", "spread", "tflops", "gbps", "copy_share"], _NUMBER),
     **dict.fromkeys(["read_share", "peak_mb", "roofline_share", "compile_s", "samples"], _NUMBER),
-    **dict.fromkeys(["error", "note", "tuning"], (str, type(None))),
+    **dict.fromkeys(["error", "note", "tuning", "check"], (str, type(None))),
 }
 _FIELDS = _REQUIRED | _OPTIONAL
 

@@ -23,6 +23,10 @@ from .workers import Pool
 Work = list[tuple[Case, list[Implementation]]]
 
 
+def _check_of(conditions: Conditions) -> str | None:
+    return conditions.tolerance and "atol {!r}, rtol {!r}".format(*conditions.tolerance)
+
+
 def _still_to_time(wanted: list[Implementation], stored: Mapping[str, Row]) -> list[Implementation]:
     """Nothing if the case is complete; else all, since a ratio needs both sides from one run.
 
@@ -123,7 +127,8 @@ def run(
     """The selection's rows. `results` says who measures; rows already in `path` are kept."""
     cases = selection.cases()
     held = save(results, path) if path else dataclasses.replace(results)
-    stored = by_case(held.rows)
+    check = _check_of(conditions)
+    stored = by_case(row for row in held.rows if row.get("check") == check)
     wanted = [(case, selection.implementations(case.operator)) for case in cases]
     work = [(case, _still_to_time(chosen, stored.get(case.key, {}))) for case, chosen in wanted]
     work = [(case, chosen) for case, chosen in work if chosen]
@@ -143,6 +148,7 @@ def run(
             bar.set_postfix_str(str(case), refresh=sys.stderr.isatty())
             measured = next(measurements)
             rows = _rows(case, measured, conditions.baseline, results.ceilings)
+            rows = [row | {"check": check} for row in rows] if check else rows
             held.add(rows)
             if path:
                 save(dataclasses.replace(results, rows=rows), path)
