@@ -8,7 +8,7 @@ import os
 import pytest
 import torch
 
-from deuteron.bench import catalog, runner
+from deuteron.bench import catalog, provenance, runner
 from deuteron.bench.implementations import eager, ours
 
 
@@ -228,6 +228,16 @@ def test_a_foreign_or_damaged_file_is_refused_and_kept(bench, path, damage, mess
     status, _, err = bench("--op", "sum", "--only", "eager", "--results", path)
     assert status == 1 and message in err
     assert path.read_text() == text
+
+
+def test_each_state_of_a_checkout_has_a_name_of_its_own(monkeypatch):
+    def commit_with(diff):
+        answers = {"rev-parse": "abc", "status": diff and "M x.py", "diff": diff}
+        monkeypatch.setattr(provenance, "_git", lambda word, *rest: answers.get(word, ""))
+        return provenance.empty_results("cpu").commit
+
+    clean, first, second = map(commit_with, ["", "+1", "+2"])
+    assert clean == "abc" and first != second and first.endswith("-dirty")
 
 
 def test_a_failed_write_loses_nothing(bench, path, monkeypatch):

@@ -1,6 +1,7 @@
 """What a result was measured on."""
 
 import contextlib
+import hashlib
 import importlib.metadata
 import os
 import platform
@@ -38,7 +39,8 @@ def _device_name(device: str) -> str:
 
 def _git(*words: str) -> str:
     command = ["git", "-C", str(Path(__file__).parent), *words]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    output = subprocess.run(command, capture_output=True, check=True).stdout
+    return output.decode(errors="replace").strip()
 
 
 def _commit() -> str:
@@ -46,8 +48,10 @@ def _commit() -> str:
     try:
         # An installed package may lie inside some other checkout, which does not track it.
         _git("ls-files", "--error-unmatch", Path(__file__).name)
-        changes = _git("status", "--porcelain", "--", ":/include", ":/python", ":/src")
-        return _git("rev-parse", "HEAD") + ("-dirty" if changes else "")
+        source = ("--", ":/include", ":/python", ":/src")
+        changes = _git("status", "--porcelain", *source) + _git("diff", "HEAD", *source)
+        digest = hashlib.sha256(changes.encode()).hexdigest()[:8]
+        return _git("rev-parse", "HEAD") + (f"-{digest}-dirty" if changes else "")
     except (OSError, subprocess.CalledProcessError):
         return f"v{deuteron.__version__}"
 
