@@ -118,3 +118,19 @@ def test_gate_judges_each_tensor_on_its_own_scale():
 )
 def test_gate_rejects_nan_and_unequal_work(result, objection):
     assert objection in Gate(torch.ones(2, 2).double(), torch.float32).objection(result)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "tolerance"),
+    [
+        ([-math.inf, math.nan, 1.0], [-math.inf, math.nan, 2.0], None),
+        ([-math.inf, 1.0], [0.0, 1.0], None),
+        ([10**9, 1], [10**9, 2], None),
+        ([1.0], [1.00001], 0),
+    ],
+)
+def test_gate_of_what_must_be_exact(right, wrong, tolerance):
+    right, wrong = torch.tensor(right), torch.tensor(wrong)
+    gate = Gate(right, right.dtype, tolerance)
+    gate.poison_allocator()
+    assert gate.objection(right) is None and gate.objection(wrong)

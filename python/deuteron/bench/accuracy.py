@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import torch
 
-TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 2e-2}
+TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 2e-2}
 CHUNK_ELEMENTS = 2**26
 
 Result = torch.Tensor | Sequence[torch.Tensor]
@@ -45,7 +45,8 @@ class Judge(Protocol):
 class Gate:
     """Accepts a result if max|result - reference| <= tolerance * max|reference|, for each tensor.
 
-    A bound relative to the largest value, unlike a fixed one, rejects zeros at any scale.
+    A bound relative to the largest value, unlike a fixed one, rejects zeros at any scale. Integers,
+    infinities and NaN must be matched exactly.
     """
 
     reference: Result
@@ -77,16 +78,26 @@ class Gate:
             return "the result is not contiguous"
         if result.numel() == 0:
             return None
+        if not result.is_floating_point():
+            off = int((result != reference).sum())
+            return f"{off} of {result.numel()} elements differ" if off else None
+        if not (finite := reference.isfinite()).all():
+            if not ((result == reference) | finite | (result.isnan() & reference.isnan())).all():
+                return "it differs where the reference is not finite"
+            result, reference = result.where(finite, 0), reference.where(finite, 0)
+        del finite
         if self.for_each:
             atol, rtol = self.for_each
             off = int((~((result - reference).abs() <= atol + rtol * reference.abs())).sum())
             return f"{off} of {result.numel()} elements are out of tolerance" if off else None
         error = (result - reference).abs_().max().item()
-        bound = (self.tolerance or TOLERANCES[self.dtype]) * reference.abs().max().item()
+        tolerance = TOLERANCES[self.dtype] if self.tolerance is None else self.tolerance
+        bound = tolerance * reference.abs().max().item()
         return None if error <= bound else f"the error is {error:.3g}, over the bound {bound:.3g}"
 
     def poison_allocator(self) -> None:
-        _ = [torch.full_like(t, torch.nan, dtype=self.dtype) for t in tensors_in(self.reference)]
+        poison = torch.nan if self.dtype.is_floating_point else 85
+        _ = [torch.full_like(t, poison, dtype=self.dtype) for t in tensors_in(self.reference)]
 
 
 class _Recomputed(torch.autograd.Function):
