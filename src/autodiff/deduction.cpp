@@ -237,8 +237,8 @@ void Deduction::share(const Unknown& unknown, Origin origin) {
 
 /// Two executions are at the same place in the range. Says if that makes them one iteration of it.
 bool Deduction::share_position(const Range& range, Origin origin, bool by_lanes) {
-  const bool is_ordered =
-      range.position->owner->kind == OpKind::For && (!by_lanes || range.stride() > 0);
+  const bool is_ordered = range.position->owner->kind == OpKind::For &&
+                          (!by_lanes || (range.stride() > 0 && !iterations_.trusts_tiles));
   if (origin == Origin::Loaded && is_ordered) return false;
   const IndexForm begin(range.begin, {});
   if (const Range* outer = range_at(range.begin); outer != nullptr && outer->stop == range.end) {

@@ -15,6 +15,9 @@ class Iterations {
  public:
   explicit Iterations(const ir::Kernel& kernel);
 
+  /// Whether loaded indices are taken to differ between all tiles of an inner loop.
+  bool trusts_tiles = false;
+
   const ir::Uses& uses() const { return uses_; }
 
   /// Whether `value` may differ between two iterations that differ in `range` alone.

@@ -48,15 +48,14 @@ BoundKernel take_kernel(Draft& draft, Op* root, const Axes& pinned, bool is_back
   return taken;
 }
 
-}  // namespace
-
-Reversal reverse_kernel(const BoundKernel& forward, const std::vector<TensorRole>& roles,
-                        const std::vector<int64_t>& configured) {
+Reversal reverse(const BoundKernel& forward, const std::vector<TensorRole>& roles,
+                 const std::vector<int64_t>& configured, bool trusts_tiles) {
   Draft draft(forward);
   const PassRunner run{draft.kernel()};
   prepare_softmaxes(draft);
   run.check("prepare_softmaxes");
-  const Iterations iterations(draft.kernel());
+  Iterations iterations(draft.kernel());
+  iterations.trusts_tiles = trusts_tiles;
   Axes pinned = find_pinned_axes(draft, iterations, configured);
 
   const Activity is_active(draft, roles);
@@ -71,6 +70,19 @@ Reversal reverse_kernel(const BoundKernel& forward, const std::vector<TensorRole
   std::vector<Scratch> saved = saver.finish(backward, pinned);
   return {take_kernel(draft, draft.forward, pinned, false),
           take_kernel(draft, backward, pinned, true), std::move(saved)};
+}
+
+}  // namespace
+
+Reversal reverse_kernel(const BoundKernel& forward, const std::vector<TensorRole>& roles,
+                        const std::vector<int64_t>& configured) {
+  try {
+    return reverse(forward, roles, configured, false);
+  } catch (const Error& error) {
+    if (error.code() != Code::Gradient) throw;
+    // An update through loaded indices has a backward without saved values if they all differ.
+    return reverse(forward, roles, configured, true);
+  }
 }
 
 }  // namespace deuteron::autodiff

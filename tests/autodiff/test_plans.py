@@ -270,6 +270,20 @@ def test_loaded_indices_that_repeat_in_a_later_tile(block, randn):
 
 
 @interpreted
+def test_an_update_through_distinct_indices_in_a_loop_of_loaded_length(randn):
+    @deuteron.kernel
+    def kernel(x, places, lengths):
+        out = x.new_full([2, 8], 3)
+        for b in dl.grid(2):
+            for k in dl.tile(lengths[b], block_size=4):
+                out[b, places[k]] = out[b, places[k]] * x[b, k]
+        return out
+
+    places, lengths = torch.arange(8).flip(0), torch.tensor([8, 8])
+    check(lambda x: kernel(x, places, lengths), lambda x: 3 * x.flip(1), randn(2, 8))
+
+
+@interpreted
 def test_a_tensor_that_a_later_launch_overwrites(randn):
     @deuteron.kernel
     def kernel(x):
