@@ -199,8 +199,11 @@ void add_copies(BuiltinTable& table) {
   table.add("Tensor.contiguous", [](Call& call) -> Value {
     const Value self = call.bind("self")[0];
     const auto* x = self.as<HostTensor>();
-    if (x == nullptr || is_contiguous(call.context.host, *x)) return self;
-    return copy_of(call.context, *x, x->dtype, contiguous_strides(x->sizes));
+    if (x == nullptr) return self;
+    const Expr is_packed = is_contiguous(call.context.host, *x);
+    HostTensor packed = *x;
+    if (!is_constant(is_packed)) packed.strides = contiguous_strides(x->sizes);
+    return view_or_copy(call.context, *x, packed, is_packed);
   });
   table.add("detach", [](Call& call) { return detach(call.context, call.bind("input")[0]); });
   table.add("Tensor.zero_",

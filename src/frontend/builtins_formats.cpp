@@ -44,10 +44,9 @@ Terms load_groups(Call& call, int size, bool (*suits)(DType), std::string_view w
   if (storage == nullptr || !suits(storage->dtype)) {
     context.wrong_type("the storage", fmt("a host tensor of {}", wanted), a[0]);
   }
-  if (!is_contiguous(context.host, *storage)) {
-    throw context.error(Code::Shape, fmt("{} needs contiguous storage", call.title()))
-        .help("call .contiguous() on it in host code");
-  }
+  require_layout(context.host, is_contiguous(context.host, *storage),
+                 fmt("{} needs contiguous storage", call.title()),
+                 "call .contiguous() on it in host code");
   HostTensor flat = *storage;
   flat.sizes = {product(storage->sizes)};
   flat.strides = {integer(1)};

@@ -56,7 +56,7 @@ void add_metadata(BuiltinTable& table) {
     return boolean(ir::is_float(dtype_of(call.context, call.bind("input")[0])));
   });
   table.add("Tensor.is_contiguous", [](Call& call) {
-    return boolean(is_contiguous(call.context.host, in_memory(call.context, call.bind("self")[0])));
+    return is_contiguous_or_empty(call.context.host, in_memory(call.context, call.bind("self")[0]));
   });
 }
 
@@ -155,13 +155,13 @@ Value reshaped(Call& call, const Value& x, const Values& sizes) {
   if (const auto* tensor = x.as<HostTensor>()) {
     const Sizes all =
         infer_sizes(context.host, *tensor, context.host_ints(make_sequence(sizes), "a size"));
-    if (const auto viewed = view(context.host, *tensor, all)) return *viewed;
-    if (call.name.starts_with("Tensor.view")) {
-      throw context.error(Code::Shape, "the strides of this tensor do not allow this view")
-          .help("use reshape, which copies where it must");
-    }
-    return *view(context.host,
-                 copy_of(context, *tensor, tensor->dtype, contiguous_strides(tensor->sizes)), all);
+    const View viewed = view(context.host, *tensor, all);
+    if (!call.name.starts_with("Tensor.view"))
+      return view_or_copy(context, *tensor, viewed.tensor, viewed.is_possible);
+    require_layout(context.host, viewed.is_possible,
+                   "the strides of this tensor do not allow this view",
+                   "use reshape, which copies where it must");
+    return viewed.tensor;
   }
   const Tensor tensor = context.tensor(x);
   std::vector<Extent> extents;

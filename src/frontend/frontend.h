@@ -124,6 +124,7 @@ struct Assumptions {
   std::set<int> pinned_tunables;  // Block sizes likewise.
   bool pins_slices = false;
   bool pins_all = false;
+  bool shares_where_possible = false;  // See `Host::note_doubtful_copy`.
 
   // The class of the call, by its run-time sizes; see frontend/size_classes.h.
   bool has_matrices = true;

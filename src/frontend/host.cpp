@@ -36,6 +36,7 @@ void Host::warn(const std::string& name, std::string_view message) {
 }
 
 plan::Plan Host::finish() {
+  check_doubtful_copies();
   if (!dynamic_inputs_.empty()) guard_size_class();
   mark_written_inputs();
   return std::move(plan);

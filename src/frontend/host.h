@@ -176,7 +176,11 @@ class Host {
   /// Whether the tensor may lie in the memory of any other.
   bool is_alias(const HostTensor& tensor) const { return bases_.at(tensor.base).is_alias; }
   bool may_overlap(const HostTensor& a, const HostTensor& b) const;
-  void mark_written(const HostTensor& tensor) { written_.insert(tensor.base); }
+  void mark_written(const HostTensor& tensor);
+
+  /// `copy` stands for what is a view of `source` in some runs. If a later write could show the
+  /// difference, the plan is compiled again with `Assumptions::shares_where_possible`.
+  void note_doubtful_copy(const HostTensor& copy, const HostTensor& source);
 
   /// Keeps `object` for as long as the plan is being built.
   const Object* keep(Object object) { return &objects_.emplace_back(std::move(object)); }
@@ -200,6 +204,11 @@ class Host {
     int storage = 0;
     bool is_alias = false;
   };
+  struct DoubtfulCopy {
+    plan::TensorSlot copy = -1;
+    plan::TensorSlot source = -1;
+    std::set<plan::TensorSlot> written_since;
+  };
 
   Expr new_slot(DType type, ir::Number example, Slot slot);
   Expr dimension_input(int input, int64_t value, Slot slot);
@@ -208,6 +217,8 @@ class Host {
   Expr fold_by_bounds(const Expr& expr) const;
   void guard_size_class();
   void mark_written_inputs();
+  std::set<plan::TensorSlot> with_aliased(std::set<plan::TensorSlot> slots) const;
+  void check_doubtful_copies() const;
   void align_rows(const HostTensor& allocation);
   void learn(const Expr& condition);
 
@@ -218,6 +229,7 @@ class Host {
   std::map<plan::TensorSlot, Base> bases_;
   std::multimap<plan::TensorSlot, plan::TensorSlot> aliased_;  // What each alias may stand for.
   std::set<plan::TensorSlot> written_;
+  std::vector<DoubtfulCopy> doubtful_copies_;
   std::map<std::string, int> tunables_;  // By place, since code may be compiled more than once.
   std::vector<std::pair<HostTensor, Expr>> dynamic_inputs_;  // Each with its address.
   std::vector<Expr> slice_lengths_;

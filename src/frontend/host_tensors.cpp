@@ -197,20 +197,53 @@ void Host::assign(const HostTensor& variable, const HostTensor& value) {
   }
   emit(plan::Rebind{variable.base, value.base});
   aliased_.emplace(variable.base, value.base);
+  // A loop may carry it back to a write that comes before it.
+  for (DoubtfulCopy& it : doubtful_copies_) {
+    if (it.copy == value.base) it.written_since.insert(it.copy);
+  }
 }
 
 bool Host::may_overlap(const HostTensor& a, const HostTensor& b) const {
   return is_alias(a) || is_alias(b) || bases_.at(a.base).storage == bases_.at(b.base).storage;
 }
 
-void Host::mark_written_inputs() {
-  for (size_t count = 0; count < written_.size();) {
-    count = written_.size();
+void Host::mark_written(const HostTensor& tensor) {
+  written_.insert(tensor.base);
+  for (DoubtfulCopy& it : doubtful_copies_) it.written_since.insert(tensor.base);
+}
+
+void Host::note_doubtful_copy(const HostTensor& copy, const HostTensor& source) {
+  doubtful_copies_.push_back({copy.base, source.base});
+}
+
+/// `slots`, and all that they may stand for.
+std::set<plan::TensorSlot> Host::with_aliased(std::set<plan::TensorSlot> slots) const {
+  for (size_t count = 0; count < slots.size();) {
+    count = slots.size();
     for (const auto& [alias, base] : aliased_) {
-      if (written_.contains(alias)) written_.insert(base);
+      if (slots.contains(alias)) slots.insert(base);
     }
   }
-  for (plan::Input& input : plan.tensor_inputs) input.written = written_.contains(input.slot);
+  return slots;
+}
+
+void Host::check_doubtful_copies() const {
+  for (const DoubtfulCopy& it : doubtful_copies_) {
+    std::set<int> storages;
+    for (const plan::TensorSlot slot : with_aliased({it.copy, it.source}))
+      storages.insert(bases_.at(slot).storage);
+    for (const plan::TensorSlot slot : with_aliased(it.written_since)) {
+      if (!storages.contains(bases_.at(slot).storage)) continue;
+      Assumptions exact = options.assumptions;
+      exact.shares_where_possible = true;
+      throw Recompile{exact};
+    }
+  }
+}
+
+void Host::mark_written_inputs() {
+  const std::set<plan::TensorSlot> written = with_aliased(written_);
+  for (plan::Input& input : plan.tensor_inputs) input.written = written.contains(input.slot);
 }
 
 }  // namespace deuteron::frontend

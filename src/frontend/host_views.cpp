@@ -11,6 +11,15 @@ namespace {
 bool surely(Host& host, const Expr& condition) { return host.decide(condition).value_or(false); }
 bool is_one(Host& host, const Expr& size) { return surely(host, equal(size, integer(1))); }
 
+Expr settled(Host& host, const Expr& condition) {
+  return host.specialize(condition).value_or(condition);
+}
+
+Expr either(const Expr& a, const Expr& b) {
+  if (is_constant(b)) return as_int(b) != 0 ? b : a;
+  return choose(a, boolean(true), b);
+}
+
 std::string describe_sizes(const Host& host, const Sizes& sizes) {
   return fmt("[{}]", join(sizes, ", ", [&](const Expr& x) { return to_text(host.example(x)); }));
 }
@@ -46,6 +55,42 @@ std::vector<int> memory_order(const Host& host, const HostTensor& x) {
   return order;
 }
 
+/// The rule of `view`, as expressions for the plan to evaluate.
+View view_at_run_time(Host& host, const HostTensor& x, const Sizes& sizes) {
+  const Expr one = integer(1);
+  // How many elements one step along each dimension passes.
+  const Sizes old_steps = contiguous_strides(x.sizes);
+  const Sizes steps = contiguous_strides(sizes);
+  View result{x, boolean(true)};
+  result.tensor.sizes = sizes;
+  result.tensor.strides.clear();
+  for (const Expr& step : steps) {
+    Expr stride = step;
+    for (int dim = 0; dim < x.rank(); ++dim) {
+      const Expr within =
+          apply(OpKind::FloorDiv, {step * x.strides[dim], larger(old_steps[dim], one)});
+      stride = choose(less(step, old_steps[dim] * x.sizes[dim]), within, stride);
+    }
+    if (!is_constant(stride)) {  // Or each view of a view would multiply its length.
+      const Expr slot = host.variable(stride, "stride");
+      host.emit(plan::Assign{slot.slot, stride});
+      stride = slot;
+    }
+    result.tensor.strides.push_back(stride);
+  }
+  Expr even_stride = one;
+  for (int dim = x.rank() - 1; dim >= 0; --dim) {
+    const Expr is_single = equal(x.sizes[dim], one);
+    Expr fits = either(is_single, equal(x.strides[dim], even_stride));
+    for (const Expr& step : steps) fits = either(fits, equal(step, old_steps[dim]));
+    result.is_possible = both(result.is_possible, fits);
+    even_stride = choose(is_single, even_stride, x.sizes[dim] * x.strides[dim]);
+  }
+  if (as_int(result.is_possible) != 0)
+    result.is_possible = either(result.is_possible, equal(product(sizes), integer(0)));
+  return result;
+}
+
 }  // namespace
 
 Sizes strides_like(Host& host, const HostTensor& x) {
@@ -61,13 +106,28 @@ Sizes strides_like(Host& host, const HostTensor& x) {
   return is_dense ? x.strides : strides;
 }
 
-bool is_contiguous(Host& host, const HostTensor& x) {
-  if (as_int(product(x.sizes)) == 0) return true;
+Expr is_contiguous(Host& host, const HostTensor& x) {
+  Expr all = boolean(true);
+  if (as_int(product(x.sizes)) == 0) return all;
   const Sizes wanted = contiguous_strides(x.sizes);
-  for (int i = 0; i < x.rank(); ++i) {
-    if (!surely(host, equal(x.strides[i], wanted[i])) && !is_one(host, x.sizes[i])) return false;
+  for (int i = 0; i < x.rank() && as_int(all) != 0; ++i) {
+    const Expr fits = settled(host, equal(x.strides[i], wanted[i]));
+    if (as_int(fits) == 1) continue;
+    all = both(all, either(fits, settled(host, equal(x.sizes[i], integer(1)))));
   }
-  return true;
+  return all;
+}
+
+Expr is_contiguous_or_empty(Host& host, const HostTensor& x) {
+  Expr is_packed = is_contiguous(host, x);
+  if (as_int(is_packed) == 1) return is_packed;
+  return either(is_packed, settled(host, equal(product(x.sizes), integer(0))));
+}
+
+void require_layout(Host& host, const Expr& condition, const std::string& message,
+                    const std::string& help) {
+  if (as_int(condition) == 0) throw host.error(Code::Shape, message).help(help);
+  host.check(condition, Code::Shape, {{message}}, help);
 }
 
 HostTensor permute(const HostTensor& x, const std::vector<int>& order) {
@@ -147,28 +207,35 @@ Sizes infer_sizes(Host& host, const HostTensor& x, Sizes sizes) {
   return sizes;
 }
 
-std::optional<HostTensor> view(Host& host, const HostTensor& x, const Sizes& sizes) {
+View view(Host& host, const HostTensor& x, const Sizes& sizes) {
   HostTensor result = x;
   result.sizes = sizes;
   result.strides = contiguous_strides(sizes);
-  if (is_contiguous(host, x)) return result;
+  if (as_int(is_contiguous(host, x)) == 1) return {result, boolean(true)};
+  bool is_sure = true;
+  const auto are_equal = [&](const Expr& a, const Expr& b) {
+    const std::optional<bool> known = host.decide(equal(a, b));
+    is_sure = is_sure && known.has_value();
+    return known == true;
+  };
   // Each run of dimensions that is evenly spaced in memory must be a run of the new dimensions.
   int next = static_cast<int>(sizes.size()) - 1;
   for (int dim = x.rank() - 1; dim >= 0;) {
     const Expr stride = x.strides[dim];
     Expr count = x.sizes[dim--];
-    if (is_one(host, count)) continue;
+    if (are_equal(count, integer(1))) continue;
     while (dim >= 0 &&
-           (is_one(host, x.sizes[dim]) || surely(host, equal(x.strides[dim], count * stride)))) {
+           (are_equal(x.sizes[dim], integer(1)) || are_equal(x.strides[dim], count * stride))) {
       count = count * x.sizes[dim--];
     }
-    for (Expr taken = integer(1); !surely(host, equal(taken, count)); --next) {
-      if (next < 0) return std::nullopt;
+    for (Expr taken = integer(1); !are_equal(taken, count); --next) {
+      if (next < 0)
+        return is_sure ? View{result, boolean(false)} : view_at_run_time(host, x, sizes);
       result.strides[next] = taken * stride;
       taken = taken * sizes[next];
     }
   }
-  return result;
+  return {result, boolean(true)};
 }
 
 HostTensor view_as_dtype(Host& host, HostTensor x, DType dtype) {
@@ -178,10 +245,11 @@ HostTensor view_as_dtype(Host& host, HostTensor x, DType dtype) {
       fmt("this {} tensor cannot be viewed as {}: ", torch_name(x.dtype), torch_name(dtype));
   x.dtype = dtype;
   if (from_bytes == to_bytes) return x;
-  if (x.rank() == 0 || !surely(host, equal(x.strides.back(), integer(1)))) {
-    throw host.error(Code::Shape, refusal + "it needs a last dimension of stride 1")
-        .help("call .contiguous() first");
-  }
+  const Expr is_packed =
+      x.rank() == 0 ? boolean(false) : settled(host, equal(x.strides.back(), integer(1)));
+  require_layout(host, is_packed, refusal + "it needs a last dimension of stride 1",
+                 "call .contiguous() first");
+  x.strides.back() = integer(1);
   const auto rescale = [&](Expr& count, const char* what) {
     if (from_bytes > to_bytes) {
       count = count * integer(from_bytes / to_bytes);

@@ -1,7 +1,6 @@
 // The geometry of host tensors, by PyTorch's rules. Nothing here touches data.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "frontend/host.h"
@@ -15,8 +14,16 @@ using plan::contiguous_strides;
 /// The strides that `torch.empty_like(x)` has.
 Sizes strides_like(Host& host, const HostTensor& x);
 
-/// False also where it cannot be known at compile time.
-bool is_contiguous(Host& host, const HostTensor& x);
+/// A constant if the inputs decide it.
+Expr is_contiguous(Host& host, const HostTensor& x);
+
+/// The same as PyTorch tells it, for which any empty tensor is contiguous.
+Expr is_contiguous_or_empty(Host& host, const HostTensor& x);
+
+/// Throws if `condition` is the constant false, even in code that may not run. Else the plan
+/// checks.
+void require_layout(Host& host, const Expr& condition, const std::string& message,
+                    const std::string& help);
 
 HostTensor permute(const HostTensor& x, const std::vector<int>& order);
 HostTensor unsqueeze(HostTensor x, int dim);
@@ -36,8 +43,11 @@ HostTensor narrow(HostTensor x, int dim, const Span& span);
 /// `sizes` with its -1, if any, worked out so that it has the elements of `x`.
 Sizes infer_sizes(Host& host, const HostTensor& x, Sizes sizes);
 
-/// Gives nothing if the strides do not allow it.
-std::optional<HostTensor> view(Host& host, const HostTensor& x, const Sizes& sizes);
+struct View {
+  HostTensor tensor;
+  Expr is_possible;  // Whether the strides allow it. A constant if the inputs decide that.
+};
+View view(Host& host, const HostTensor& x, const Sizes& sizes);
 
 /// The same bytes as elements of `dtype`. If their size differs, so does the last dimension.
 HostTensor view_as_dtype(Host& host, HostTensor x, DType dtype);

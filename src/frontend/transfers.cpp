@@ -46,4 +46,39 @@ HostTensor copy_of(Context& context, const HostTensor& x, DType dtype, std::vect
   return copy;
 }
 
+HostTensor view_or_copy(Context& context, const HostTensor& x, const HostTensor& viewed,
+                        const Expr& is_possible) {
+  Host& host = context.host;
+  if (as_int(is_possible) == 1) return viewed;
+  const auto copied = [&] {
+    HostTensor copy = copy_of(context, x, x.dtype, contiguous_strides(x.sizes));
+    copy.sizes = viewed.sizes;
+    copy.strides = contiguous_strides(viewed.sizes);
+    return copy;
+  };
+  if (is_constant(is_possible)) return copied();
+  // Kernels know more about a copy than about a variable, so it serves unless a write could tell.
+  if (!host.options.assumptions.shares_where_possible) {
+    HostTensor copy = copied();
+    host.note_doubtful_copy(copy, x);
+    return copy;
+  }
+  plan::If branch{is_possible};
+  plan::Block* outer = std::exchange(host.block, &branch.else_body);
+  const HostTensor copy = copied();
+  const Sizes of_copy = layout_of(copy);
+  std::vector<std::optional<Expr>> layout;
+  for (const Expr& number : layout_of(viewed)) {
+    layout.push_back(number == of_copy[layout.size()] ? std::optional(number) : std::nullopt);
+  }
+  HostTensor variable = host.tensor_variable(viewed, layout);
+  variable.tracking = x.tracking;
+  host.assign(variable, copy);
+  host.block = &branch.then_body;
+  host.assign(variable, viewed);
+  host.block = outer;
+  host.emit(std::move(branch));
+  return variable;
+}
+
 }  // namespace deuteron::frontend

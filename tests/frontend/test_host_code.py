@@ -257,3 +257,56 @@ def test_one_kernel_cannot_call_another(backend):
 
     with pytest.raises(deuteron.Error, match="one kernel cannot call another"):
         outer(ramp(backend, 3))
+
+
+@deuteron.kernel
+def add_through(function, x, bounds):
+    part = x[:, : bounds[0].item(), : bounds[1].item()]
+    result = function(part)
+    result += 1
+    for _ in dl.grid(0):
+        pass
+    return result, part.is_contiguous()
+
+
+@interpreted
+@pytest.mark.filterwarnings("ignore::deuteron.KernelWarning")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.reshape(x.size(0), -1),
+        lambda x: x.reshape(1, -1, 2, x.size(2)),
+        lambda x: x.mT.flatten(),
+        lambda x: x.contiguous(),
+        lambda x: x.view(-1, x.size(2)),
+    ],
+    ids=name_of,
+)
+def test_run_time_sizes_decide_between_view_and_copy(backend, function):
+    for rows, columns in [(3, 4), (2, 4), (1, 4), (3, 2), (2, 1), (1, 1), (1, 2)]:
+        x, same = ramp(backend, 2, 3, 4), ramp(backend, 2, 3, 4)
+        bounds, part = torch.tensor([rows, columns]), same[:, :rows, :columns]
+        try:
+            want = function(part).add_(1)
+        except RuntimeError:
+            with pytest.raises(deuteron.Error, match="do not allow this view"):
+                add_through(function, x, bounds)
+            continue
+        got, is_contiguous = add_through(function, x, bounds)
+        assert_close((got, x, is_contiguous), (want, same, part.is_contiguous()))
+
+
+@interpreted
+def test_reshaped_tensor_variables_are_views(backend):
+    @deuteron.kernel
+    def ping_pong(a, b):
+        for _ in range(100):
+            flat = a.reshape(-1)
+            for t in dl.tile(flat.size(0)):
+                flat[t] += 1
+            a, b = b, a
+
+    a, b = torch.zeros(4, 6), torch.zeros(3, 5)
+    ping_pong(a, b)
+    assert (a == 50).all()
+    assert (b == 50).all()
