@@ -214,6 +214,7 @@ void Call::read_scalar(Kind kind, ir::Number value, Origin origin, Object* descr
   if (description == nullptr) return;
   description->input = input;
   description->number = value;
+  description->means_constant = origin.constant;
 }
 
 void Call::read_known(int known, nb::handle object, Origin origin, Object* description) {

@@ -206,9 +206,8 @@ class Access {
 
   void add_scalar(Value item) {
     if (item.is<Tensor>() || item.is<HostTensor>()) item = index_tensor(context_, item);
-    const std::optional<int64_t> literal = item.is<Expr>() && item.get<Expr>().type == DType::I64
-                                               ? as_int(item.get<Expr>())
-                                               : std::nullopt;
+    const bool is_on_host = item.is<Expr>() && item.get<Expr>().type == DType::I64;
+    const std::optional<int64_t> literal = is_on_host ? as_int(item.get<Expr>()) : std::nullopt;
     const std::optional<int64_t> size = as_int(next_size());
     if (literal && size && *size != 1 && *literal < -*size) {
       throw context_
@@ -216,7 +215,12 @@ class Access {
                  fmt("the index {} is outside a dimension of size {}", *literal, *size))
           .help("a negative index counts from the end, which is -1");
     }
-    if (literal.value_or(0) < 0) item = item.get<Expr>() + next_size();
+    if (is_on_host) {
+      const Expr index = item.get<Expr>();
+      const Expr is_negative = less(index, integer(0));
+      item = choose(context_.host.specialize(is_negative).value_or(is_negative),
+                    index + next_size(), index);
+    }
     ir::Value* base = context_.index(item, "an index");
     positions_.push_back({next_size_is_one() ? device_.kernel.index(0) : base});
   }

@@ -41,6 +41,7 @@ struct Object {
   /// is a constant, as constexpr arguments and globals are.
   int input = -1;
   ir::Number number = int64_t{0};  // A scalar's value in this call.
+  bool means_constant = false;     // It is an input only since it keeps changing, as a global may.
 
   /// Text: the string. Device: "cpu", "cuda:0". Known: the name. Function and Opaque: what an error
   /// should call it.

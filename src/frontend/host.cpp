@@ -98,7 +98,8 @@ Expr Host::scalar_input(const Object& object, const std::string& name) {
   }
   plan.scalar_inputs.push_back(
       {.input = object.input, .slot = plan.scalar_slots, .name = name, .dtype = type});
-  return new_slot(type, object.number, {name, true});
+  return new_slot(type, object.number,
+                  {.name = name, .is_input = true, .means_constant = object.means_constant});
 }
 
 Expr Host::dimension_input(int input, int64_t value, Slot slot) {
@@ -198,10 +199,11 @@ bool Host::depends_on_inputs_alone(const Expr& expr) const {
   return alone;
 }
 
-bool Host::depends_on_sizes_alone(const Expr& expr) const {
+bool Host::means_constant(const Expr& expr) const {
   bool alone = true;
-  for_each_slot(resolve(expr),
-                [&](const Slot& slot) { alone = alone && slot.is_dimension && slot.least; });
+  for_each_slot(resolve(expr), [&](const Slot& slot) {
+    alone = alone && (slot.means_constant || (slot.is_dimension && slot.least));
+  });
   return alone;
 }
 

@@ -78,7 +78,8 @@ class Host {
 
   /// Whether `expr` varies with a size that a tensor has only at run time.
   bool has_run_time_size(const Expr& expr) const;
-  bool depends_on_sizes_alone(const Expr& expr) const;
+  /// Whether it would be a constant if all sizes and globals were.
+  bool means_constant(const Expr& expr) const;
   bool depends_on_inputs_alone(const Expr& expr) const;
 
   /// `expr` with the constants that `specialize` has made of it or of its parts.
@@ -197,6 +198,7 @@ class Host {
     int input = -1;  // What `Assumptions::pinned_inputs` calls it; foretold numbers count down.
     std::optional<int64_t> least;
     std::optional<int64_t> hint;
+    bool means_constant = false;  // See `Object::means_constant`.
   };
   struct Base {
     HostTensor whole;

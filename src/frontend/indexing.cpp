@@ -12,11 +12,11 @@ namespace {
 
 Slice full_slice() { return {{None{}, None{}, None{}}}; }
 
-/// Whether the bounds follow Python's rules. Those made of sizes do, and one such bound makes the
-/// other one a constant, since the length of a slice depends on nothing else.
+/// Whether the bounds follow Python's rules. Those made of sizes and globals do, and one such bound
+/// makes the other one a constant, since the length of a slice depends on nothing else.
 bool fix_bounds(Host& host, Value& begin, Value& end) {
   const auto is_fixed = [&](const Value& bound) {
-    return bound.is<Expr>() ? host.depends_on_sizes_alone(bound.get<Expr>()) : bound.is<None>();
+    return bound.is<Expr>() ? host.means_constant(bound.get<Expr>()) : bound.is<None>();
   };
   if (!is_fixed(begin) && !is_fixed(end)) return false;
   for (Value* bound : {&begin, &end}) {
@@ -67,9 +67,10 @@ Expr clamped(Context& context, const Value& bound, const Expr& size, const Expr&
   };
   const Expr zero = integer(0);
   const Expr given = context.host.resolve(bound.get<Expr>());
-  if (context.host.decide(less(given, zero)) == true)
-    return pick(less(given + size, zero), zero, given + size);
-  return as_int(given) == 0 ? zero : pick(at_most(given, size), given, size);
+  const std::optional<bool> is_negative = context.host.decide(less(given, zero));
+  if (is_negative == true) return pick(less(given + size, zero), zero, given + size);
+  const Expr cut = as_int(given) == 0 ? zero : pick(at_most(given, size), given, size);
+  return is_negative ? cut : choose(less(given, zero), larger(given + size, zero), cut);
 }
 
 /// The axis of a range over `length` elements from `start` on, if it is a tile or a multiple of

@@ -515,3 +515,22 @@ def test_a_tile_may_index_two_dimensions_and_fill_a_slice(backend):
     out = torch.block_diag(*(x[i : i + 4, i : i + 4].T for i in (0, 4, 8)))
     padded = torch.cat([x[:, 0], x.new_zeros(2)]).view(3, 4)
     assert_close(diagonal_blocks(x), (out, padded, x[-1, -1]))
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_ints_of_the_host_count_from_the_end(backend):
+    @deuteron.kernel(static_shapes=False)
+    def pick(x, w, given):
+        out = x.new_empty([4, x.size(0)])
+        for t in dl.tile(x.size(0)):
+            out[0, t] = x[t, low]
+            out[1, t] = x[t, low:high].sum(-1)
+            out[2, t] = x[t, -w.size(0)]
+            out[3, t] = x[t, given]
+        return out
+
+    x = torch.arange(32.0).view(4, 8)
+    # From their third change on, captured numbers are inputs.
+    for low, high in [(0, 2), (1, 3), (2, 4), (3, 5), (4, -1), (5, 11), (-3, -1)]:
+        want = torch.stack([x[:, low], x[:, low:high].sum(-1), x[:, -2], x[:, low]])
+        assert torch.equal(pick(x, torch.ones(2), low), want)
