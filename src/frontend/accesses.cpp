@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "frontend/gradients.h"
+#include "frontend/host_views.h"
 #include "frontend/indexing.h"
 #include "frontend/polynomial.h"
 
@@ -50,12 +51,39 @@ const HostTensor& layout_of(Context& context, const Value& tensor) {
       .help("pass the tensor itself, and its indices in a list");
 }
 
+/// The indices from `begin` up to `end`.
+struct Interval {
+  Expr begin;
+  Expr end;
+};
+
+/// What the index of `loop` covers in the whole launch, if the host knows.
+std::optional<Interval> interval_of(const Device& device, const ir::Range& loop) {
+  for (const ir::Range& outer : device.loops) {
+    if (outer.position == loop.begin && outer.stop == loop.end) return interval_of(device, outer);
+  }
+  const auto on_host = [&](const ir::Value* bound) {
+    return bound->constant ? integer(*bound->as_int()) : device.source_of(bound);
+  };
+  const std::optional<Expr> begin = on_host(loop.begin);
+  const std::optional<Expr> end = on_host(loop.end);
+  return begin && end && loop.step == 1 ? std::optional(Interval{*begin, *end}) : std::nullopt;
+}
+
+/// Whether `inner` is `ops`, or lies within them under no branch.
+bool is_unconditional(const std::vector<ir::Op*>& ops, const std::vector<ir::Op*>* inner) {
+  if (&ops == inner) return true;
+  if (ops.empty() || ops.back()->kind == OpKind::If || ops.back()->regions.empty()) return false;
+  return is_unconditional(ops.back()->regions[0].ops, inner);
+}
+
 class Access {
  public:
   Access(Context& context, const Value& tensor, const Value& subscript, const Value& mask)
       : context_(context),
         device_(context.require_device("a load or store")),
-        tensor_(layout_of(context, tensor)) {
+        tensor_(layout_of(context, tensor)),
+        has_extra_mask_(!mask.is<None>()) {
     if (const auto* stack = tensor.as<StackTensor>()) {
       pointers_ = stack->pointers;
       shape_ = stack->pointers.shape;
@@ -65,7 +93,7 @@ class Access {
     varies_.resize(shape_.size());
     for (Position& position : positions_) place(position);
     if (pointers_) address();
-    if (!mask.is<None>()) {
+    if (has_extra_mask_) {
       const Tensor given = context.tensor(mask);
       if (given.dtype() != DType::Bool) context.wrong_type("extra_mask", "bool", mask);
       restrict(broadcast_to(device_, given, shape_));
@@ -159,8 +187,25 @@ class Access {
   }
 
   const Expr& next_size() const { return tensor_.sizes[positions_.size()]; }
-  bool next_size_is_one() {
-    return context_.host.decide(equal(next_size(), integer(1))).value_or(false);
+
+  /// A size that is 1 only in some runs cannot ignore its index, which would make every access a
+  /// gather. So the plan checks that it need not, if it knows what the index covers.
+  bool next_size_is_one(const std::optional<Interval>& covered = std::nullopt) {
+    Host& host = context_.host;
+    const Expr one = integer(1);
+    const Expr is_one = equal(next_size(), one);
+    if (const std::optional<bool> known = host.decide(is_one)) return *known;
+    if (covered && covered->end == host.resolve(larger(covered->begin, next_size()))) return false;
+    if (is_at_most_one(next_size())) return true;
+    if (covered && !has_extra_mask_ && is_unconditional(device_.kernel.body().ops, device_.ops)) {
+      host.check(
+          negation(both(is_one, both(less(one, covered->end), less(covered->begin, covered->end)))),
+          Code::Shape,
+          {{fmt("dimension {} of '{}' has the size 1 only at run time, so it does not broadcast",
+                positions_.size(), tensor_.name)}},
+          "index it with 0, or give it the constant size 1, as with view or narrow");
+    }
+    return false;
   }
 
   /// Takes in the item at `at` and any that go with it, and gives their number.
@@ -193,7 +238,8 @@ class Access {
   void add_tile(const Tile& tile) {
     const bool covers_one =
         tile.range.begin->as_int() == 0 && tile.range.end->as_int() == 1 && tile.offset == nullptr;
-    if (!covers_one && next_size_is_one()) return add_broadcast(tile.range.axis);
+    const auto covered = tile.offset == nullptr ? interval_of(device_, tile.range) : std::nullopt;
+    if (!covers_one && next_size_is_one(covered)) return add_broadcast(tile.range.axis);
     add_axis(first_index(device_, tile), tile.range.axis, 1);
   }
 
@@ -222,7 +268,12 @@ class Access {
                     index + next_size(), index);
     }
     ir::Value* base = context_.index(item, "an index");
-    positions_.push_back({next_size_is_one() ? device_.kernel.index(0) : base});
+    std::optional<Interval> covered;
+    if (is_on_host) covered = {item.get<Expr>(), item.get<Expr>() + integer(1)};
+    for (const ir::Range& loop : device_.loops) {
+      if (loop.axis == nullptr && loop.position == base) covered = interval_of(device_, loop);
+    }
+    positions_.push_back({next_size_is_one(covered) ? device_.kernel.index(0) : base});
   }
 
   /// Adjacent index tensors broadcast together if one has several dimensions.
@@ -333,6 +384,7 @@ class Access {
   Context& context_;
   Device& device_;
   const HostTensor& tensor_;
+  const bool has_extra_mask_;
   std::optional<Tensor> pointers_;  // Of a stack of tensors.
   Shape shape_;
   std::vector<Position> positions_;

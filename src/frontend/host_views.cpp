@@ -106,6 +106,10 @@ Sizes strides_like(Host& host, const HostTensor& x) {
   return is_dense ? x.strides : strides;
 }
 
+bool is_at_most_one(const Expr& size) {
+  return size.kind == ExprKind::Apply && size.op == OpKind::Min && as_int(size.operands[1]) == 1;
+}
+
 Expr is_contiguous(Host& host, const HostTensor& x) {
   Expr all = boolean(true);
   if (as_int(product(x.sizes)) == 0) return all;
@@ -284,6 +288,11 @@ HostTensor expand(Host& host, const HostTensor& x, const Sizes& sizes) {
     if (is_one(host, result.sizes[i])) {
       host.check(at_most(integer(0), sizes[i]), Code::Shape, message, help);
       result.strides[i] = integer(0);
+    } else if (!host.depends_on_inputs_alone(result.sizes[i]) && is_at_most_one(result.sizes[i])) {
+      const Expr fits = choose(equal(result.sizes[i], integer(1)), at_most(integer(0), sizes[i]),
+                               equal(sizes[i], integer(0)));
+      host.check(fits, Code::Shape, message, help);
+      result.strides[i] = integer(0);
     } else {
       host.check(equal(result.sizes[i], sizes[i]), Code::Shape, message, help);
     }
@@ -296,7 +305,7 @@ Sizes broadcast_sizes(Host& host, Sizes a, Sizes b) {
   if (a.size() < b.size()) std::swap(a, b);
   for (size_t i = 0; i < b.size(); ++i) {
     Expr& size = a[a.size() - b.size() + i];
-    if (is_one(host, size)) size = b[i];
+    if (is_one(host, size) || (is_at_most_one(size) && !is_one(host, b[i]))) size = b[i];
   }
   return a;
 }

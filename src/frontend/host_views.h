@@ -14,6 +14,9 @@ using plan::contiguous_strides;
 /// The strides that `torch.empty_like(x)` has.
 Sizes strides_like(Host& host, const HostTensor& x);
 
+/// Whether a size that only the running plan knows is 0 or 1 by its form, as that of `k : k + 1`.
+bool is_at_most_one(const Expr& size);
+
 /// A constant if the inputs decide it.
 Expr is_contiguous(Host& host, const HostTensor& x);
 

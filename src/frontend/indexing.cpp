@@ -186,7 +186,14 @@ HostTensor subscript_view(Context& context, HostTensor x, const Value& subscript
     if (item.is<None>()) {
       x = unsqueeze(x, dim++);
     } else if (const auto* slice = item.as<Slice>()) {
-      x = narrow(x, dim, clamp_slice(context.host, *slice, x.sizes[dim]));
+      Span span = clamp_slice(context.host, *slice, x.sizes[dim]);
+      const auto* begin = slice->bounds[0].as<Expr>();
+      const auto* end = slice->bounds[1].as<Expr>();
+      if (begin != nullptr && end != nullptr && as_int(distance_between(*begin, *end)) == 1 &&
+          !context.host.depends_on_inputs_alone(span.length)) {
+        span.length = smaller(span.length, integer(1));  // See `is_at_most_one`.
+      }
+      x = narrow(x, dim, span);
       ++dim;
     } else if (item.is<Expr>() && item.get<Expr>().type == DType::I64) {
       x = select(context.host, x, dim, item.get<Expr>());

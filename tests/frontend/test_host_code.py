@@ -310,3 +310,26 @@ def test_reshaped_tensor_variables_are_views(backend):
     ping_pong(a, b)
     assert (a == 50).all()
     assert (b == 50).all()
+
+
+@interpreted
+@pytest.mark.filterwarnings("ignore::deuteron.KernelWarning")
+def test_sizes_that_are_one_at_run_time(backend):
+    @deuteron.kernel
+    def add_rows(x, biases, count):
+        out = x.clone()
+        for k in range(2):
+            bias = biases[k : k + 1]
+            out += bias * x
+            for i, j in dl.tile(x.shape):
+                out[i, j] += bias[i, j]
+        rows = biases[: count.item()]
+        for i, j in dl.tile(x.shape):
+            out[i, j] += rows[i, j]
+        return out
+
+    x, biases = ramp(backend, 3, 4), ramp(backend, 8, 4)
+    want = x + (biases[0] + biases[1]) * (x + 1) + biases[:3]
+    assert_close(add_rows(x, biases, torch.tensor(3)), want)
+    with pytest.raises(deuteron.Error, match="'rows' has the size 1 only at run time"):
+        add_rows(x, biases, torch.tensor(1))
