@@ -132,6 +132,9 @@ class Host {
   /// Widens the index dtype of the kernels to come, if it must hold `expr` and cannot.
   void admit_index(const Expr& expr);
 
+  /// The same for the offsets of the elements of a view that may have more than its base.
+  void admit_elements(const HostTensor& view);
+
   /// Makes the kernels to come use 64-bit indices, because of `what`.
   void require_wide_indices(std::string_view what);
 

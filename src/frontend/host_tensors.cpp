@@ -111,7 +111,15 @@ HostTensor Host::adopt_view(const HostTensor& viewed, DType dtype, std::vector<E
   HostTensor tensor{plan.tensor_slots++, dtype, std::move(sizes), std::move(strides)};
   bases_[tensor.base] = {tensor, ir::size_bytes(dtype), -1 - tensor.base, true};
   aliased_.emplace(tensor.base, viewed.base);
+  admit_elements(tensor);
   return tensor;
+}
+
+void Host::admit_elements(const HostTensor& view) {
+  Expr last = integer(0);
+  for (int i = 0; i < view.rank(); ++i)
+    last = last + (view.sizes[i] - integer(1)) * view.strides[i];
+  admit_index(last);
 }
 
 plan::TensorSlot Host::slot_of(const HostTensor& tensor, bool is_detached) {

@@ -268,6 +268,7 @@ HostTensor view_as_dtype(Host& host, HostTensor x, DType dtype) {
   rescale(x.sizes.back(), "its last size ");
   for (int i = 0; i + 1 < x.rank(); ++i) rescale(x.strides[i], "its stride ");
   rescale(x.offset, "its offset ");
+  if (from_bytes > to_bytes) host.admit_elements(x);
   host.require_alignment(x, refusal);
   return x;
 }

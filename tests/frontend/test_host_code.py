@@ -333,3 +333,20 @@ def test_sizes_that_are_one_at_run_time(backend):
     assert_close(add_rows(x, biases, torch.tensor(3)), want)
     with pytest.raises(deuteron.Error, match="'rows' has the size 1 only at run time"):
         add_rows(x, biases, torch.tensor(1))
+
+
+@pytest.mark.filterwarnings("ignore::deuteron.KernelWarning")
+@pytest.mark.parametrize(
+    "as_bytes", [lambda x: x.view(torch.uint8), lambda x: torch.atleast_1d(x).view(torch.uint8)]
+)
+def test_a_view_with_more_elements_widens_the_indices(as_bytes):
+    @deuteron.kernel(index_dtype=torch.int32)
+    def pick(index, words):
+        table = as_bytes(words)
+        for t in dl.tile(index.size(0)):
+            index[t] = table[index[t]]
+
+    index = torch.empty(2, dtype=torch.int64, device="meta")
+    words = torch.empty(3 * 2**28, dtype=torch.int32, device="meta")
+    with pytest.raises(deuteron.Error, match=r"too large for (int32|32-bit)"):
+        pick.bind((index, words)).to_code("ir")
