@@ -44,7 +44,7 @@ HostTensor Host::tensor_input(const Object& object, const std::string& name) {
                     .least = 2,
                     .hint = facts[i].size_hint};
     Slot stride{.name = fmt("{}_stride{}", name, i), .multiple = facts[i].stride_multiple};
-    if (facts[i].has_stride) stride.least = 0;
+    if (facts[i].has_stride) stride.least = 2;  // The key has any less.
     tensor.sizes.push_back(
         dimension_input(is_dynamic ? object.size_inputs[i] : -1, object.sizes[i], size));
     tensor.strides.push_back(

@@ -34,19 +34,24 @@ Message with_sizes(const std::string& before, const Sizes& sizes) {
 }
 
 /// The dimensions from the innermost to the outermost. A stride of 0 says nothing about its place.
-std::vector<int> memory_order(const Host& host, const HostTensor& x) {
+std::vector<int> memory_order(Host& host, const HostTensor& x) {
   std::vector<int> order(x.rank());
   std::iota(order.rbegin(), order.rend(), 0);
-  const auto key = [&](int dim) {
-    return std::pair(host.example(x.strides[dim]), host.example(x.sizes[dim]));
-  };
+  if (x.strides == contiguous_strides(x.sizes)) return order;
   for (int i = 1; i < x.rank(); ++i) {
     for (int moving = i, other = i - 1; other >= 0; --other) {
-      const auto inner = key(order[other]);
-      const auto outer = key(order[moving]);
-      if (inner.first == 0 || outer.first == 0) continue;
-      if (inner.first < outer.first) break;
-      if (inner > outer) {
+      const int inner = order[other];
+      const int outer = order[moving];
+      // The place of a dimension of size 1 is not worth a guard.
+      const bool matters = as_int(x.sizes[inner]) != 1 && as_int(x.sizes[outer]) != 1;
+      const auto holds = [&](const Expr& condition) {
+        return host.example(matters ? settled(host, condition) : condition) != 0;
+      };
+      if (holds(equal(x.strides[inner], integer(0))) || holds(equal(x.strides[outer], integer(0))))
+        continue;
+      if (holds(less(x.strides[inner], x.strides[outer]))) break;
+      if (holds(less(x.strides[outer], x.strides[inner])) ||
+          holds(less(x.sizes[outer], x.sizes[inner]))) {
         std::swap(order[other], order[moving]);
         moving = other;
       }

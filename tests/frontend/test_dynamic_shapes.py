@@ -222,3 +222,17 @@ def test_the_index_width_follows_the_largest_offset():
     assert is_wide(meta(2**16, 4096), meta(4096, 2**16))  # The result alone is large.
     assert is_wide(meta(4096, 2**20)[:, :4096], meta(4096, 4096))
     assert not is_wide(meta(2048, 4096), meta(4096, 4096))
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_results_follow_the_order_of_each_calls_strides(backend):
+    @deuteron.kernel(static_shapes=False)
+    def double(x):
+        out = torch.empty_like(x)
+        for i, j, k in dl.tile(x.shape):
+            out[i, j, k] = x[i, j, k] * 2
+        return out
+
+    for x in (torch.ones(3, 4, 8).transpose(0, 1), torch.ones(3, 4, 8), torch.ones(5, 2, 4)):
+        assert double(x).stride() == x.stride()
+    assert double.variant_count == 2
