@@ -80,6 +80,21 @@ Call::Call(std::vector<Handle> handles, Device device)
 void Call::rewind(Mark mark) {
   signature_.rewind(mark.signature);
   handles_.resize(mark.handles);
+  std::erase_if(hidden_classes_, [&](const auto& it) { return it.words >= mark.signature.words; });
+}
+
+void Call::hide_class(Kind kind, nb::handle object) {
+  hidden_classes_.push_back({kind, nb::borrow(object.type()), signature_.key().size()});
+}
+
+bool Call::hides_class(Kind kind, std::string_view name) const {
+  for (const HiddenClass& hidden : hidden_classes_) {
+    if (hidden.kind != kind) continue;
+    for (const nb::handle base : nb::getattr(hidden.type, "__mro__")) {
+      if (view_of(nb::getattr(base, "__name__")) == name) return true;
+    }
+  }
+  return false;
 }
 
 Device Call::device() const {
@@ -114,17 +129,22 @@ void Call::read(nb::handle object, Origin origin, Object* description) {
     return read(nb::getattr(object, "value"), {origin.name, true}, description);
   }
   if (nb::hasattr(object.type(), "__dlpack__")) {
+    hide_class(Kind::Tensor, object);
     return read_tensor(object, nullptr, origin, description);
   }
   const std::string_view type = Py_TYPE(object.ptr())->tp_name;
+  const auto read_number = [&](Kind kind, ir::Number number) {
+    hide_class(Kind::Int, object);
+    read_scalar(kind, number, origin, description);
+  };
   if (type.starts_with("numpy.bool")) {
-    return read_scalar(Kind::Bool, int64_t{PyObject_IsTrue(object.ptr())}, origin, description);
+    return read_number(Kind::Bool, int64_t{PyObject_IsTrue(object.ptr())});
   }
   if (PyIndex_Check(object.ptr()) != 0) {
-    return read_scalar(Kind::Int, to_int(object, origin.name), origin, description);
+    return read_number(Kind::Int, to_int(object, origin.name));
   }
   if (type.starts_with("numpy.float")) {
-    return read_scalar(Kind::Float, PyFloat_AsDouble(object.ptr()), origin, description);
+    return read_number(Kind::Float, PyFloat_AsDouble(object.ptr()));
   }
   read_opaque(object, origin, description);
 }
@@ -154,10 +174,13 @@ bool Call::read_plain(nb::handle object, Origin origin, Object* description) {
   } else if (PyBool_Check(raw)) {
     read_scalar(Kind::Bool, int64_t{raw == Py_True}, origin, description);
   } else if (PyLong_Check(raw)) {
+    if (!PyLong_CheckExact(raw)) hide_class(Kind::Int, object);
     read_scalar(Kind::Int, to_int(object, origin.name), origin, description);
   } else if (PyFloat_Check(raw)) {
+    if (!PyFloat_CheckExact(raw)) hide_class(Kind::Int, object);
     read_scalar(Kind::Float, PyFloat_AS_DOUBLE(raw), origin, description);
   } else if (PyUnicode_Check(raw)) {
+    if (!PyUnicode_CheckExact(raw)) hide_class(Kind::Text, object);
     read_text(Kind::Text, view_of(object), description);
   } else {
     return false;
@@ -182,19 +205,23 @@ bool Call::read_torch(nb::handle object, Origin origin, Object* description) {
 bool Call::read_container(nb::handle object, Origin origin, Object* description) {
   PyObject* raw = object.ptr();
   if (PyTuple_Check(raw)) {
-    read_items(Kind::Tuple, object, origin, description);
     const nb::object fields =
         PyTuple_CheckExact(raw) ? nb::object() : nb::getattr(object, "_fields", nb::handle());
+    if (!PyTuple_CheckExact(raw) && !fields) hide_class(Kind::Tuple, object);
+    read_items(Kind::Tuple, object, origin, description);
     if (!fields) return true;
     read_keys(fields, origin, description);
     add_handle(object.type(), {origin.name, true}, description);
   } else if (PyList_Check(raw)) {
+    if (!PyList_CheckExact(raw)) hide_class(Kind::Tuple, object);
     read_items(Kind::List, checked(PyList_AsTuple(raw)), origin, description);
   } else if (PyAnySet_Check(raw) && are_constants(object, torch_)) {
+    if (!PyAnySet_CheckExact(raw)) hide_class(Kind::Tuple, object);
     signature_.add_word(kSet);
     read_items(Kind::Tuple, checked(PySequence_Tuple(raw)), origin, description);
     if (description != nullptr) description->text = "set";
   } else if (PyDict_Check(raw) && are_constants(object, torch_)) {
+    if (!PyDict_CheckExact(raw)) hide_class(Kind::Tuple, object);
     const nb::object keys = checked(PyMapping_Keys(raw));
     const nb::object values = checked(PySequence_Tuple(checked(PyMapping_Values(raw)).ptr()));
     read_items(Kind::Dict, values, origin, description);

@@ -65,6 +65,9 @@ class Call {
   /// That of the tensors, else of the first device among the arguments.
   Device device() const;
 
+  /// See `frontend::Environment::hides_class`.
+  bool hides_class(frontend::Object::Kind kind, std::string_view name) const;
+
   /// The code objects that were described. The key has their addresses, so they must outlive it.
   const std::vector<nb::object>& described_code() const { return described_code_; }
 
@@ -74,6 +77,14 @@ class Call {
  private:
   using Kind = frontend::Object::Kind;
 
+  /// A class that the key does not tell from that of a plain `kind`.
+  struct HiddenClass {
+    Kind kind;
+    nb::object type;
+    size_t words;  // The length of the key before its instance.
+  };
+
+  void hide_class(Kind kind, nb::handle object);
   void add_kind(Kind kind, frontend::Object* description);
   bool read_plain(nb::handle object, Origin origin, frontend::Object* description);
   bool read_torch(nb::handle object, Origin origin, frontend::Object* description);
@@ -97,6 +108,7 @@ class Call {
   std::vector<Substitute> substitutes_;
   std::vector<nb::object> tensors_;  // Held, since other threads run while a kernel does.
   std::vector<nb::object> described_code_;
+  std::vector<HiddenClass> hidden_classes_;
   std::optional<Device> named_device_;
   int depth_ = 0;
   bool names_numpy_allocator_ = false;

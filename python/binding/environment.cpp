@@ -16,7 +16,7 @@ std::vector<Lookup>::const_iterator find_same(const std::vector<Lookup>& all,
                                               const Lookup& lookup) {
   return std::find_if(all.begin(), all.end(), [&](const Lookup& other) {
     return other.kind == lookup.kind && other.handle == lookup.handle &&
-           other.name.equal(lookup.name) &&
+           other.plain_kind == lookup.plain_kind && other.name.equal(lookup.name) &&
            (!other.arguments || other.arguments.equal(lookup.arguments));
   });
 }
@@ -49,7 +49,7 @@ nb::object fetch_module(nb::handle path) {
 }
 
 /// Null if there is no such object.
-nb::object fetch(const Lookup& lookup, PyObject* owner) {
+nb::object fetch(const Lookup& lookup, const Call& call, PyObject* owner) {
   switch (lookup.kind) {
     case Lookup::Kind::Global:
       return fetch_global(owner, lookup.name);
@@ -63,6 +63,8 @@ nb::object fetch(const Lookup& lookup, PyObject* owner) {
       return fetch_module(lookup.name);
     case Lookup::Kind::Triton:
       return triton_helper(lookup.name)(nb::handle(owner), *lookup.arguments);
+    case Lookup::Kind::HiddenClass:
+      return call.hides_class(lookup.plain_kind, view_of(lookup.name)) ? nb::none() : nb::object();
   }
   return {};
 }
@@ -72,7 +74,7 @@ bool read(const Lookup& lookup, Call& call, Object* description) {
   const Call::Handle& owner = call.handle(lookup.handle);
   const bool constant =
       owner.constant || lookup.kind == Lookup::Kind::Global || lookup.kind == Lookup::Kind::Triton;
-  const nb::object value = fetch(lookup, owner.object.ptr());
+  const nb::object value = fetch(lookup, call, owner.object.ptr());
   call.read(value, {view_of(lookup.name), constant, lookup.varying}, description);
   return value.is_valid();
 }
@@ -147,6 +149,17 @@ std::optional<Object> RecordingEnvironment::default_of(const Object& function,
 
 std::optional<Object> RecordingEnvironment::module(const std::string& path) {
   return ask({Lookup::Kind::Module, 0, interned(path.c_str())});
+}
+
+bool RecordingEnvironment::hides_class(Object::Kind kind, const std::string& name) {
+  // Any other look-up may bring more objects, and so makes this a new question.
+  const auto others = std::ranges::count_if(
+      lookups_, [](const Lookup& it) { return it.kind != Lookup::Kind::HiddenClass; });
+  return ask({.kind = Lookup::Kind::HiddenClass,
+              .name = interned(name.c_str()),
+              .arguments = nb::int_(others),
+              .plain_kind = kind})
+      .has_value();
 }
 
 std::optional<Object> RecordingEnvironment::ask_triton(const char* name, const Object& object,

@@ -13,14 +13,15 @@ namespace deuteron::python {
 
 /// One question that the front end asked, and the part of the key that the answer made.
 struct Lookup {
-  enum class Kind { Global, Closure, Attribute, Default, Module, Triton };
+  enum class Kind { Global, Closure, Attribute, Default, Module, Triton, HiddenClass };
 
   Kind kind = Kind::Global;
   int64_t handle = 0;  // Of the function or object that was asked.
   nb::object name;
-  int cell = 0;          // Of Closure.
-  Parameter parameter;   // Of Default.
-  nb::object arguments;  // Of Triton, which calls the `triton_helper` of that name.
+  int cell = 0;                         // Of Closure.
+  Parameter parameter;                  // Of Default.
+  nb::object arguments;                 // Of Triton, which calls the `triton_helper` of that name.
+  frontend::Object::Kind plain_kind{};  // Of HiddenClass.
   Key answer;
   int changes = 0;  // How many compilations have found another answer than the one before.
   Varying varying = Varying::None;
@@ -50,6 +51,7 @@ class RecordingEnvironment : public frontend::Environment {
   std::optional<frontend::Object> default_of(const frontend::Object& function,
                                              const std::string& name) override;
   std::optional<frontend::Object> module(const std::string& path) override;
+  bool hides_class(frontend::Object::Kind kind, const std::string& name) override;
   std::optional<frontend::Object> trace(const std::string& expression,
                                         const std::vector<frontend::Object>& operands,
                                         const Loc& loc) override;

@@ -7,6 +7,7 @@
 #include "frontend/builtins_python.h"
 #include "frontend/containers.h"
 #include "frontend/operators.h"
+#include "frontend/python_values.h"
 #include "frontend/strings.h"
 
 namespace deuteron::frontend {
@@ -61,11 +62,29 @@ bool is_callable(Context& context, const Value& value) {
   return value.is<Function>() || value.is<Builtin>() || context.look_up(value, "__call__");
 }
 
-bool is_instance(Context& context, const Value& value, const Value& type) {
+/// Whether `value` may come from an instance of the class at `path` that was taken for a plain one.
+bool may_have_lost_class(Context& context, const Value& value, const std::string& path) {
+  if (path.starts_with("builtins.") || path == "torch.Tensor") return false;
+  const auto hides = [&](Object::Kind kind) {
+    return context.hides_class(kind, path.substr(path.rfind('.') + 1));
+  };
+  if (value.is<Expr>()) return hides(Object::Kind::Int);
+  if (value.is<HostTensor>()) return hides(Object::Kind::Tensor);
+  if (value.is<std::string>()) return hides(Object::Kind::Text);
+  return value.is<Sequence>() && hides(Object::Kind::Tuple);
+}
+
+/// Classes for which the answer is unknown. They count only if no other class matches.
+struct Doubts {
+  std::string unseen;
+  std::string lost;
+};
+
+bool is_instance(Context& context, const Value& value, const Value& type, Doubts& doubts) {
   if (type.is<Sequence>()) {
     const Values types = context.items(type);
     return std::any_of(types.begin(), types.end(),
-                       [&](const Value& one) { return is_instance(context, value, one); });
+                       [&](const Value& one) { return is_instance(context, value, one, doubts); });
   }
   if (!type.is<Builtin>() && !context.look_up(type, "__mro__")) {
     context.wrong_type("the class", "a class or a tuple of classes", type);
@@ -85,11 +104,23 @@ bool is_instance(Context& context, const Value& value, const Value& type) {
       (value.is<Sequence>() && (path == "builtins.set" || path == "builtins.frozenset")) ||
       ((path.starts_with("collections.abc.") || path.starts_with("numbers.")) &&
        (own || !is_known_abstraction));
-  if (!is_uncertain) return false;
-  throw context
-      .error(Code::Unsupported,
-             fmt("a kernel cannot tell whether {} is a {}", describe(value), path))
-      .help("test for a concrete class, or pass the outcome as an argument");
+  if (is_uncertain) doubts.unseen = path;
+  if (!is_uncertain && !own && may_have_lost_class(context, value, path)) doubts.lost = path;
+  return false;
+}
+
+Value isinstance(Call& call) {
+  const Values a = call.bind("object class");
+  Doubts doubts;
+  if (is_instance(call.context, a[0], a[1], doubts)) return boolean(true);
+  if (doubts.unseen.empty() && doubts.lost.empty()) return boolean(false);
+  const auto refusal = [&](Code code, const std::string& path) -> Error {
+    return call.context
+        .error(code, fmt("a kernel cannot tell whether {} is a {}", describe(a[0]), path))
+        .help("test for a built-in class, or pass the outcome as an argument");
+  };
+  if (doubts.lost.empty()) throw refusal(Code::Unsupported, doubts.unseen);
+  throw BeyondPython(refusal(Code::Argument, doubts.lost));
 }
 
 Value type_of(Call& call) {
@@ -173,10 +204,7 @@ void add_operators(BuiltinTable& table) {
 }  // namespace
 
 void add_object_builtins(BuiltinTable& table) {
-  table.add("builtins.isinstance", [](Call& call) {
-    const Values a = call.bind("object class");
-    return boolean(is_instance(call.context, a[0], a[1]));
-  });
+  table.add("builtins.isinstance", isinstance);
   table.add("builtins.type", type_of);
   table.add("builtins.getattr", getattr);
   table.add("builtins.hasattr", [](Call& call) {

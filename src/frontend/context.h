@@ -38,6 +38,9 @@ class Context {
   /// An attribute of an object from outside, or of an instance's class.
   std::function<std::optional<Value>(const Value& object, const std::string& name)> look_up;
 
+  /// See `Environment::hides_class`.
+  std::function<bool(Object::Kind kind, const std::string& name)> hides_class;
+
   Error error(Code code, std::string_view message) const { return host.error(code, message); }
   [[noreturn]] void wrong_type(std::string_view what, std::string_view wanted,
                                const Value& found) const;

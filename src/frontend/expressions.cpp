@@ -5,6 +5,7 @@
 #include "frontend/containers.h"
 #include "frontend/evaluator.h"
 #include "frontend/operators.h"
+#include "frontend/python_values.h"
 #include "frontend/strings.h"
 #include "frontend/triton_calls.h"
 
@@ -335,7 +336,9 @@ Value Evaluator::or_python(const Thunk& native, std::string_view pattern, Python
     return native();
   } catch (const Error& error) {
     const bool needs_python = dynamic_cast<const NeedsPython*>(&error) != nullptr;
-    if (!needs_python && (error.code() == Code::Limit || !any_operand(holds_foreign))) throw;
+    const bool is_final =
+        error.code() == Code::Limit || dynamic_cast<const BeyondPython*>(&error) != nullptr;
+    if (!needs_python && (is_final || !any_operand(holds_foreign))) throw;
     const std::optional<Value> result = ask_python(pattern, std::move(code));
     if (!result) throw;
     return *result;

@@ -101,6 +101,11 @@ class Environment {
   /// Imports a module.
   virtual std::optional<Object> module(const std::string& /*path*/) { return std::nullopt; }
 
+  /// Whether any object so far that was described as a plain `kind` is an instance of another class
+  /// called `name`, as an `IntEnum` or an array is. Int stands for all numbers, and Tuple for all
+  /// containers.
+  virtual bool hides_class(Object::Kind /*kind*/, const std::string& /*name*/) { return false; }
+
   /// Null if there is no Python.
   virtual TritonEnvironment* triton() { return nullptr; }
 

@@ -33,6 +33,9 @@ Evaluator::Evaluator(Environment& environment, const Options& options)
   context_.look_up = [this](const Value& object, const std::string& name) {
     return look_up(object, name);
   };
+  context_.hides_class = [this](Object::Kind kind, const std::string& name) {
+    return environment_.hides_class(kind, name);
+  };
 }
 
 plan::Plan Evaluator::compile(const Object& kernel, const std::vector<Object>& arguments) {

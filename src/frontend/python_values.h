@@ -3,10 +3,17 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "frontend/value.h"
 
 namespace deuteron::frontend {
+
+/// What a call back would get wrong too, since its operands lack what the front end lacks.
+class BeyondPython : public Error {
+ public:
+  explicit BeyondPython(Error error) : Error(std::move(error)) {}
+};
 
 /// A Python expression for `value`, if there is one. The numbers, strings, dtypes, tensors and
 /// objects in it are appended to `leaves`, and stand in it under their `plan::operand_name`.

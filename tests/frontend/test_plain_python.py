@@ -10,6 +10,7 @@ import math
 import operator
 import typing
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -379,3 +380,25 @@ def test_sets_compare_as_sets(backend):
 
     assert compare(torch.zeros(4), {"a", "b"}) == (True, True, False, False, True)
     assert not compare(torch.zeros(4), tuple({"a", "b"}))[-1]
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_isinstance_refuses_a_class_that_the_call_hides(backend):
+    @deuteron.kernel
+    def is_a(x, value, classes):
+        for _ in hl.grid(0):
+            pass
+        return isinstance(value, classes)
+
+    x, mode = torch.ones(3), enum.IntEnum("Mode", "A")
+    for plain, special, cls in [
+        (1, mode.A, mode),
+        (1.0, np.float32(1), np.floating),
+        ((2,), torch.Size([2]), torch.Size),
+        ({"a": 1}, collections.OrderedDict(a=1), collections.OrderedDict),
+        (torch.ones(3), np.ones(3, np.float32), np.ndarray),
+    ]:
+        assert not is_a(x, plain, cls)
+        assert is_a(x, special, (cls, type(plain)))
+        with pytest.raises(deuteron.Error, match="cannot tell whether"):
+            is_a(x, special, cls)
