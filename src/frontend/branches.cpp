@@ -66,7 +66,10 @@ void Evaluator::execute_return(const Node& statement) {
   if (!frame_->is_on_device) context_.require_host("'return'");
   const Value result = evaluate(statement[0]);
   const bool ends_kernel = frame_ == &frames_.front();
-  if (ends_kernel) host_.emit(plan::Return{host_.result_of(result)});
+  if (ends_kernel) {
+    host_.emit(plan::Return{host_.result_of(result)});
+    host_.may_have_returned |= host_.region != 0;
+  }
   if (ends_kernel || host_.region == frame_->region) {
     frame_->result = result;
     frame_->exited = true;

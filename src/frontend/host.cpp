@@ -51,9 +51,10 @@ void Host::check(const Expr& condition, Code code, Message message, std::string 
   if (as_int(check.condition) == 1) return;
   if (region == 0 && depends_on_inputs_alone(condition) &&
       plan::evaluate_int(condition, examples_, loc) == 0) {
-    throw plan::error_of(check, examples_, loc);
+    if (!may_have_returned) throw plan::error_of(check, examples_, loc);
+  } else if (region == 0) {
+    learn(check.condition);
   }
-  if (region == 0) learn(check.condition);
   emit(std::move(check));
 }
 

@@ -31,7 +31,8 @@ class Host {
   Loc loc;                          // Of the construct that is being compiled.
   int region = 0;        // Numbers the innermost run-time loop body or branch round it; 0 if none.
   int launch_count = 0;  // Of the top-level loops that have been entered, and of Triton launches.
-  bool is_without_grad = false;  // Under `torch.no_grad()`.
+  bool may_have_returned = false;  // A run-time branch before this place ends the plan.
+  bool is_without_grad = false;    // Under `torch.no_grad()`.
   std::set<plan::TensorSlot> written_while_detached;
 
   Error error(Code code, std::string_view message) const { return {code, loc, message}; }

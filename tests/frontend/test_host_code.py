@@ -350,3 +350,20 @@ def test_a_view_with_more_elements_widens_the_indices(as_bytes):
     words = torch.empty(3 * 2**28, dtype=torch.int32, device="meta")
     with pytest.raises(deuteron.Error, match=r"too large for (int32|32-bit)"):
         pick.bind((index, words)).to_code("ir")
+
+
+@interpreted
+def test_an_early_return_skips_later_assertions(backend):
+    @deuteron.kernel
+    def guarded(x, n):
+        for t in dl.tile(x.size(0)):
+            x[t] += 1
+        if x[0].item() > 1:
+            return "early"
+        assert n > 0, "n is too small"
+        raise ValueError("too late")
+
+    assert guarded(torch.ones(2), 0) == "early"
+    for n, message in [(0, "n is too small"), (1, "too late")]:
+        with pytest.raises(AssertionError, match=message):
+            guarded(torch.zeros(2), n)
