@@ -155,6 +155,28 @@ exporter::Variant Kernel::for_export(nb::handle self, nb::handle args, const Pur
   return made;
 }
 
+bool Kernel::finds_the_same(nb::handle self, nb::handle args, nb::handle others,
+                            const Purpose& purpose) {
+  Call call = start_call();
+  Call other = start_call();
+  const Request request = read_request(self, args, {}, purpose, call);
+  read_request(self, others, {}, purpose, other);
+  const auto are_alike = [](const Call::Handle& a, const Call::Handle& b) {
+    return a.object.type().is(b.object.type()) &&
+           (!PyFunction_Check(a.object.ptr()) ||
+            PyFunction_GetCode(a.object.ptr()) == PyFunction_GetCode(b.object.ptr()));
+  };
+  if (!std::ranges::equal(call.handles(), other.handles(), are_alike)) return false;
+  const auto& inputs = call.signature().inputs();
+  const auto& other_inputs = other.signature().inputs();
+  const auto given = std::ssize(inputs);
+  const auto other_given = std::ssize(other_inputs);
+  return replay(find_or_compile(self, request, call)->lookups, other) &&
+         std::equal(inputs.begin() + given, inputs.end(), other_inputs.begin() + other_given,
+                    other_inputs.end(),
+                    [](const Input& a, const Input& b) { return a.number == b.number; });
+}
+
 std::vector<std::string> Kernel::parameter_names() const {
   std::vector<std::string> names;
   for (const Parameter& parameter : parameters_) names.push_back(str_of(parameter.name));

@@ -89,6 +89,8 @@ class Kernel {
   /// For `exporter::export_kernel`. `wanted` is a list of tensors, or None for no backward.
   exporter::Variant for_export(nb::handle self, nb::handle args, const Purpose& purpose,
                                nb::handle wanted);
+  /// Whether all that the kernel looks up in the objects among `args` is the same in `others`.
+  bool finds_the_same(nb::handle self, nb::handle args, nb::handle others, const Purpose& purpose);
   std::vector<std::string> parameter_names() const;
 
   size_t variant_count() const { return variants_.size(); }

@@ -149,8 +149,14 @@ nb::tuple export_kernel(nb::handle self, const std::string& name, const nb::list
   auto& kernel = nb::cast<Kernel&>(self);
   const exporter::Files files = locating_errors(kernel, [&] {
     exporter::Request request{name, kernel.parameter_names()};
-    for (const nb::handle it : examples)
+    for (const nb::handle it : examples) {
       request.variants.push_back(kernel.for_export(self, nb::tuple(it[0]), {target}, it[1]));
+      for (const nb::handle other : examples) {
+        request.objects_differ |=
+            !other.is(it) &&
+            !kernel.finds_the_same(self, nb::tuple(it[0]), nb::tuple(other[0]), {target});
+      }
+    }
     const nb::gil_scoped_release release;
     return exporter::export_kernel(request);
   });

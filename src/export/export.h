@@ -22,6 +22,7 @@ struct Request {
   std::string name;  // Of the function, and of the files.
   std::vector<std::string> parameters;
   std::vector<Variant> variants;  // All for one back end. A call takes the first that suits it.
+  bool objects_differ = false;    // In what the kernel reads of their attributes and closures.
 };
 
 struct Files {

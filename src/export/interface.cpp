@@ -55,6 +55,19 @@ std::string describe(const Object& it) {
   return it.input >= 0 ? "any" : std::visit([](auto n) { return to_text(n); }, it.number);
 }
 
+std::string form_of(const Object& it);
+
+std::string form_of_key(const Object& key) {
+  return fmt("{} {} ({})", form_of(key), describe(key), join(key.items, ", ", form_of_key));
+}
+
+/// What is built in of an object, apart from its items.
+std::string form_of(const Object& it) {
+  return fmt("{} {} {} {} [{}] [{}];", static_cast<int>(it.kind), it.items.size(), it.text,
+             it.kind == Kind::DType ? to_text(it.dtype) : "", join(it.keys, ", ", string_literal),
+             join(it.key_objects, ", ", form_of_key));
+}
+
 bool is_written(const plan::Plan& plan, int input) {
   return std::ranges::any_of(plan.tensor_inputs,
                              [&](const auto& it) { return it.input == input && it.written; });
@@ -97,8 +110,7 @@ Interface::Interface(const Request& request)
     Parameters& parameters = variants_.emplace_back();
     std::string form;
     const auto add = [&](const auto& self, const Object& it, std::string name) -> void {
-      form += fmt("{} {} {} {};", static_cast<int>(it.kind), it.items.size(), it.text,
-                  it.kind == Kind::DType ? to_text(it.dtype) : "");
+      form += form_of(it);
       for (size_t i = 0; i < it.items.size(); ++i)
         self(self, it.items[i], fmt("{}_{}", name, i < it.keys.size() ? it.keys[i] : to_text(i)));
       if (it.kind != Kind::Tensor && (it.kind < Kind::Bool || it.kind > Kind::Float)) return;
@@ -125,9 +137,9 @@ Interface::Interface(const Request& request)
     if (std::ranges::none_of(parameters, [](auto& it) { return it.object->kind == Kind::Tensor; }))
       throw Error(Code::Argument, "no argument is a tensor").help("pass the result's memory to it");
   }
-  if (forms.size() > 1) {
+  if (forms.size() > 1 || request.objects_differ) {
     throw Error(Code::Argument, "the sets of arguments differ in more than tensors and numbers")
-        .help("export each under a name of its own");
+        .help("export each under a name of its own; dicts need their keys in one order");
   }
 }
 

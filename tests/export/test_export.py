@@ -151,6 +151,15 @@ def passes_on(x):
     return out, x.T
 
 
+def applies(x, function, options):
+    for t in dl.tile(x.size()):
+        x[t] = function(x[t]) - options["a"] / options["b"]
+
+
+def scaled(factor, **options):
+    return meta(3, 3), lambda x: x * factor, options
+
+
 @pytest.mark.parametrize(
     ("function", "examples", "options", "message", "source"),
     [
@@ -158,6 +167,20 @@ def passes_on(x):
         (captures, [(meta(3, 3),)], {}, "captures the tensor TABLE", "def captures(x):"),
         (counts, [(meta(3, 3), 1)], {}, "only tensors", "return n + 1"),
         (counts, [(meta(3, 3), 1), (meta(3, 3), 1.5)], {}, "differ in more", "def counts(x, n):"),
+        (
+            applies,
+            [scaled(2, a=1, b=2), scaled(2, b=2, a=1)],
+            {},
+            "differ in more",
+            "def applies(x, function, options):",
+        ),
+        (
+            applies,
+            [scaled(2, a=1, b=2), scaled(3, a=1, b=2)],
+            {},
+            "differ in more",
+            "def applies(x, function, options):",
+        ),
         (passes_on, [(meta(3, 3),)], {"backward": True}, "returns an argument", "return out, x.T"),
         (passes_on, [(meta(3, 3),)], {"name": "a b"}, "cannot name a C", "def passes_on(x):"),
         (passes_on, [(meta(3, 3),)], {"target": "tpu"}, "no target", "def passes_on(x):"),
