@@ -262,6 +262,11 @@ Value arithmetic(Context& context, OpKind kind, const Values& operands) {
     scalars.push_back(context.host.resolve(operand.get<Expr>()));
   }
   Host& host = context.host;
+  // A power of two ints is a float if the exponent is negative.
+  if (kind == OpKind::Pow && scalars[0].type != DType::F64 && scalars[1].type == DType::I64 &&
+      host.decide(less(scalars[1], integer(0))) == true) {
+    scalars[0] = cast(scalars[0], DType::F64);
+  }
   const bool on_device = context.device != nullptr && context.device->ops != nullptr;
   const Expr result = on_device && kind >= OpKind::Div && kind <= OpKind::Mod
                           ? divide_for_device(kind, scalars[0], scalars[1], host.loc)

@@ -112,6 +112,10 @@ Value truth(Context& context, const Value& value) {
 Value unary(Context& context, std::string_view op, const Value& operand) {
   if (op == "+") return context.numeric(operand);
   if (op == "not") return arithmetic(context, OpKind::Not, {truth(context, operand)});
+  if (const auto* number = operand.as<Expr>();
+      number != nullptr && number->type == DType::Bool && context.device == nullptr) {
+    return unary(context, op, cast(*number, DType::I64));
+  }
   return computed_from(context, {operand}, [&] {
     return arithmetic(context, op == "-" ? OpKind::Neg : OpKind::Not, {operand});
   });

@@ -31,6 +31,7 @@ def on_host(function, x, n):
 
 SCALARS = [
     lambda x, n: (n // 4, n % 4, n // -4, n % -4, n / 4, n**2, 2**-2, -n, ~n, abs(n)),
+    lambda x, n: (~True, ~(n > 0), 2 ** -x.size(0), 2**n),
     lambda x, n: (n << 3, n >> 1, n & 6, n | 6, n ^ 6, n.bit_length(), divmod(n, 3)),
     lambda x, n: (n * 0.5 // 2, n * 0.5 % 2, int(n / 2), float(n), bool(n), round(n / 2)),
     lambda x, n: (min(n, 3, 5), max([n, 3]), sum((n, 1), 2), math.prod(x.shape), len(x)),
