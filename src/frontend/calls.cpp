@@ -1,5 +1,6 @@
 // Calls: who runs the callee (the inliner, a builtin, or Python), and on which arguments.
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "frontend/attributes.h"
@@ -26,9 +27,18 @@ bool is_in_place(const std::string& name) {
 }
 
 bool has_inplace_flag(const Call& call) {
-  return std::any_of(call.keywords.begin(), call.keywords.end(), [](const auto& keyword) {
-    return keyword.first == "inplace" && is_true(keyword.second);
-  });
+  static const std::map<std::string, size_t> kPositions{
+      {"F.celu", 2},      {"F.dropout", 3},  {"F.elu", 2},        {"F.hardsigmoid", 1},
+      {"F.hardswish", 1}, {"F.hardtanh", 3}, {"F.leaky_relu", 2}, {"F.mish", 1},
+      {"F.relu", 1},      {"F.relu6", 1},    {"F.selu", 1},       {"F.silu", 1},
+      {"F.threshold", 3}};
+  const auto position = kPositions.find(call.title());
+  if (position == kPositions.end()) return false;
+  Value flag = position->second < call.arguments.size() ? call.arguments[position->second] : None{};
+  for (const auto& [keyword, value] : call.keywords) {
+    if (keyword == "inplace") flag = value;
+  }
+  return call.context.static_bool(flag, "inplace");
 }
 
 /// These take no longer for a long container than for a short one.

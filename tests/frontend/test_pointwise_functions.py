@@ -288,3 +288,18 @@ def test_math_on_numbers_of_the_device(backend):
     got = torch.empty(5, dtype=torch.float64, device=backend.device)
     tabulate(got)
     assert got.tolist() == pytest.approx([formula(i) for i in range(5)], rel=1e-14)
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_inplace_rebinds_by_position_too(backend):
+    @deuteron.kernel
+    def activate(x, inplace):
+        for t in dl.tile(x.size(0)):
+            v = x[t]
+            F.hardtanh(v, -2.0, 2.0, True)
+            F.relu(v, inplace=inplace)
+            x[t] = v
+        return x
+
+    assert activate(torch.tensor([-3.0, 3.0]), False).tolist() == [-2, 2]
+    assert activate(torch.tensor([-3.0, 3.0]), True).tolist() == [0, 2]
