@@ -292,6 +292,11 @@ std::optional<Value> call_python(Context& context, Environment& environment,
     return std::nullopt;
   }
   (*host.block)[place].action = std::move(callback);
+  for (const Value& leaf : leaves) {
+    // What gives nothing runs for its effect, which may be on any operand.
+    if (result->is<None>() && leaf.is<HostTensor>())
+      host.note_possible_write(leaf.get<HostTensor>());
+  }
   if (has_tensor(leaves) || result->is<HostTensor>()) {
     host.warn("TensorOperationInWrapper",
               "PyTorch runs this on every call, outside the compiled kernel; move it into a "

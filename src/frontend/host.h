@@ -186,6 +186,7 @@ class Host {
   /// `copy` stands for what is a view of `source` in some runs. If a later write could show the
   /// difference, the plan is compiled again with `Assumptions::shares_where_possible`.
   void note_doubtful_copy(const HostTensor& copy, const HostTensor& source);
+  void note_possible_write(const HostTensor& tensor);
 
   /// Keeps `object` for as long as the plan is being built.
   const Object* keep(Object object) { return &objects_.emplace_back(std::move(object)); }

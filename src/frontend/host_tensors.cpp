@@ -217,6 +217,10 @@ bool Host::may_overlap(const HostTensor& a, const HostTensor& b) const {
 
 void Host::mark_written(const HostTensor& tensor) {
   written_.insert(tensor.base);
+  note_possible_write(tensor);
+}
+
+void Host::note_possible_write(const HostTensor& tensor) {
   for (DoubtfulCopy& it : doubtful_copies_) it.written_since.insert(tensor.base);
 }
 

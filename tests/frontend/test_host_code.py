@@ -368,3 +368,15 @@ def test_an_early_return_skips_later_assertions(backend):
     for n, message in [(0, "n is too small"), (1, "too late")]:
         with pytest.raises(AssertionError, match=message):
             guarded(torch.zeros(2), n)
+
+
+@interpreted
+@pytest.mark.filterwarnings("ignore::deuteron.KernelWarning")
+def test_a_call_back_writes_through_a_run_time_view(backend):
+    def count_up(x, n):
+        flat = x[:, : n.item()].reshape(-1)
+        torch.cumsum(torch.ones_like(flat), 0, out=flat)
+
+    x = torch.zeros(2, 2)
+    on_host(count_up, x, torch.tensor(2))
+    assert x.tolist() == [[1, 2], [3, 4]]
