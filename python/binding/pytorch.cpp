@@ -232,10 +232,14 @@ nb::object PyTorch::view(nb::handle base, ir::DType dtype, const Layout& layout,
     }
     return tensor.attr("as_strided")(to_python(sizes), to_python(strides), first + offset);
   }
-  offset += first * nb::cast<int64_t>(tensor.attr("element_size")()) / ir::size_bytes(dtype);
+  const int64_t first_bytes = first * nb::cast<int64_t>(tensor.attr("element_size")());
+  nb::object storage = tensor.attr("untyped_storage")();
+  // A storage that wraps another library's memory need not be aligned where the tensor is.
+  if (const int64_t rest = first_bytes % ir::size_bytes(dtype); rest != 0)
+    storage = storage[nb::slice(nb::int_(rest), nb::none(), nb::none())];
+  offset += first_bytes / ir::size_bytes(dtype);
   const nb::object view = tensor.attr("new_empty")(0, nb::arg("dtype") = from_dtype(dtype));
-  return view.attr("set_")(tensor.attr("untyped_storage")(), offset, to_python(sizes),
-                           to_python(strides));
+  return view.attr("set_")(storage, offset, to_python(sizes), to_python(strides));
 }
 
 void* PyTorch::current_stream(int gpu) const {

@@ -410,6 +410,10 @@ def test_numbers_that_only_the_plan_knows_are_checked(backend):
 def test_a_wider_view_needs_an_aligned_address(backend):
     with pytest.raises(deuteron.Error, match="its address is not aligned"):
         deuteron.kernel(apply)(lambda x: x.view(torch.double), torch.zeros(5)[1:])
+    memory = torch.arange(6.0)
+    x = torch.from_numpy(memory.numpy()[1:])[1:]  # It is aligned, and its storage is not.
+    got = deuteron.kernel(apply)(lambda x: x.view(torch.double), x)
+    assert torch.equal(got, memory[2:].view(torch.double))
 
 
 @interpreted
