@@ -22,7 +22,7 @@ std::vector<Lookup>::const_iterator find_same(const std::vector<Lookup>& all,
 }
 
 nb::object fetch_global(PyObject* function, nb::handle name) {
-  PyObject* value = PyDict_GetItem(PyFunction_GetGlobals(function), name.ptr());
+  PyObject* value = PyDict_GetItemWithError(PyFunction_GetGlobals(function), name.ptr());
   if (value != nullptr) return nb::borrow(value);
   PyObject* builtins = reinterpret_cast<PyFunctionObject*>(function)->func_builtins;
   return nb::borrow(PyDict_GetItem(builtins, name.ptr()));

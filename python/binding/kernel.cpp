@@ -42,6 +42,14 @@ Backend backend_for(Device device, const Kernel::Purpose& purpose, std::optional
   return backend;
 }
 
+/// The graph would have the example's result in it as a constant.
+void check_untraced() {
+  const PyTorch* torch = PyTorch::if_imported();
+  if (torch == nullptr || !torch->is_making_graph()) return;
+  throw Error(Code::Unsupported, "make_fx cannot record the call of a kernel")
+      .help("use torch.compile, or wrap the call in a torch.library.custom_op");
+}
+
 void print_to_stderr(std::string_view text) {
   nb::print(to_python(text), {}, import_from("sys", "stderr"));
 }
@@ -71,6 +79,7 @@ nb::object Kernel::call(nb::handle self, nb::handle args, nb::handle kwargs) {
   Call call = start_call();
   Request request = read_request(self, args, kwargs, {}, call);
   check_runnable(call.device());
+  check_untraced();
   std::shared_ptr<Variant> variant = find_or_tune(self, request, call);
   std::vector<int> wanted = inputs_requiring_grad(call);
   if (wanted.empty())
@@ -102,6 +111,7 @@ nb::tuple Kernel::record(nb::handle self, nb::handle args, nb::handle kwargs,
   Call call = start_call();
   const Request request = read_request(self, args, kwargs, {}, call);
   check_runnable(call.device());
+  check_untraced();
   const std::shared_ptr<Variant> variant = find_or_tune(self, request, call);
   return python::record(*variant->specialization, call, {self, variant->prefers_numpy},
                         inputs_among(call, wanted));

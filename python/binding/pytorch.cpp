@@ -86,7 +86,8 @@ PyTorch::PyTorch(nb::handle module)
       is_grad_enabled_(module.attr("is_grad_enabled")),
       is_deterministic_(module.attr("are_deterministic_algorithms_enabled")),
       get_default_dtype_(module.attr("get_default_dtype")),
-      forward_ad_(nb::module_::import_("torch.autograd.forward_ad")),
+      forward_ad_(nb::module_::import_("torch.autograd.forward_ad").attr("__dict__")),
+      python_dispatch_(nb::module_::import_("torch.utils._python_dispatch").attr("__dict__")),
       is_neg_(tensor_type_.attr("is_neg")),
       data_ptr_(tensor_type_.attr("data_ptr")),
       allocate_on_cpu_(find(module, {"_C", "_dynamo", "guards", "_empty_strided_cpu"})),
@@ -138,8 +139,15 @@ Layout PyTorch::layout_of(nb::handle tensor) const {
 }
 
 bool PyTorch::is_in_dual_level() const {
-  PyObject* level = PyDict_GetItem(PyModule_GetDict(forward_ad_.ptr()), level_name_.ptr());
+  PyObject* level = PyDict_GetItemWithError(forward_ad_.ptr(), level_name_.ptr());
   return level == nullptr || !PyLong_Check(level) || PyLong_AsLong(level) >= 0;
+}
+
+bool PyTorch::is_making_graph() const {
+  constexpr const char* kModule = "torch.fx.experimental.proxy_tensor";
+  // Every call asks, and this flag is much quicker to read than the stack of modes.
+  if (PyDict_GetItemWithError(python_dispatch_.ptr(), in_mode_name_.ptr()) != Py_True) return false;
+  return imported(kModule) && !import_from(kModule, "get_proxy_mode")().is_none();
 }
 
 std::optional<ir::DType> PyTorch::to_dtype(nb::handle object) const {

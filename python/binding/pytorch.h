@@ -46,6 +46,8 @@ class PyTorch {
   Layout layout_of(nb::handle tensor) const;
   /// Whether forward-mode differentiation is under way, so that tensors may carry tangents.
   bool is_in_dual_level() const;
+  /// Whether `make_fx` is recording the operators that this thread calls.
+  bool is_making_graph() const;
 
   /// Null for a PyTorch that has none.
   const dlpack::ExchangeTable* exchange_table() const { return exchange_table_; }
@@ -83,7 +85,8 @@ class PyTorch {
   nb::object is_grad_enabled_;
   nb::object is_deterministic_;
   nb::object get_default_dtype_;
-  nb::object forward_ad_;
+  nb::object forward_ad_;  // These two are the dicts of modules.
+  nb::object python_dispatch_;
   nb::object is_neg_;
   nb::object data_ptr_;
   nb::object allocate_on_cpu_;  // These three may be null.
@@ -94,6 +97,7 @@ class PyTorch {
   nb::object requires_grad_name_ = interned("requires_grad");
   nb::object static_name_ = interned("_dynamo_static_indices");
   nb::object level_name_ = interned("_current_level");
+  nb::object in_mode_name_ = interned("_is_in_torch_dispatch_mode");
   nb::object dispatch_name_ = interned("__torch_dispatch__");
   nb::object allocation_keywords_ = nb::make_tuple(interned("dtype"), interned("device"));
   const dlpack::ExchangeTable* exchange_table_;

@@ -5,6 +5,7 @@ import dataclasses
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -169,3 +170,14 @@ def test_what_is_no_operator_breaks_the_graph():
         with pytest.raises(Exception, match=reason):
             assert_compiles(lambda x, y, kernel=kernel: kernel(x * y))
         assert_compiles(lambda x, y, kernel=kernel: kernel(x * y), fullgraph=False)
+
+
+def test_make_fx_is_refused_unless_it_sees_an_operator():
+    @torch.library.custom_op("deuteron_tests::softmax", mutates_args=())
+    def wrapped(x: torch.Tensor) -> torch.Tensor:
+        return softmax(x).clone()
+
+    x, y = torch.randn(2, 3, 4)
+    with pytest.raises(deuteron.Error, match="make_fx cannot record"):
+        make_fx(lambda x: softmax(x))(x)
+    assert_close(make_fx(lambda x: wrapped(x))(x)(y), softmax(y))
