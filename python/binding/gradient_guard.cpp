@@ -31,6 +31,10 @@ void GradientGuard::check_operands(nb::handle isolated, const Loc& loc) {
                .help("make it give a new tensor, or do it in a loop over tiles"));
   }
   for (const nb::handle tensor : changed) mark(tensor);
+  if (nb::cast<bool>(isolated.attr("has_switched_gradients")())) {
+    refuse(Error(Code::Gradient, loc, "this Python code switches gradients on or off")
+               .help("use a with statement: with torch.no_grad()"));
+  }
   if (mode_ == Mode::Explicit && nb::cast<bool>(isolated.attr("hides_tensors")())) {
     refuse(hidden_tensor(loc));
   }

@@ -21,12 +21,16 @@ class Isolated:
 
     def __init__(self, operands: list[Any]) -> None:
         self._operands = list(operands)
+        self._had_gradients = torch.is_grad_enabled()
         tensors = [it for it in operands if isinstance(it, torch.Tensor) and it.is_floating_point()]
         self._versions = [(tensor, version_of(tensor)) for tensor in tensors]
         operands[:] = [it.detach() if isinstance(it, torch.Tensor) else it for it in operands]
 
     def changed(self) -> list[torch.Tensor]:
         return [tensor for tensor, version in self._versions if version_of(tensor) != version]
+
+    def has_switched_gradients(self) -> bool:
+        return torch.is_grad_enabled() != self._had_gradients
 
     def hides_tensors(self) -> bool:
         holders = [it for it in self._operands if not isinstance(it, torch.Tensor)]

@@ -481,12 +481,18 @@ class Reverser {
 
   void reverse(const plan::Callback& callback, const Statement& statement, Piece& piece,
                int /*depth*/) {
-    const auto is_wanted = [&](const plan::Result& result) {
-      if (result.kind != plan::Result::Kind::Tensor || stops_gradients(callback)) return false;
+    const auto varies = [&](const plan::Result& result) {
+      if (result.kind != plan::Result::Kind::Tensor) return false;
       const Operand operand = facts_.operand(result.tensor);
       return facts_.varies_before(operand.base, statement) &&
              !(operand.view && operand.view->is_detached);
     };
+    const auto is_wanted = [&](const plan::Result& result) {
+      return !stops_gradients(callback) && varies(result);
+    };
+    // Python would be asked about a tensor that has no history.
+    if (is_about_operand(callback, "requires_grad") && varies(callback.operands[0]))
+      std::get<plan::Callback>(piece.own[0].action).expression = "True";
     const auto first = std::ranges::find_if(callback.operands, is_wanted);
     plan::Callback reversed{"", callback.operands, {plan::Yield::Kind::Sequence}};
     const std::string given =

@@ -42,6 +42,12 @@ bool stops_gradients(const plan::Callback& callback) {
   return callback.expression.starts_with("__import__('torch').no_grad()");
 }
 
+bool is_about_operand(const plan::Callback& callback, std::string_view member) {
+  const std::string text = fmt("{}.{}", plan::operand_name(0), member);
+  return callback.operands.size() == 1 && callback.operands[0].kind == plan::Result::Kind::Tensor &&
+         (callback.expression == text || callback.expression.ends_with(": " + text + ")()"));
+}
+
 PlanFacts::PlanFacts(const plan::Plan& plan, const plan::Block& body,
                      const std::vector<ir::Kernel>& kernels, const std::vector<int>& wanted)
     : plan_(plan), kernels_(kernels) {
@@ -237,10 +243,15 @@ void PlanFacts::check(int at) const {
            "break, and return after the loop");
   const auto* callback = std::get_if<plan::Callback>(&statement.action);
   if (callback == nullptr) return;
+  const std::set<TensorSlot>& named = places_[at].named;
+  if (is_about_operand(*callback, "detach_()") && varies_before(*named.begin(), statement))
+    refuse("a tensor cannot be detached in place", "write x = x.detach()");
+  const bool has_tensors = std::ranges::any_of(
+      named, [&](TensorSlot it) { return base(it).kind != Base::Kind::Object; });
   for (const Yield* yield : filled_by(callback->result)) {
     if (!varies_after(yield->slot, statement)) {
       const bool may_vary_later = varied_at_.contains(family(yield->slot)) ||
-                                  std::ranges::any_of(places_[at].named, [&](TensorSlot it) {
+                                  std::ranges::any_of(named, [&](TensorSlot it) {
                                     return varied_at_.contains(family(it));
                                   });
       if (!may_vary_later) continue;

@@ -113,4 +113,7 @@ class PlanFacts {
 /// Whether a call back runs under `torch.no_grad()` in the kernel's source.
 bool stops_gradients(const plan::Callback& callback);
 
+/// Whether a call back is just `member` of a tensor, as in "requires_grad" or "detach_()".
+bool is_about_operand(const plan::Callback& callback, std::string_view member);
+
 }  // namespace deuteron::autodiff

@@ -302,6 +302,17 @@ def test_a_tensor_that_a_later_launch_overwrites(randn):
 
 
 @interpreted
+def test_host_code_sees_what_requires_gradients(randn):
+    @deuteron.kernel
+    def kernel(x, y):
+        for _ in dl.grid(0):
+            pass
+        return [it.requires_grad for it in (x, y, x * y, y * 2, x.detach())]
+
+    assert kernel(randn(3).requires_grad_(), randn(3)) == [True, False, True, False, False]
+
+
+@interpreted
 def test_only_the_wanted_gradients_are_computed(randn):
     a, b = randn(4, 5), randn(4, 5)
     code = product.bind((a, b)).to_code("ir", backward=True, wrt=["a"])
@@ -353,6 +364,25 @@ def rewritten(x):
     return out
 
 
+@deuteron.kernel
+def detached_in_place(x):
+    out = x * 2
+    out.detach_()
+    for i, j in dl.tile(x.shape):
+        out[i, j] *= x[i, j]
+    return out
+
+
+@deuteron.kernel
+def switched(x):
+    torch.set_grad_enabled(False)
+    out = x * 2
+    torch.set_grad_enabled(True)
+    for i, j in dl.tile(x.shape):
+        out[i, j] *= x[i, j]
+    return out
+
+
 @interpreted
 @pytest.mark.parametrize(
     ("kernel", "reason", "line"),
@@ -362,6 +392,8 @@ def rewritten(x):
         (reinterpreted, "another dtype", "dl.tile(halves.shape)"),
         (returns_in_loop, "a return inside a host loop", "return out"),
         (rewritten, "cannot be computed again", ".sin()"),
+        (detached_in_place, "cannot be detached in place", "out.detach_()"),
+        (switched, "switches gradients", "set_grad_enabled(False)"),
     ],
 )
 def test_refusals_wait_for_the_backward_and_name_the_line(kernel, reason, line, randn):
