@@ -1,8 +1,10 @@
 """Runs the host expressions that a launch plan cannot express, and foretells their results."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, Protocol
@@ -95,6 +97,17 @@ def _instance(kind: type, attributes: dict[str, Any]) -> object:
     return made
 
 
+def _updated(method: str, old: Any, operand: Any) -> Any:
+    """What `old += operand` or the like gives."""
+    return getattr(operator, method)(old, operand)
+
+
+def _copy_updated(method: str, old: Any, operand: Any) -> Any:
+    with contextlib.suppress(Exception):
+        old = copy.deepcopy(old) if hasattr(type(old), method) else old
+    return _updated(method, old, operand)
+
+
 def _is_numpy_number(value: Any) -> bool:
     return type(value).__module__ == "numpy" and type(value).__name__.startswith(
         ("bool", "int", "uint", "float")
@@ -102,7 +115,11 @@ def _is_numpy_number(value: Any) -> bool:
 
 
 def evaluate(
-    library: Library, function: FunctionType, expression: str, operands: Sequence[Any]
+    library: Library,
+    function: FunctionType,
+    expression: str,
+    operands: Sequence[Any],
+    is_trial: bool = False,
 ) -> Any:
     scope = _scope_of(function)
     scope.update((f"__operand{i}", operand) for i, operand in enumerate(operands))
@@ -114,7 +131,7 @@ def evaluate(
 
     layouts = _layouts(library, operands)
     scope |= {"__watched": watched, "__rebuilt": _rebuilt, "__shape": library.shape}
-    scope["__instance"] = _instance
+    scope |= {"__instance": _instance, "__updated": _copy_updated if is_trial else _updated}
     with library.without_autocast():  # The plan is compiled for the dtypes that it gives then.
         value = eval(_compile(expression), scope)
     # The plan has its own record of these, and would go on as if nothing had happened.

@@ -62,6 +62,7 @@ std::optional<Value> pointwise(Call& call, const std::string& name, bool is_in_p
   }
   const auto is_tensor = [](const Value& x) { return x.is<HostTensor>(); };
   if (std::none_of(operands.begin(), operands.end(), is_tensor)) return std::nullopt;
+  if (name.ends_with(".positive") && operands.size() == 1) return operands[0];  // It is no copy.
   const auto* last = operands.back().as<Expr>();
   const bool may_mean_in_place =
       name.starts_with("torch.nn.") && last != nullptr && last->type == DType::Bool;

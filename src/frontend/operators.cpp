@@ -110,6 +110,7 @@ Value truth(Context& context, const Value& value) {
 }
 
 Value unary(Context& context, std::string_view op, const Value& operand) {
+  if (op == "+" && operand.is<HostTensor>() && context.device == nullptr) return operand;
   if (op == "+") return context.numeric(operand);
   if (op == "not") return arithmetic(context, OpKind::Not, {truth(context, operand)});
   if (const auto* number = operand.as<Expr>();

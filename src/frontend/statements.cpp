@@ -267,15 +267,17 @@ Value Evaluator::updated(const Value& old, const Node& statement) {
     return result;
   };
   PythonCode code = binary_code(statement.text, {old, operand});
-  if (context_.device != nullptr || !old.is<HostTensor>()) {
+  if (context_.device != nullptr || !(old.is<HostTensor>() || old.is<Foreign>())) {
     return or_python(native, "{} " + statement.text + " {}", code);
   }
   static const std::map<std::string, std::string> kMethods{
       {"+", "add"},     {"-", "sub"},     {"*", "mul"},   {"/", "truediv"}, {"//", "floordiv"},
       {"%", "mod"},     {"**", "pow"},    {"&", "and"},   {"|", "or"},      {"^", "xor"},
       {"<<", "lshift"}, {">>", "rshift"}, {"@", "matmul"}};
+  const std::string method = fmt("__i{}__", kMethods.at(statement.text));
+  if (old.is<Foreign>()) return or_python(native, "__updated('" + method + "', {}, {})", code);
   code.is_discarded = code.is_in_place = true;
-  or_python(native, "{}.__i" + kMethods.at(statement.text) + "__({})", code);
+  or_python(native, "{}." + method + "({})", code);
   return old;
 }
 
