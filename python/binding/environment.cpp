@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/watches.h"
 #include "host_code.h"
 
 namespace deuteron::python {
@@ -79,7 +80,59 @@ bool read(const Lookup& lookup, Call& call, Object* description) {
   return value.is_valid();
 }
 
+Lookup lookup_of_name(const Call& call, int64_t function, const std::string& name) {
+  Lookup lookup{Lookup::Kind::Global, function, interned(name.c_str())};
+  const nb::object code = call.handle(function).object.attr("__code__");
+  for (const nb::handle captured : nb::getattr(code, "co_freevars")) {
+    if (view_of(captured) == name) {
+      lookup.kind = Lookup::Kind::Closure;
+      break;
+    }
+    ++lookup.cell;
+  }
+  return lookup;
+}
+
+/// The present answer, as a call of its own.
+Call answer_to(const Lookup& lookup, const Call& call) {
+  Call answer(call.handle(0).object, true);
+  const nb::object value = fetch(lookup, call, call.handle(lookup.handle).object.ptr());
+  answer.read(value, {view_of(lookup.name), true}, nullptr);
+  return answer;
+}
+
+bool are_same(const Call& a, const Call& b) {
+  const auto address = [](const Call::Handle& it) { return it.object.ptr(); };
+  return a.signature().key() == b.signature().key() &&
+         std::ranges::equal(a.signature().inputs(), b.signature().inputs(), {}, &Input::data,
+                            &Input::data) &&
+         std::ranges::equal(a.handles(), b.handles(), {}, address, address);
+}
+
 }  // namespace
+
+void Watches::run(const plan::Callback& watch, const Call& call, const Loc& loc) {
+  const int64_t handle = watch.operands[0].handle;
+  const std::string& name = watch.operands[1].text;
+  const Lookup lookup = watch.expression == frontend::kWatchGlobal
+                            ? lookup_of_name(call, handle, name)
+                            : Lookup{Lookup::Kind::Attribute, handle, interned(name.c_str())};
+  Call answer = answer_to(lookup, call);
+  const auto first = find_same(lookups_, lookup);
+  if (first == lookups_.end()) {
+    lookups_.push_back(lookup);
+    answers_.push_back(std::move(answer));
+    return;
+  }
+  // A bound method, or what a property makes, is new each time.
+  if (are_same(answer, answers_[first - lookups_.begin()]) ||
+      !are_same(answer, answer_to(lookup, call))) {
+    return;
+  }
+  throw Error(Code::HostCode, loc,
+              fmt("Python code has changed '{}' since the kernel was called", name))
+      .help("change it before the call, or have that code return the new value");
+}
 
 void set_storages(std::vector<Object>& objects, const std::vector<int>& storages) {
   for (Object& object : objects) {
@@ -121,16 +174,7 @@ std::optional<Object> RecordingEnvironment::ask(Lookup lookup) {
 
 std::optional<Object> RecordingEnvironment::lookup(const Object& function,
                                                    const std::string& name) {
-  Lookup lookup{Lookup::Kind::Global, function.handle, interned(name.c_str())};
-  const nb::object code = call_.handle(function.handle).object.attr("__code__");
-  for (const nb::handle captured : nb::getattr(code, "co_freevars")) {
-    if (view_of(captured) == name) {
-      lookup.kind = Lookup::Kind::Closure;
-      break;
-    }
-    ++lookup.cell;
-  }
-  return ask(std::move(lookup));
+  return ask(lookup_of_name(call_, function.handle, name));
 }
 
 std::optional<Object> RecordingEnvironment::attribute(const Object& object,

@@ -31,6 +31,16 @@ struct Lookup {
 /// scalars among them join `call` under the numbers that they had the first time.
 bool replay(const std::vector<Lookup>& lookups, Call& call);
 
+/// The watches of one run of a plan; see frontend/watches.h.
+class Watches {
+ public:
+  void run(const plan::Callback& watch, const Call& call, const Loc& loc);
+
+ private:
+  std::vector<Lookup> lookups_;
+  std::vector<Call> answers_;
+};
+
 /// Sets `Object::storage` in all the tensors of `objects`, from `Signature::storages`.
 void set_storages(std::vector<frontend::Object>& objects, const std::vector<int>& storages);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "frontend/watches.h"
 #include "host_code.h"
 #include "numpy_arrays.h"
 #include "runtime/cuda_memory.h"
@@ -91,6 +92,7 @@ void PythonHost::read_element(const void* from, void* to, size_t bytes) {
 }
 
 void PythonHost::call_back(const plan::Callback& callback, const Loc& loc, Frame& frame) {
+  if (frontend::is_watch(callback)) return watches_.run(callback, call_, loc);
   if (is_rehearsing_ &&
       (callback.result.kind == plan::Yield::Kind::Ignored || !is_foreseeable(callback.result)))
     refuse_rehearsal(loc);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "call.h"
+#include "environment.h"
 #include "gradient_guard.h"
 #include "runtime/plan_executor.h"
 #include "runtime/specialization.h"
@@ -50,6 +51,7 @@ class PythonHost : public Host {
   Frame frame_;
   const plan::Result* result_ = nullptr;
   std::vector<nb::object> written_;
+  Watches watches_;
   nb::list* bases_ = nullptr;
   bool is_rehearsing_;
   bool has_called_back_ = false;

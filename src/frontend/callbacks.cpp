@@ -11,6 +11,7 @@
 #include "frontend/host_operations.h"
 #include "frontend/host_views.h"
 #include "frontend/python_values.h"
+#include "frontend/watches.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -272,6 +273,7 @@ std::optional<Value> call_python(Context& context, Environment& environment,
   Values leaves;
   const std::optional<std::string> expression = flatten(code, leaves);
   if (!expression) return std::nullopt;
+  expect_call_backs(host);
   plan::Callback callback{*expression};
   for (const Value& leaf : leaves) callback.operands.push_back(host.result_of(leaf));
   if (code.is_in_place) host.mark_written(code.operands[0].get<HostTensor>());

@@ -8,6 +8,7 @@
 #include "frontend/python_values.h"
 #include "frontend/strings.h"
 #include "frontend/triton_calls.h"
+#include "frontend/watches.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -158,13 +159,16 @@ Value Evaluator::read(const std::string& name) {
   if (const Value* value = find_variable(name)) {
     return value->is<Unbound>() ? readable(fmt("'{}'", name), *value) : *value;
   }
-  const auto known = globals_.find({frame_->origin, name});
-  if (known != globals_.end()) return known->second;
-  const std::optional<Object> object = environment_.lookup(*frame_->origin, name);
-  if (!object)
-    throw context_.error(Code::Name, fmt("'{}' is not defined", name))
-        .help("define or import it before the kernel is called");
-  return globals_[{frame_->origin, name}] = import(*object, name);
+  auto known = globals_.find({frame_->origin, name});
+  if (known == globals_.end()) {
+    const std::optional<Object> object = environment_.lookup(*frame_->origin, name);
+    if (!object)
+      throw context_.error(Code::Name, fmt("'{}' is not defined", name))
+          .help("define or import it before the kernel is called");
+    known = globals_.insert({{frame_->origin, name}, import(*object, name)}).first;
+  }
+  watch(host_, kWatchGlobal, *frame_->origin, name, known->second);
+  return known->second;
 }
 
 Value Evaluator::readable(const std::string& subject, const Value& value) const {

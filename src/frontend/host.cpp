@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "frontend/watches.h"
 #include "support/math.h"
 
 namespace deuteron::frontend {
@@ -39,6 +40,7 @@ plan::Plan Host::finish() {
   check_doubtful_copies();
   if (!dynamic_inputs_.empty()) guard_size_class();
   mark_written_inputs();
+  if (options.assumptions.calls_back) settle_watches(plan.body);
   return std::move(plan);
 }
 

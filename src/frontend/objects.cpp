@@ -7,6 +7,7 @@
 #include "frontend/evaluator.h"
 #include "frontend/operators.h"
 #include "frontend/strings.h"
+#include "frontend/watches.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -107,10 +108,16 @@ std::optional<Value> Evaluator::look_up(const Value& object, const std::string& 
   if ((function == nullptr && !object.is<Foreign>()) || is_run_time_object(object))
     return std::nullopt;
   const Object* owner = function != nullptr ? function->origin : object.get<Foreign>().object;
-  const auto known = attributes_.find({owner, name});
-  if (known != attributes_.end()) return known->second;
-  const std::optional<Object> found = environment_.attribute(*owner, name);
-  return attributes_[{owner, name}] = found ? std::optional(import(*found, name)) : std::nullopt;
+  auto known = attributes_.find({owner, name});
+  if (known == attributes_.end()) {
+    const std::optional<Object> found = environment_.attribute(*owner, name);
+    const auto value = found ? std::optional(import(*found, name)) : std::nullopt;
+    known = attributes_.insert({{owner, name}, value}).first;
+  }
+  // Callees are asked for such names, to tell what they are.
+  if (!name.starts_with("__"))
+    watch(host_, kWatchAttribute, *owner, name, known->second.value_or(Value{}));
+  return known->second;
 }
 
 /// A method, a property or a constant of the class of a named tuple or an instance.
