@@ -53,6 +53,11 @@ Object describe(nb::handle traced) {
   const nb::object sample = traced.attr("sample");
   Object object{
       .kind = Kind::Opaque, .text = str_of(sample.type().attr("__name__")), .sample = hold(sample)};
+  object.storage = nb::cast<int>(traced.attr("view_of"));
+  if (object.storage < 0 && nb::cast<bool>(traced.attr("is_outside"))) {
+    object.storage = frontend::kOutside;
+    object.input = nb::cast<int>(traced.attr("overlapped"));
+  }
   if (kind == "none") object.kind = Kind::None;
   if (kind == "bool" || kind == "int" || kind == "float") {
     object.kind = kind == "bool" ? Kind::Bool : kind == "int" ? Kind::Int : Kind::Float;
@@ -66,22 +71,26 @@ Object describe(nb::handle traced) {
     for (const nb::handle key : traced.attr("keys")) object.keys.push_back(str_of(key));
   }
   if (kind != "tensor" && kind != "dtype") return object;
+  object.sizes = ints_of(traced.attr("sizes"));
   const std::optional<ir::DType> dtype =
       to_dtype(kind == "dtype" ? sample : nb::object(sample.attr("dtype")));
   if (!dtype) return object;
   object.kind = kind == "dtype" ? Kind::DType : Kind::Tensor;
   object.dtype = *dtype;
-  object.sizes = ints_of(traced.attr("sizes"));
   object.strides = ints_of(traced.attr("strides"));
-  object.storage = nb::cast<int>(traced.attr("view_of"));
   return object;
 }
 
 class Receiver {
  public:
-  Receiver(nb::handle library, const nb::list& operands, Device device, Frame& frame,
-           const Loc& loc)
-      : library_(library), operands_(operands), device_(device), frame_(frame), loc_(loc) {}
+  Receiver(nb::handle library, const nb::list& operands, const std::vector<nb::object>& written,
+           Device device, Frame& frame, const Loc& loc)
+      : library_(library),
+        operands_(operands),
+        written_(written),
+        device_(device),
+        frame_(frame),
+        loc_(loc) {}
 
   std::vector<nb::object> tensors;
 
@@ -151,11 +160,22 @@ class Receiver {
     return expected;
   }
 
+  nb::object conform(const Yield& yield, nb::handle value, nb::handle dtype) const {
+    try {
+      return helper("conform")(library_, value, dtype, yield.sizes.size(),
+                               to_python(to_text(device_)), operands_, to_tuple(written_),
+                               yield.kind == Yield::Kind::View);
+    } catch (const nb::python_error& cause) {
+      if (!cause.matches(PyExc_Exception)) throw;
+      throw Error(Code::HostCode, loc_,
+                  fmt("this gives a tensor that the kernel cannot use: {}", str_of(cause.value())))
+          .help("compute it outside the kernel, and pass it as an argument");
+    }
+  }
+
   void receive_tensor(const Yield& yield, nb::handle value) {
     const nb::object dtype = dtype_in(library_, yield.dtype);
-    const nb::object tensor =
-        helper("conform")(library_, value, dtype, yield.sizes.size(), to_python(to_text(device_)),
-                          operands_, yield.kind == Yield::Kind::View);
+    const nb::object tensor = conform(yield, value, dtype);
     if (tensor.is_none()) {
       refuse(fmt("a {} tensor of rank {} on {}", str_of(dtype), yield.sizes.size(), device_),
              value);
@@ -176,6 +196,7 @@ class Receiver {
 
   nb::handle library_;
   const nb::list& operands_;
+  const std::vector<nb::object>& written_;
   Device device_;
   Frame& frame_;
   const Loc& loc_;
@@ -226,9 +247,9 @@ nb::object run_host_code(const Call& call, nb::handle library, const std::string
 }
 
 std::vector<nb::object> receive(nb::handle library, const Yield& yield, nb::handle value,
-                                const nb::list& operands, Device device, Frame& frame,
-                                const Loc& loc) {
-  Receiver receiver(library, operands, device, frame, loc);
+                                const nb::list& operands, const std::vector<nb::object>& written,
+                                Device device, Frame& frame, const Loc& loc) {
+  Receiver receiver(library, operands, written, device, frame, loc);
   receiver.receive(yield, value);
   return std::move(receiver.tensors);
 }
@@ -238,8 +259,12 @@ std::optional<Object> trace_host_code(const Call& call, const std::string& expre
   const nb::object library = library_of(call);
   nb::list values;
   for (const Object& operand : operands) values.append(stand_in(call, library, operand));
+  nb::list inputs;
+  for (const Input& input : call.signature().inputs())
+    inputs.append(input.object != nullptr ? object_of(input.object) : nb::handle(Py_None));
   try {
-    return describe(helper("trace")(library, call.handle(0).object, to_python(expression), values));
+    return describe(
+        helper("trace")(library, call.handle(0).object, to_python(expression), values, inputs));
   } catch (const nb::python_error& cause) {
     if (!cause.matches(PyExc_Exception)) throw;
     throw Error(Code::HostCode, loc, fmt("this raised {}", view_of(nb::repr(cause.value()))))

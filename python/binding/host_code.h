@@ -27,9 +27,10 @@ nb::object run_host_code(const Call& call, nb::handle library, const std::string
                          const nb::list& operands, const Loc& loc);
 
 /// Puts what a call back gave into the slots of `yield`, and gives PyTorch's tensors among it.
+/// `written` has the inputs that the plan writes.
 std::vector<nb::object> receive(nb::handle library, const plan::Yield& yield, nb::handle value,
-                                const nb::list& operands, Device device, Frame& frame,
-                                const Loc& loc);
+                                const nb::list& operands, const std::vector<nb::object>& written,
+                                Device device, Frame& frame, const Loc& loc);
 
 /// As `frontend::Environment::trace`.
 std::optional<frontend::Object> trace_host_code(const Call& call, const std::string& expression,

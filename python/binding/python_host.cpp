@@ -108,7 +108,7 @@ void PythonHost::call_back(const plan::Callback& callback, const Loc& loc, Frame
   const nb::object value = run_host_code(call_, library, callback.expression, operands, loc);
   if (isolated) guard_.check_operands(isolated, loc);
   for (const nb::object& tensor :
-       receive(library, callback.result, value, operands, device_, frame, loc)) {
+       receive(library, callback.result, value, operands, written_, device_, frame, loc)) {
     guard_.check_result(tensor, loc);
   }
 }

@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, Protocol
 
+from ._snapshot import Snapshot
+
 VECTOR_BYTES = 16
 _MOST_ITEMS = 4096  # A longer list stays a Python object.
 
@@ -28,6 +30,8 @@ class Trial(NamedTuple):
 
     operands: Sequence[Any]
     confinement: contextlib.AbstractContextManager[None]
+    # What a tensor of the result stands for if that was there before, or else None.
+    origin_of: Callable[[Any], Any]
 
 
 class Library(Protocol):
@@ -42,8 +46,8 @@ class Library(Protocol):
     def share_memory(self, a: Any, b: Any) -> bool: ...
     def on_device(self, tensor: Any, device: str) -> Any: ...
     def stand_in(self, dtype: Any, sizes: Sequence[int], strides: Sequence[int]) -> Any: ...
-    def trial_without_data(self, operands: Sequence[Any]) -> Trial | None: ...
-    def trial_with_data(self, operands: Sequence[Any], pattern: int) -> Trial: ...
+    def trial_without_data(self, operands: Sequence[Any], world: Snapshot) -> Trial | None: ...
+    def trial_with_data(self, operands: Sequence[Any], world: Snapshot, pattern: int) -> Trial: ...
     def without_autocast(self) -> contextlib.AbstractContextManager[Any]: ...
 
     def adopt(self, array: Any) -> Any:
@@ -150,6 +154,23 @@ def _viewed_operand(library: Library, tensor: Any, operands: Sequence[Any]) -> i
     return -1
 
 
+def span_of(sizes: Sequence[int], strides: Sequence[int]) -> int:
+    """From a tensor's first element to just after its last."""
+    steps = zip(sizes, strides, strict=True)
+    return 0 if 0 in sizes else 1 + sum((size - 1) * stride for size, stride in steps)
+
+
+def _overlap(library: Library, a: Any, b: Any) -> bool:
+    if not library.is_tensor(b) or not library.share_memory(a, b):
+        return False
+
+    def end(tensor: Any) -> int:
+        span = span_of(tensor.shape, library.strides_of(tensor))
+        return int(library.address_of(tensor) + span * tensor.itemsize)
+
+    return max(library.address_of(a), library.address_of(b)) < min(end(a), end(b))
+
+
 def conform(
     library: Library,
     value: Any,
@@ -157,6 +178,7 @@ def conform(
     rank: int,
     device: str,
     operands: Sequence[Any],
+    written: Sequence[Any],
     is_view: bool,
 ) -> Any:
     """`value` as a `plan::Yield` takes it, or None if it is not the tensor described."""
@@ -165,7 +187,10 @@ def conform(
     tensor = library.on_device(value, device)
     if is_view:
         return tensor
-    return library.packed(tensor, _viewed_operand(library, tensor, operands) >= 0)
+    views_operand = _viewed_operand(library, tensor, operands) >= 0
+    if not views_operand and any(_overlap(library, tensor, it) for it in written):
+        raise ValueError("it overlaps one that the kernel writes, which was not foreseen")
+    return library.packed(tensor, views_operand)
 
 
 def summary(value: Any) -> str:
@@ -188,9 +213,11 @@ class Traced:
     items: Sequence["Traced"] = ()
     keys: Sequence[str] = ()
     depends_on_data: bool = False
+    is_outside: bool = False  # The tensor was there before,
+    overlapped: int = -1  # and overlaps this input of the call.
 
 
-def _describe(library: Library, value: Any, operands: Sequence[Any]) -> Traced:
+def _describe(library: Library, value: Any, trial: Trial, inputs: Sequence[Any]) -> Traced:
     if value is None:
         return Traced("none", value)
     if library.is_dtype(value):
@@ -200,12 +227,16 @@ def _describe(library: Library, value: Any, operands: Sequence[Any]) -> Traced:
     if isinstance(value, int) and -(2**63) <= value < 2**63:
         return Traced("int", value)
     if library.is_tensor(value):
-        viewed = _viewed_operand(library, value, operands)
-        return Traced("tensor", value, value.shape, library.strides_of(value), viewed)
+        viewed = _viewed_operand(library, value, trial.operands)
+        traced = Traced("tensor", value, value.shape, library.strides_of(value), viewed)
+        if viewed < 0 and (origin := trial.origin_of(value)) is not None:
+            found = (i for i, it in enumerate(inputs) if _overlap(library, origin, it))
+            traced.is_outside, traced.overlapped = True, next(found, -1)
+        return traced
     if not isinstance(value, tuple | list) or len(value) > _MOST_ITEMS:
         return Traced("object", value)
     keys = getattr(value, "_fields", None) or getattr(value, "__match_args__", ())
-    items = [_describe(library, item, operands) for item in value]
+    items = [_describe(library, item, trial, inputs) for item in value]
     kind = "list" if isinstance(value, list) else "tuple"
     return Traced(kind, value, items=items, keys=keys if len(keys) == len(items) else ())
 
@@ -225,27 +256,39 @@ def _merge(a: Traced, b: Traced) -> Traced:
     )
 
 
-def _try(library: Library, function: FunctionType, expression: str, trial: Trial) -> Traced:
-    with trial.confinement:
-        value = evaluate(library, function, expression, trial.operands)
-    return _describe(library, value, trial.operands)
-
-
 def trace(
-    library: Library, function: FunctionType, expression: str, operands: Sequence[Any]
+    library: Library,
+    function: FunctionType,
+    expression: str,
+    operands: Sequence[Any],
+    inputs: Sequence[Any],
 ) -> Traced:
     """What `evaluate` would give for operands like these, whose tensors are stand-ins.
 
     Code that needs data is tried on several made-up sets. The plan checks each real result."""
+    world = Snapshot(operands, library.is_tensor)
+
+    def run(trial: Trial, has_data: bool) -> Traced:
+        try:
+            with trial.confinement:
+                value = evaluate(library, function, expression, trial.operands, is_trial=True)
+            return _describe(library, value, trial, inputs)
+        finally:
+            # Nothing made up may stay. Other changes do, since later code may count on them.
+            if (
+                has_data
+                or Snapshot(operands, library.is_tensor).tensors.keys() - world.tensors.keys()
+            ):
+                world.restore()
+
     with contextlib.suppress(Exception):
-        if trial := library.trial_without_data(operands):
-            return _try(library, function, expression, trial)
+        if trial := library.trial_without_data(operands, world):
+            return run(trial, has_data=False)
     results: list[Traced] = []
     failures: list[Exception] = []
     for pattern in range(len(PATTERNS)):
         try:
-            trial = library.trial_with_data(operands, pattern)
-            results.append(_try(library, function, expression, trial))
+            results.append(run(library.trial_with_data(operands, world, pattern), has_data=True))
         except Exception as failure:
             failures.append(failure)
     if not results:

@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from . import _core
 from ._errors import make_error
+from ._host_code import span_of
 from ._nests import mapped, tensors_in
 
 
@@ -110,8 +111,7 @@ def _replaying(state: RandomState | None, like: torch.Tensor) -> Iterator[None]:
 
 def places_of(tensor: torch.Tensor) -> torch.Tensor:
     """The offset of each element from the first."""
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    span = 1 + sum(max(size - 1, 0) * stride for size, stride in steps)
+    span = span_of(tensor.shape, tensor.stride())
     return torch.arange(span, device=tensor.device).as_strided(tensor.shape, tensor.stride())
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from ._errors import make_error
 from ._host_code import PATTERNS, VECTOR_BYTES, Trial
+from ._snapshot import Snapshot
 
 
 def dtype_called(name: str) -> np.dtype[Any]:
@@ -97,12 +98,16 @@ def stand_in(dtype: np.dtype[Any], sizes: Sequence[int], strides: Sequence[int])
     return view(np.empty(_span(sizes, strides), dtype), dtype, sizes, strides, 0)
 
 
-def trial_without_data(operands: Sequence[Any]) -> Trial | None:
-    return None if any(map(is_tensor, operands)) else Trial(operands, _confined())
+def trial_without_data(operands: Sequence[Any], world: Snapshot) -> Trial | None:
+    return None if any(map(is_tensor, operands)) else trial_with_data(operands, world, 0)
 
 
-def trial_with_data(operands: Sequence[Any], pattern: int) -> Trial:
-    return Trial([_made_up(it, pattern) if is_tensor(it) else it for it in operands], _confined())
+def trial_with_data(operands: Sequence[Any], world: Snapshot, pattern: int) -> Trial:
+    def origin_of(array: Any) -> Any:
+        return array if any(share_memory(array, it) for it in world.tensors.values()) else None
+
+    made_up = [_made_up(it, pattern) if is_tensor(it) else it for it in operands]
+    return Trial(made_up, _confined(), origin_of)
 
 
 def _span(sizes: Sequence[int], strides: Sequence[int]) -> int:

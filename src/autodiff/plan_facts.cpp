@@ -259,7 +259,8 @@ void PlanFacts::check(int at) const {
       refuse("no gradient can pass through a Python object that is made from a tensor",
              "let this give tensors, or a tuple or a list of them");
     }
-    if (yield->kind == Yield::Kind::View && changes_after(yield->slot, statement, false)) {
+    if (yield->kind == Yield::Kind::View && has_tensors &&
+        changes_after(yield->slot, statement, false)) {
       refuse("no gradient can follow a view that PyTorch makes of memory which is written later",
              "clone the view, or make it with slices, view, permute or as_strided");
     }

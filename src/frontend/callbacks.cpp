@@ -50,6 +50,14 @@ bool same_form(const Object& a, const Object& b) {
          a.items.size() == b.items.size();
 }
 
+bool is_row_major(const Object* tensor) {
+  int64_t stride = 1;
+  for (size_t i = tensor->sizes.size(); i-- > 0; stride *= tensor->sizes[i]) {
+    if (tensor->sizes[i] != 1 && tensor->strides[i] != stride) return false;
+  }
+  return true;
+}
+
 class Tracer {
  public:
   Tracer(Host& host, Environment& environment, std::string expression, Values leaves)
@@ -72,8 +80,8 @@ class Tracer {
     }
   }
 
-  /// Makes places for the result, and fills in `yield`.
-  std::optional<Value> foretell(Yield& yield) {
+  /// Makes places for the result, and fills in that of `callback`.
+  std::optional<Value> foretell(plan::Callback& callback) {
     const std::optional<Object> actual = trace(Scenario::Actual);
     if (!actual) return std::nullopt;
     std::vector<Object> results{*actual};
@@ -86,7 +94,10 @@ class Tracer {
     }
     Traces traces;
     for (const Object& result : results) traces.push_back(&result);
-    return receive(traces, yield);
+    const Value result = receive(traces, callback.result);
+    for (const plan::TensorSlot slot : overlapped_)
+      callback.operands.push_back({.kind = plan::Result::Kind::Tensor, .tensor = slot});
+    return result;
   }
 
  private:
@@ -162,24 +173,41 @@ class Tracer {
     return found ? *found : learn(size, yield);
   }
 
-  Value receive_tensor(const Traces& traces, Yield& yield) {
-    const Object& first = *traces[0];
+  /// What a result lies in, unless a copy of it will do. Only the base and the tracking count.
+  std::optional<HostTensor> viewed_by(const Traces& traces) {
     int viewed = -1;
     for (const Object* traced : traces) viewed = std::max(viewed, traced->storage);
-    yield = {.kind = viewed < 0 ? Yield::Kind::Tensor : Yield::Kind::View, .dtype = first.dtype};
-    for (size_t i = 0; i < first.sizes.size(); ++i) {
+    if (viewed >= 0) {
+      const Object* object = python_object(leaves_[viewed]);  // Such as a complex tensor.
+      return object != nullptr ? HostTensor{object->input} : leaves_[viewed].get<HostTensor>();
+    }
+    if (traces[0]->storage != kOutside) return std::nullopt;
+    for (const plan::Input& input : host_.plan.tensor_inputs) {
+      if (input.input == traces[0]->input) return HostTensor{overlapped_.emplace_back(input.slot)};
+    }
+    return host_.options.assumptions.writes_outside ? std::optional(HostTensor{}) : std::nullopt;
+  }
+
+  Value receive_tensor(const Traces& traces, Yield& yield) {
+    const Object& first = *traces[0];
+    const std::optional<HostTensor> viewed = viewed_by(traces);
+    const bool is_outside = first.storage == kOutside;
+    yield = {.kind = viewed ? Yield::Kind::View : Yield::Kind::Tensor, .dtype = first.dtype};
+    for (size_t i = 0; i < first.sizes.size(); ++i)
       yield.sizes.push_back(size_for(traces, i, yield));
-      if (viewed < 0) continue;
+    if (viewed && is_outside && std::ranges::all_of(traces, is_row_major))
+      yield.strides = contiguous_strides(yield.sizes);
+    for (size_t i = yield.strides.size(); viewed && i < first.sizes.size(); ++i) {
       const bool is_unit =
           first.sizes[i] > 1 && std::all_of(traces.begin(), traces.end(),
                                             [&](const Object* it) { return it->strides[i] == 1; });
       yield.strides.push_back(is_unit ? integer(1) : learn(first.strides[i], yield));
     }
-    HostTensor tensor = viewed < 0
-                            ? host_.adopt(first.dtype, yield.sizes, contiguous_strides(yield.sizes))
-                            : host_.adopt_view(leaves_[viewed].get<HostTensor>(), first.dtype,
-                                               yield.sizes, yield.strides);
-    if (viewed >= 0) tensor.tracking = leaves_[viewed].get<HostTensor>().tracking;
+    HostTensor tensor =
+        viewed ? host_.adopt_view(*viewed, first.dtype, yield.sizes, yield.strides)
+               : host_.adopt(first.dtype, yield.sizes, contiguous_strides(yield.sizes));
+    if (viewed) tensor.tracking = viewed->tracking;
+    if (is_outside && !viewed) host_.mark_outside(tensor);
     yield.slot = tensor.base;
     return tensor;
   }
@@ -198,7 +226,10 @@ class Tracer {
   const Object* keep(Object traced, Yield& yield) {
     traced.kind = Kind::Opaque;
     traced.defines_truth = traced.defines_equality = true;
-    yield.slot = traced.input = host_.plan.tensor_slots++;
+    // It may be a complex tensor, so that a write to a view of it is one to an operand.
+    const auto viewed = traced.storage < 0 ? std::nullopt : viewed_by({&traced});
+    yield.slot = traced.input =
+        viewed ? host_.adopt_view(*viewed, viewed->dtype, {}, {}).base : host_.plan.tensor_slots++;
     return host_.keep(std::move(traced));
   }
 
@@ -228,8 +259,10 @@ class Tracer {
 
   Value receive(const Traces& traces, Yield& yield) {
     const Object& first = *traces[0];
-    if (!std::all_of(traces.begin(), traces.end(),
-                     [&](const Object* it) { return same_form(first, *it); })) {
+    // Later traces see a complex tensor only as it was in this call.
+    const bool has_hidden_sizes = first.kind == Kind::Opaque && !first.sizes.empty();
+    if (has_hidden_sizes || !std::all_of(traces.begin(), traces.end(),
+                                         [&](const Object* it) { return same_form(first, *it); })) {
       for (const Expr& size : sizes_) host_.pin_sizes(size);
       return receive_object(first, yield);
     }
@@ -251,7 +284,8 @@ class Tracer {
   Environment& environment_;
   std::string expression_;
   Values leaves_;
-  Sizes sizes_;  // The sizes of the operands, and those that are ints.
+  Sizes sizes_;                               // The sizes of the operands, and those that are ints.
+  std::vector<plan::TensorSlot> overlapped_;  // Inputs that the result lies in, if no operands.
   int64_t largest_int_ = 0;
   bool varies_ = false;     // Some of the operands' numbers are known only at run time,
   bool is_unsure_ = false;  // and the traces have not shown what follows from them.
@@ -284,7 +318,7 @@ std::optional<Value> call_python(Context& context, Environment& environment,
   std::optional<Value> result = None{};
   try {
     if (!code.is_discarded)
-      result = Tracer(host, environment, *expression, leaves).foretell(callback.result);
+      result = Tracer(host, environment, *expression, leaves).foretell(callback);
   } catch (const Error&) {
     host.block->resize(place);
     throw;
@@ -296,8 +330,9 @@ std::optional<Value> call_python(Context& context, Environment& environment,
   (*host.block)[place].action = std::move(callback);
   for (const Value& leaf : leaves) {
     // What gives nothing runs for its effect, which may be on any operand.
-    if (result->is<None>() && leaf.is<HostTensor>())
-      host.note_possible_write(leaf.get<HostTensor>());
+    if (!result->is<None>() || !leaf.is<HostTensor>()) continue;
+    host.note_possible_write(leaf.get<HostTensor>());
+    host.forbid_copy(leaf.get<HostTensor>().base);
   }
   if (has_tensor(leaves) || result->is<HostTensor>()) {
     host.warn("TensorOperationInWrapper",

@@ -82,6 +82,9 @@ struct Object {
   bool depends_on_data = false;  // Of a number that a call back gives: tracing it needed data.
 };
 
+/// The `Object::storage` of a tensor that a call back hands out, and does not make.
+constexpr int kOutside = -2;
+
 class TritonEnvironment;
 
 /// The world round a kernel. Each method gives nothing if there is no such object.
@@ -111,7 +114,8 @@ class Environment {
 
   /// What a `plan::Callback` would give, found without touching the caller's data. In the result, a
   /// size of -1 depends on data, and a tensor's `storage` is the number of the operand that it is a
-  /// view of, or -1. Throws an `Error` at `loc` if the expression raises.
+  /// view of, -1 if it is new, or else `kOutside`, and then its `input` is one that it may overlap.
+  /// Throws an `Error` at `loc` if the expression raises.
   virtual std::optional<Object> trace(const std::string& /*expression*/,
                                       const std::vector<Object>& /*operands*/, const Loc& /*loc*/) {
     return std::nullopt;

@@ -150,9 +150,14 @@ class Host {
   /// A tensor like those of `allocate`, whose slot the caller arranges to fill.
   HostTensor adopt(DType dtype, const std::vector<Expr>& sizes, std::vector<Expr> strides);
 
-  /// The same for one that lies anywhere in the memory of `viewed`.
+  /// The same for one that lies anywhere in the memory of `viewed`, which may be unknown.
   HostTensor adopt_view(const HostTensor& viewed, DType dtype, std::vector<Expr> sizes,
                         std::vector<Expr> strides);
+
+  /// Of a call back's tensor that was there before, and that the plan may take a copy of.
+  void mark_outside(const HostTensor& tensor) { outside_.insert(tensor.base); }
+  /// Compiles again, to take such tensors as they are, if `base` is one.
+  void forbid_copy(plan::TensorSlot base) const;
 
   /// A slot that holds `tensor` from here to the end of the current block.
   plan::TensorSlot slot_of(const HostTensor& tensor, bool is_detached = false);
@@ -237,6 +242,7 @@ class Host {
   std::multimap<plan::TensorSlot, plan::TensorSlot> aliased_;  // What each alias may stand for.
   std::set<plan::TensorSlot> written_;
   std::vector<DoubtfulCopy> doubtful_copies_;
+  std::set<plan::TensorSlot> outside_;
   std::map<std::string, int> tunables_;  // By place, since code may be compiled more than once.
   std::vector<std::pair<HostTensor, Expr>> dynamic_inputs_;  // Each with its address.
   std::vector<Expr> slice_lengths_;

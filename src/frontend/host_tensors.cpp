@@ -110,7 +110,7 @@ HostTensor Host::adopt_view(const HostTensor& viewed, DType dtype, std::vector<E
                             std::vector<Expr> strides) {
   HostTensor tensor{plan.tensor_slots++, dtype, std::move(sizes), std::move(strides)};
   bases_[tensor.base] = {tensor, ir::size_bytes(dtype), -1 - tensor.base, true};
-  aliased_.emplace(tensor.base, viewed.base);
+  if (bases_.contains(viewed.base)) aliased_.emplace(tensor.base, viewed.base);
   admit_elements(tensor);
   return tensor;
 }
@@ -120,6 +120,13 @@ void Host::admit_elements(const HostTensor& view) {
   for (int i = 0; i < view.rank(); ++i)
     last = last + (view.sizes[i] - integer(1)) * view.strides[i];
   admit_index(last);
+}
+
+void Host::forbid_copy(plan::TensorSlot base) const {
+  if (!outside_.contains(base)) return;
+  Assumptions found = options.assumptions;
+  found.writes_outside = true;
+  throw Recompile{found};
 }
 
 plan::TensorSlot Host::slot_of(const HostTensor& tensor, bool is_detached) {
@@ -255,6 +262,7 @@ void Host::check_doubtful_copies() const {
 
 void Host::mark_written_inputs() {
   const std::set<plan::TensorSlot> written = with_aliased(written_);
+  for (const plan::TensorSlot base : written) forbid_copy(base);
   for (plan::Input& input : plan.tensor_inputs) input.written = written.contains(input.slot);
 }
 

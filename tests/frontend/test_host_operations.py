@@ -160,6 +160,7 @@ CALLED_BACK = [
     lambda x: x[:, x[0, 0].abs().long() % 2, 1::2],
     lambda x: torch.einsum("ijk->kj", x).to(torch.result_type(x, 1.0)) + 1,
     lambda x: torch.arange(0, 1, 1 / x.size(0), device=x.device) * 2,
+    lambda x: torch.view_as_real(torch.fft.rfft(x)) + 1,
     masked,
     into,
     with_numpy,
