@@ -24,9 +24,12 @@ void Host::guard_size_class() {
   if (found.has_matrices == options.assumptions.has_matrices) found.is_aligned &= is_aligned;
   found.is_large = example(large) != 0;
   if (found != options.assumptions) throw Recompile{found};
-  for (const Expr& guard :
-       {is_aligned ? aligned : negation(aligned), found.is_large ? large : negation(large)}) {
-    if (!is_constant(guard)) plan.guards.push_back(guard);
+  const Expr alignment = is_aligned ? aligned : negation(aligned);
+  const Expr size = found.is_large ? large : negation(large);
+  for (const Expr& guard : {alignment, size}) {
+    if (is_constant(guard)) continue;
+    plan.guards.push_back(guard);
+    if (guard == size || !is_aligned) plan.speed_guards.push_back(guard);
   }
 }
 
@@ -164,7 +167,9 @@ Expr Host::address_of(const HostTensor& tensor) {
 void Host::learn_alignment(const HostTensor& tensor) {
   for (const auto& [input, address] : dynamic_inputs_) {
     if (input.base != tensor.base) continue;
+    const size_t known = plan.guards.size();
     const bool is_aligned = decide(divides(kVectorBytes, address)) == true;
+    if (!is_aligned && plan.guards.size() > known) plan.speed_guards.push_back(plan.guards.back());
     bases_.at(input.base).alignment_bytes = is_aligned ? kVectorBytes : ir::size_bytes(input.dtype);
   }
 }

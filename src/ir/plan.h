@@ -280,6 +280,8 @@ struct Plan {
   Block body;
   std::vector<Warning> warnings;
   std::map<std::string, std::vector<Setting>> tunable_choices;  // What else each could be.
+  /// Those of the guards that only send a call to a faster plan. This one is right without them.
+  std::vector<Expr> speed_guards;
 };
 
 }  // namespace deuteron::plan

@@ -115,7 +115,8 @@ class PlanWriter {
       const bool is_pin = guard.op == OpKind::Eq && guard.operands.size() == 2 &&
                           guard.operands[0].kind == ExprKind::Slot &&
                           !scalars_.contains(guard.operands[0].slot);
-      if (!is_pin) require(guard, "the kernel was exported for other arguments");
+      if (!is_pin && std::ranges::count(plan_.speed_guards, guard) == 0)
+        require(guard, "the kernel was exported for other arguments");
     }
   }
 

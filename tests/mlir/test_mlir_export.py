@@ -96,6 +96,19 @@ def test_one_export_serves_run_time_shapes(run_mlir):
     assert_close(run_mlir(module, (x,), x)[0], x.softmax(1))
 
 
+def test_an_export_checks_only_what_it_relies_on(run_mlir):
+    @deuteron.kernel(static_shapes=False)
+    def kernel(x):
+        out = torch.empty_like(x)
+        for i in dl.tile(x.size(0)):
+            out[i, :] = 2 * x[i, :]
+        return out
+
+    module = kernel.bind((torch.zeros(2, 5001),)).to_code("mlir")  # Large, and not aligned.
+    x = torch.randn(3, 8)
+    assert_close(run_mlir(module, (x,), x)[0], 2 * x)
+
+
 def test_host_loops_branches_and_views(check):
     @deuteron.kernel
     def kernel(x, rounds, doubles):
