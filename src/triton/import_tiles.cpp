@@ -133,7 +133,9 @@ Term Importer::gather(const Step& step) {
     return source.with(builder_.broadcast(source.value, step.result_axes(), places));
   std::vector<ir::Index> indices;
   for (const int64_t place : places) indices.push_back({kernel_.index(0), static_cast<int>(place)});
-  indices[gathered] = {operand(step, 1).value};
+  const Term index = operand(step, 1);  // Triton takes narrow ones as unsigned.
+  indices[gathered] = {
+      (ir::size_bytes(index.dtype()) < 4 ? resized(index, DType::I32, false) : index).value};
   return source.with(builder_.extract(source.value, indices, step.result_axes()));
 }
 

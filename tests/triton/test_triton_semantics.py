@@ -178,6 +178,27 @@ def test_a_spin_lock(run):
 
 
 @triton.jit
+def wait(flag, data, out, VOLATILE: tl.constexpr, CACHE: tl.constexpr):
+    while tl.load(flag, volatile=VOLATILE, cache_modifier=CACHE) == 0:
+        pass
+    i = tl.arange(0, 4)
+    tl.store(out + i, tl.load(data + i, i < 3, 7, volatile=True))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "emulator"], indirect=True)
+@pytest.mark.parametrize("style", [(True, ""), (False, ".cv")])
+def test_a_volatile_load_sees_what_others_write(backend, style):
+    flag, data, out = torch.ones(1, dtype=torch.int32), torch.zeros(4), torch.zeros(4)
+    launch = deuteron.from_triton(wait)[(1,)]
+    launch(flag, data, out, *style)  # It is compiled before the time runs.
+    flag.zero_()
+    writer = threading.Timer(0.05, lambda: (data.numpy().fill(5), flag.numpy().fill(1)))
+    writer.start()
+    launch(flag, data, out, *style)
+    assert out.tolist() == [5, 5, 5, 7]
+
+
+@triton.jit
 def atomics(x, floats, words):
     v = tl.load(x + tl.program_id(0) * 4 + tl.arange(0, 4))
     same = tl.zeros([4], tl.int32)
