@@ -1,9 +1,11 @@
 #include "triton/join_halves.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "ir/rewrite.h"
 #include "passes/effects.h"
+#include "support/strides.h"
 #include "triton/affine.h"
 
 namespace deuteron::triton {
@@ -58,7 +60,7 @@ std::optional<Affine> offsets_of(Access store) {
   return form;
 }
 
-/// Whether `right` goes on where `left` ends, under the same limits.
+/// Whether `right` goes on where `left` ends, under the same limits, and overwrites none of it.
 bool are_adjacent(Access left, Access right) {
   const int64_t width = left.value()->type.axes[1]->block;
   const std::optional<Affine> a = offsets_of(left);
@@ -68,6 +70,14 @@ bool are_adjacent(Access left, Access right) {
     return false;
   const Limits own = limits_of(left.mask(), 2);
   const Limits next = limits_of(right.mask(), 2);
+  Ints sizes{left.value()->type.axes[0]->block, 2 * width};
+  // A row may be longer than its stride where the mask cuts it short.
+  for (const Limit& limit : own.all) {
+    const int64_t first = limit.start.bounds().low;
+    if (limit.high && first >= 0)
+      sizes[limit.dim] = std::min(sizes[limit.dim], std::max(*limit.high, first + 1) - first);
+  }
+  if (strides_may_overlap(sizes, Ints{std::abs(a->steps[0]), std::abs(a->steps[1])})) return false;
   return own.is_whole_mask && next.is_whole_mask &&
          std::ranges::equal(own.all, next.all, [&](const Limit& x, const Limit& y) {
            const auto moved = [&](std::optional<int64_t> end) {

@@ -149,6 +149,23 @@ def test_a_store_without_its_first_rows(randn, first, adds):
     assert "tma_store_commit" in cuda_of(later_rows, (2,), a, b, out, first, adds)
 
 
+@triton.jit
+def store_halves(a, out, stride):
+    i, half = tl.arange(0, 32), tl.arange(0, 16)
+    tile = tl.load(a + i[:, None] * 32 + i[None, :])
+    left, right = tl.dot(tile, tile).reshape(32, 2, 16).permute(0, 2, 1).split()
+    tl.store(out + i[:, None] * stride + half[None, :], left)
+    tl.debug_barrier()
+    tl.store(out + i[:, None] * stride + half[None, :] + 16, right)
+
+
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+def test_halves_that_overlap_are_stored_in_order(randn):
+    a, out = randn(32, 32).round(), randn(33, 16)
+    deuteron.from_triton(store_halves)[(1,)](a, out, 16)
+    assert_close(out, torch.cat([(a @ a)[:1, :16], (a @ a)[:, 16:]]))
+
+
 def test_without_static_shapes_one_compilation_serves_all(randn):
     launch = deuteron.from_triton(product, static_shapes=False)
     b = randn(64, 64, dtype=torch.float16)
