@@ -82,6 +82,7 @@ Importer::Parts Importer::import_while(const Step& step) {
   }
   const ir::Loop loop = builder_.endless_loop(initial);
   ir::Region& body = loop.body();
+  const bool was_in_while = std::exchange(is_in_while_, true);
   body.yields = in_region(body, [&] {
     builder_.op(OpKind::Break, {(~Term{&builder_, loop.carried(0)}).value});
     const Parts values(body.args.begin() + 3, body.args.begin() + 3 + value_count);
@@ -92,6 +93,7 @@ Importer::Parts Importer::import_while(const Step& step) {
     tested.insert(tested.begin() + 1, next.begin(), next.end());
     return tested;
   });
+  is_in_while_ = was_in_while;
   return {loop.op->results.begin() + 1 + value_count, loop.op->results.end()};
 }
 

@@ -17,6 +17,14 @@ bool is_zero(const ir::Value* value) {
   return value->as_int() == 0 || (value->as_float() == 0 && !std::signbit(*value->as_float()));
 }
 
+/// Scalars are also polled with the modifier `.cv`, which releases spell in two ways.
+bool is_volatile(const Op& load, bool is_scalar) {
+  const bool skips_caches =
+      load.attribute("cacheModifier") == "cv" ||
+      load.attribute("cachePolicy").find("modifier = cv") != std::string_view::npos;
+  return load.attribute("isVolatile") == "true" || (is_scalar && skips_caches);
+}
+
 }  // namespace
 
 Term Importer::pointer_arithmetic(const Step& step) {
@@ -59,6 +67,13 @@ Term Importer::load(Place place, DType dtype, const Axes& axes) {
   return {&builder_, loaded};
 }
 
+/// An atomic that changes nothing: it is never merged or hoisted, and no cache answers it. What a
+/// loop has waited for is seen after it.
+Term Importer::load_afresh(Place place, DType dtype, const Axes& axes) {
+  const Term none = spread(constant(ir::bits_type(dtype), 0), axes);
+  return update(place, {none}, "or", is_in_while_ ? "acquire" : "relaxed").bits_as(dtype);
+}
+
 /// A store, if `update` is empty.
 Term Importer::update(Place place, Terms values, std::string update, const std::string& order) {
   const DType dtype = values[0].dtype();
@@ -96,7 +111,10 @@ Term Importer::access(const Step& step) {
     place.mask = operand(step, mask);
   if (op.form() == Form::Store) return update(place, {operand(step, 1)}, "", "");
   if (op.form() == Form::Atomic) return update(place, {operand(step, 1)}, op.words[0], op.words[1]);
-  const Term loaded = load(place, type(op.results[0]).dtype, step.result_axes());
+  const DType dtype = type(op.results[0]).dtype;
+  const Axes axes = step.result_axes();
+  const Term loaded =
+      is_volatile(op, axes.empty()) ? load_afresh(place, dtype, axes) : load(place, dtype, axes);
   if (count < 3 || is_zero(operand(step, 2).value)) return loaded;
   return place.mask.select(loaded, operand(step, 2));
 }

@@ -75,6 +75,7 @@ class Importer {
   Term descriptor_access(const Step& step);
   ir::Tensor* locate(Place& place, DType dtype);
   Term load(Place place, DType dtype, const Axes& axes);
+  Term load_afresh(Place place, DType dtype, const Axes& axes);
   Term update(Place place, Terms values, std::string update, const std::string& order);
   void assert_that(const Term& condition, const std::string& message);
   void print(const Step& step);
@@ -99,6 +100,7 @@ class Importer {
   std::vector<std::map<std::pair<Id, Axes>, Parts>> computed_;  // For each open region.
   bool may_have_failed_;
   bool is_in_combiner_ = false;
+  bool is_in_while_ = false;
 };
 
 }  // namespace deuteron::triton

@@ -1,6 +1,7 @@
 """Where Triton's meaning is not PyTorch's, imported code has Triton's."""
 
 import math
+import threading
 
 import pytest
 import torch
@@ -180,7 +181,7 @@ def test_a_spin_lock(run):
 @triton.jit
 def wait(flag, data, out, VOLATILE: tl.constexpr, CACHE: tl.constexpr):
     while tl.load(flag, volatile=VOLATILE, cache_modifier=CACHE) == 0:
-        pass
+        tl.store(out, 1.0)  # Triton drops a loop that has no effect.
     i = tl.arange(0, 4)
     tl.store(out + i, tl.load(data + i, i < 3, 7, volatile=True))
 
@@ -251,6 +252,18 @@ def test_tritons_own_library(run):
     rows = x.sort()[0], x.flip(0), x.view(2, 4, 2).permute(2, 0, 1), x.cumprod(0), x.softmax(0)
     expected = torch.stack([row.flatten() for row in (*rows, x.view(2, 8).T)])
     assert_close(run(rearrange, x, torch.zeros(6, 16))[1], expected)
+
+
+@triton.jit
+def look_up(table, codes):
+    i = tl.arange(0, 256)
+    tl.store(table + i, tl.gather(tl.load(table + i), tl.load(codes + i), 0))
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_narrow_indices_of_a_gather_have_no_sign(run):
+    table, codes = torch.arange(256.0), torch.arange(256).flip(0).to(torch.uint8)
+    assert run(look_up, table, codes)[0].equal(table.flip(0))
 
 
 @triton.jit
