@@ -87,6 +87,13 @@ Importer::Parts Importer::import_while(const Step& step) {
     builder_.op(OpKind::Break, {(~Term{&builder_, loop.carried(0)}).value});
     const Parts values(body.args.begin() + 3, body.args.begin() + 3 + value_count);
     Parts tested = run_region(step, 0, values);
+    if (may_have_failed_) {
+      // Loads give 0 once any program has failed, so the test might hold for ever.
+      const Term none = constant(DType::I64, 0);
+      const Term failure =
+          none.with(builder_.atomic(caller_.failure(), {}, {none.value}, "max", "relaxed"));
+      tested[0] = (none.with(tested[0]) & failure.apply(OpKind::Eq, none)).value;
+    }
     const Parts next = branch({&builder_, tested[0]}, [&](size_t arm) {
       return arm == 0 ? run_region(step, 1, {tested.begin() + 1, tested.end()}) : values;
     });

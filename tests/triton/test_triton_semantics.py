@@ -378,6 +378,19 @@ def test_a_failed_assertion_raises_and_stops_the_accesses(run):
     assert "tl.device_assert" in caught.value.source
 
 
+@triton.jit
+def follow_links(links, n):
+    i = 0
+    while i != -1:
+        tl.device_assert(i < n, "a link is bad")
+        i = tl.load(links + i)
+
+
+def test_a_failed_assertion_ends_a_while_loop(run):
+    with pytest.raises(AssertionError, match="a link is bad"):
+        run(follow_links, torch.tensor([1, 9, -1]).int(), 3, debug=True)
+
+
 @pytest.mark.parametrize("backend", ["interpreter", "emulator"], indirect=True)
 def test_a_stray_access_is_found(run):
     with pytest.raises(deuteron.Error, match="out-of-bounds"):
