@@ -42,6 +42,7 @@ Importer::Importer(const Function& function, const Invocation& invocation, Calle
       builder_(builder),
       kernel_(builder.kernel()),
       dimensions_(function, kernel_, axes_of(invocation.arguments), masked_axes(invocation)),
+      hidden_masks_(function, dimensions_, invocation.valid_lanes),
       origins_(find_origins(function)),
       held_(function.values.size()),
       formulas_(function.values.size()),
@@ -108,7 +109,7 @@ Importer::Parts Importer::import_step(const Step& step) {
     case Form::ProgramId: results = {invocation_.ids.at(op.numbers[0])}; break;
     case Form::ProgramCount: results = {invocation_.counts.at(op.numbers[0])}; break;
     case Form::Print: print(step); break;
-    case Form::Assert: assert_that(operand(step, 0), op.words[0]); break;
+    case Form::Assert: assert_that(step); break;
     case Form::Hint: break;
     case Form::For: results = import_for(step); break;
     case Form::While: results = import_while(step); break;

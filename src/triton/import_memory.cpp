@@ -104,11 +104,11 @@ Term Importer::update(Place place, Terms values, std::string update, const std::
 Term Importer::access(const Step& step) {
   const Op& op = step.op;
   const size_t count = op.operands.size();
-  Place place{op.operands[0], operand(step, 0), constant(DType::Bool, 1)};
+  Place place{op.operands[0], operand(step, 0), valid_lanes(step, 0)};
   if (op.form() == Form::CompareAndSwap)
     return update(place, {operand(step, 1), operand(step, 2)}, "cas", op.words[0]);
   if (const size_t mask = op.form() == Form::Load ? 1 : 2; mask < count)
-    place.mask = operand(step, mask);
+    place.mask = both(place.mask, operand(step, mask));
   if (op.form() == Form::Store) return update(place, {operand(step, 1)}, "", "");
   if (op.form() == Form::Atomic) return update(place, {operand(step, 1)}, op.words[0], op.words[1]);
   const DType dtype = type(op.results[0]).dtype;
@@ -153,7 +153,9 @@ Term Importer::descriptor_access(const Step& step) {
     const Term tile = operand(step, op.operands.size() - 1);
     std::string kind = op.name() == "tt.descriptor_reduce" ? op.words[0] : "";
     if (element != tile.dtype() && (kind == "max" || kind == "min")) kind.insert(0, "u");
-    return update(tile_of_descriptor(step, tile.value->type.axes), {tile}, kind, "relaxed");
+    Place place = tile_of_descriptor(step, tile.value->type.axes);
+    place.mask = both(valid_lanes(step, op.operands.size() - 1), place.mask);
+    return update(place, {tile}, kind, "relaxed");
   }
   const Place place = tile_of_descriptor(step, step.result_axes());
   const Term loaded = load(place, type(op.results[0]).dtype, step.result_axes());
@@ -169,6 +171,12 @@ void Importer::assert_that(const Term& condition, const std::string& message) {
   const Term fails = ~condition & failure.apply(OpKind::Eq, 0);
   builder_.atomic(caller_.failure(), {}, {spread(number, fails.value->type.axes).value}, "max",
                   "relaxed", fails.value);
+}
+
+void Importer::assert_that(const Step& step) {
+  const Term valid = valid_lanes(step, 0);
+  const Term holds = operand(step, 0);
+  assert_that(valid.value->is_scalar() ? holds : holds | ~valid, step.op.words[0]);
 }
 
 void Importer::print(const Step& step) {

@@ -41,6 +41,12 @@ std::optional<OpKind> named_combiner(const Op& reduce, DType dtype) {
   return is_arithmetic && has_name ? std::optional(info.kind) : std::nullopt;
 }
 
+/// `tl.sort` and `tl.flip` find a lane's partner by the xor of the pair.
+bool swaps_lanes(const Op& reduce, const ir::Axis* axis) {
+  const std::vector<Op>& body = reduce.regions[0].ops;
+  return axis->block == 2 && body.size() == 1 && body[0].name() == "arith.xori";
+}
+
 DType operand_dtype(DType a, DType b, DType sum) {
   if (sum == DType::F64 || a == DType::F64 || b == DType::F64) return DType::F64;
   if (a == b) return a;
@@ -94,6 +100,28 @@ Term Importer::reshape(const Step& step) {
     x = (lanes(axes, dim, count->second->dtype()) < x.with(count->second)).select(x, x.number(0));
   }
   return axes == step.result_axes() ? x : x.with(builder_.reshape(x.value, step.result_axes()));
+}
+
+/// Which lanes of an operand the hidden masks leave; with `along`, only the masks that vary along
+/// that dimension of the op. It is a scalar if there are none.
+Term Importer::valid_lanes(const Step& step, size_t i, std::optional<int64_t> along) {
+  const Ints& dims = step.relation.operands[i];
+  Term valid = constant(DType::Bool, 1);
+  for (const HiddenMask& mask : hidden_masks_.of(step.op, step.relation)) {
+    if (along && !mask.varies_along(*along)) continue;
+    const Term count{&builder_, invocation_.valid_lanes.at(mask.axis)};
+    Term lane = count.number(0);
+    for (const HiddenMask::Bit& bit : mask.bits) {
+      const size_t dim = places_in(dims, {bit.dim})[0];
+      if (dim == dims.size()) continue;
+      lane = lane + lanes(step.along(dims), dim, count.dtype())
+                        .apply(OpKind::Shr, bit.place)
+                        .apply(OpKind::And, 1)
+                        .apply(OpKind::Shl, bit.source);
+    }
+    valid = valid & (lane < count);
+  }
+  return valid;
 }
 
 Importer::Parts Importer::split(const Step& step) {
@@ -150,6 +178,8 @@ Term Importer::histogram(const Step& step) {
   Term hits =
       x.apply(OpKind::Eq, axes == items ? x.number(0) : lanes(axes, items.size(), x.dtype()));
   if (step.op.operands.size() > 1) hits = hits & across(operand(step, 1));
+  if (const Term valid = valid_lanes(step, 0); !valid.value->is_scalar())
+    hits = hits & across(valid);
   hits = hits.to(type(step.op.results[0]).dtype);
   return items.empty() ? hits : hits.with(builder_.reduce(OpKind::Add, hits.value, 0));
 }
@@ -160,16 +190,27 @@ Importer::Parts Importer::combine(const Step& step) {
   const int dim = real_dim(type(op.operands[0]).shape, op.numbers[0]);
   if (dim < 0) return tiles;
   const DType dtype = tiles[0]->dtype();
+  const Term valid = valid_lanes(step, 0, step.relation.operands[0][dim]);
+  const bool is_masked = !valid.value->is_scalar();
   if (const auto combiner = op.form() == Form::Reduce ? named_combiner(op, dtype) : std::nullopt) {
-    return {builder_.cast(
-        builder_.reduce(*combiner, builder_.cast(tiles[0], compute_type(dtype)), dim), dtype)};
+    Term x = valid.with(tiles[0]).to(compute_type(dtype));
+    if (is_masked) x = valid.select(x, x.number(ir::identity_of(*combiner, x.dtype())));
+    return {builder_.cast(builder_.reduce(*combiner, x.value, dim), dtype)};
   }
+  if (is_masked && swaps_lanes(op, tiles[0]->type.axes[dim])) {
+    throw Error(Code::Shape, op.loc, "this sorts or flips a tile whose last lanes may be masked")
+        .help(
+            "do that step in the kernel's own code, or make the size a multiple of the block size");
+  }
+  if (is_masked) tiles.push_back(valid.value);
   const ir::Combination made = op.form() == Form::Reduce
                                    ? builder_.fold(tiles, dim)
                                    : builder_.scan(tiles, dim, op.attribute("reverse") == "true");
   const bool was_in_combiner = std::exchange(is_in_combiner_, true);
   ir::Region& body = made.body();
-  body.yields = in_region(body, [&] { return run_region(step, 0, body.args); });
+  body.yields = in_region(body, [&] {
+    return is_masked ? combine_valid(step, body.args) : run_region(step, 0, body.args);
+  });
   is_in_combiner_ = was_in_combiner;
   for (const ir::Op* inner : body.ops) {
     if (ir::is_pointwise(inner->kind) && inner->result()->is_scalar()) continue;
@@ -180,6 +221,23 @@ Importer::Parts Importer::combine(const Step& step) {
   return made.op->results;
 }
 
+/// A combiner whose sides each end in whether they are valid. One that is not leaves the other.
+Importer::Parts Importer::combine_valid(const Step& step, const Parts& arguments) {
+  const size_t count = step.op.operands.size();
+  const Term has_first{&builder_, arguments[count]};
+  const Term has_second{&builder_, arguments.back()};
+  Parts sides(arguments.begin(), arguments.end() - 1);
+  sides.erase(sides.begin() + static_cast<ptrdiff_t>(count));
+  Parts results = run_region(step, 0, sides);
+  const auto term = [&](ir::Value* value) { return Term{&builder_, value}; };
+  for (size_t i = 0; i < count; ++i) {
+    const Term with_first = has_second.select(term(results[i]), term(sides[i]));
+    results[i] = has_first.select(with_first, term(sides[count + i])).value;
+  }
+  results.push_back((has_first | has_second).value);
+  return results;
+}
+
 Term Importer::dot(const Step& step) {
   const Op& op = step.op;
   const Term sum = operand(step, 2);
@@ -188,7 +246,11 @@ Term Importer::dot(const Step& step) {
   // A dot has no fewer than two dimensions, so those of size 1 get axes for its duration.
   std::array<ir::Axis*, 3> units{};
   const auto matrix = [&](size_t i, std::array<size_t, 2> roles, DType to) {
-    const Term x = operand(step, i).to(to);
+    Term x = operand(step, i).to(to);
+    if (i < 2 && type(op.operands[0]).shape.back() > 1) {
+      const Term valid = valid_lanes(step, i, step.relation.operands[0].back());
+      if (!valid.value->is_scalar()) x = valid.select(x, x.number(0));
+    }
     const Ints& shape = type(op.operands[i]).shape;
     Axes axes = x.value->type.axes;
     for (const size_t side : {1, 0}) {

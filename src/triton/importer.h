@@ -2,12 +2,14 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "triton/arithmetic.h"
 #include "triton/dimensions.h"
 #include "triton/flow.h"
+#include "triton/hidden_masks.h"
 #include "triton/import.h"
 
 namespace deuteron::triton {
@@ -53,11 +55,13 @@ class Importer {
   Parts lanewise(const Step& step);
   Term move_lanes(const Step& step);
   Term reshape(const Step& step);
+  Term valid_lanes(const Step& step, size_t i, std::optional<int64_t> along = {});
   Parts split(const Step& step);
   Term concatenate(const Step& step);
   Term gather(const Step& step);
   Term histogram(const Step& step);
   Parts combine(const Step& step);
+  Parts combine_valid(const Step& step, const Parts& arguments);
   Term dot(const Step& step);
   Parts assembly(const Step& step);
 
@@ -78,6 +82,7 @@ class Importer {
   Term load_afresh(Place place, DType dtype, const Axes& axes);
   Term update(Place place, Terms values, std::string update, const std::string& order);
   void assert_that(const Term& condition, const std::string& message);
+  void assert_that(const Step& step);
   void print(const Step& step);
 
   // import_control.cpp
@@ -94,6 +99,7 @@ class Importer {
   ir::Builder builder_;
   ir::Kernel& kernel_;
   Dimensions dimensions_;
+  HiddenMasks hidden_masks_;
   std::vector<Origin> origins_;
   std::vector<Parts> held_;
   std::vector<const Op*> formulas_;

@@ -121,6 +121,49 @@ def test_tuples_come_back_and_masked_lanes_stay_out(randn):
 
 
 @triton.jit
+def _both(a, b, c, d):
+    return tl.minimum(a, c), tl.maximum(b, d)
+
+
+@triton.jit
+def mixed(v, places, marks):
+    flat, groups = tl.ravel(v), tl.reshape(v, [16, 4])
+    tl.store(marks + tl.ravel(places), flat)
+    low, high = tl.reduce((v, -v), None, _both)
+    least = tl.full([], 9.0, tl.float32)
+    for _ in range(2):
+        least = tl.minimum(least, tl.min(tl.min(groups.T + 1, 0)))
+    return low, high, tl.sum(tl.exp(flat)), least, tl.max(tl.cumprod(flat + 1, 0))
+
+
+def test_masked_lanes_stay_out_after_a_reshape(randn):
+    @deuteron.kernel
+    def kernel(x):
+        out, marks = x.new_empty(5), x.new_empty(x.numel())
+        for i, j in dl.tile(x.shape, block_size=[8, 8]):
+            places = i.index[:, None] * x.size(1) + j.index[None, :]
+            out[0], out[1], out[2], out[3], out[4] = mixed(x[i, j], places, marks)
+        return out, marks
+
+    x = randn(5, 6).sigmoid()
+    expected = [x.min(), -x.min(), x.exp().sum(), x.min() + 1, (x + 1).prod()]
+    assert_close(kernel(x), (torch.stack(expected), x.flatten()), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_whole_rows_of_a_partial_tile_are_sorted(randn):
+    @deuteron.kernel
+    def kernel(x):
+        out = torch.empty_like(x)
+        for i in dl.tile(x.size(0), block_size=4):
+            out[i, :] = dl.inline_triton("tl.sort({0})", (x[i, :],), x[i, :])
+        return out
+
+    x = randn(5, 8)
+    assert_close(kernel(x), x.sort().values)
+
+
+@triton.jit
 def weighted(v, weights, out, places):
     w = tl.load(weights + tl.arange(0, v.shape[0]))
     tl.store(out + places, v * w / tl.sum(w))

@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 
 import deuteron
+import deuteron.language as dl
 from deuteron import exc
 
 TEMPLATE = """\
@@ -148,6 +149,18 @@ def test_misuse_of_a_plain_launch():
     assert "tl.dot_scaled" in caught.value.source
     with pytest.raises(deuteron.Error, match="takes a Triton kernel, not a builtin_function"):
         deuteron.from_triton(print)
+
+
+def test_a_partial_tile_is_not_sorted():
+    @deuteron.kernel
+    def kernel(x):
+        for i in dl.tile(x.size(0), block_size=8):
+            x[i] = dl.inline_triton("tl.sort({0})", (x[i],), x[i])
+
+    with pytest.raises(
+        deuteron.Error, match="sorts or flips a tile whose last lanes may be masked"
+    ):
+        kernel(torch.ones(6))
 
 
 def test_a_missing_triton_is_named(tmp_path):
