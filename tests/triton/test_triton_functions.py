@@ -291,3 +291,25 @@ def test_snippets_follow_the_globals_that_they_read(randn, monkeypatch):
     assert_close(kernel(x), x + 3)
     monkeypatch.setitem(globals(), "SHIFT", tl.constexpr(4.0))
     assert_close(kernel(x), x + 4)
+
+
+@triton.jit
+def shifted(v):
+    return v + SHIFT
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_snippets_follow_the_functions_that_they_call(randn, monkeypatch):
+    @deuteron.kernel
+    def kernel(x):
+        out = torch.empty_like(x)
+        for i in dl.tile(x.size(0)):
+            out[i] = dl.inline_triton("leaky({0})", (x[i],), x[i])
+        return out
+
+    x = randn(5).abs()
+    assert_close(kernel(x), x)
+    monkeypatch.setitem(globals(), "leaky", shifted)
+    assert_close(kernel(x), x + 3)
+    monkeypatch.setitem(globals(), "SHIFT", tl.constexpr(4.0))
+    assert_close(kernel(x), x + 4)

@@ -8,7 +8,8 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from types import CodeType
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
@@ -18,8 +19,11 @@ from triton.compiler import code_generator, make_backend
 from triton.compiler.errors import CompilationError
 from triton.language.extra import libdevice
 from triton.runtime import Autotuner, Heuristics, JITFunction
+from triton.runtime.jit import JITCallable
 
-from .protocol import Argument, Parameter, Refusal, Result
+from .protocol import Argument, Constant, Parameter, Refusal, Result
+
+Scope = Mapping[str, Any]
 
 # Hopper keeps descriptors, and has all the dtypes that Deuteron has.
 _TARGET = GPUTarget("cuda", 90, 32)
@@ -102,29 +106,83 @@ def parameters(function: Any) -> list[Parameter]:
     ]
 
 
+class _Reads(NamedTuple):
+    functions: list[tuple[Scope, str, Any]]  # Each with what the name held when it was found.
+    code: tuple[Any, ...]
+    constants: list[tuple[Scope, str]]
+
+
 def globals_read(function: Any) -> tuple[Hashable, ...]:
     """The values that the globals which a function reads have now."""
-    if function.hash is None:
-        with _refusing(function):
-            _ = function.cache_key
-    used = function.used_global_vals
-    return tuple(repr(scope.get(name)) for (name, _), (_, scope) in used.items())
+    reads = vars(function).get("_deuteron_reads")
+    if reads is None or function.hash is None:
+        reads = _find_reads(function)
+    for scope, name, callee in reads.functions:
+        if scope.get(name) is not callee:
+            reads = _find_reads(function)
+            break
+    return (reads.code, *[repr(scope.get(name)) for scope, name in reads.constants])
 
 
-def functions_reached(function: Any) -> list[Any]:
-    """The function, and those outside Triton's own library that it may call."""
-    reached = [function]
-    for caller in reached:
-        names = caller.fn.__code__.co_names + caller.fn.__code__.co_freevars
-        scope = caller.get_capture_scope()
-        found = [scope.get(name) for name in names]
-        modules = [it for it in found if inspect.ismodule(it)]
-        found += [vars(module).get(name) for module in modules for name in names]
-        for callee in found:
-            is_own = hasattr(callee, "get_capture_scope") and callee not in reached
-            if is_own and not callee.fn.__code__.co_filename.startswith(FOLDER):
-                reached.append(callee)
-    return reached
+def _find_reads(function: Any) -> _Reads:
+    with _refusing(function):
+        _ = function.cache_key  # It fills `used_global_vals`.
+    reached, places = _search([function])
+    used: dict[Any, Any] = {}
+    for callee in reached:
+        with contextlib.suppress(Exception):  # It may never be called.
+            _ = callee.cache_key
+        used |= callee.used_global_vals
+    held: list[tuple[Scope, str, Any]] = [(scope, name, scope.get(name)) for scope, name in places]
+    functions = [it for it in held if isinstance(it[2], JITCallable)]
+    constants = [(scope, name) for (name, _), (_, scope) in used.items()]
+    reads = _Reads(functions, tuple(it.fn for _, _, it in functions), constants)
+    function._deuteron_reads = reads
+    return reads
+
+
+def functions_reached(*roots: Any) -> list[Any]:
+    """The functions among `roots`, and those outside Triton's own library that they lead to."""
+    return _search(roots)[0]
+
+
+def _search(roots: Sequence[Any]) -> tuple[list[Any], list[tuple[Scope, str]]]:
+    """Also gives the places that it looks in. Any name in any function may be an attribute."""
+    met = {id(it): it for it in roots}
+    functions = [it for it in met.values() if isinstance(it, JITCallable)]
+    while True:
+        places: list[tuple[Scope, str]] = [
+            (it.fn.__globals__, name) for it in functions for name in _names_in(it.fn.__code__)
+        ]
+        names = dict.fromkeys(name for _, name in places)
+        places += [(vars(it), name) for it in met.values() if _holds_names(it) for name in names]
+        found = [scope.get(name) for scope, name in places]
+        for it in functions:
+            scope = it.get_capture_scope()
+            found += [scope.get(name) for name in it.fn.__code__.co_freevars]
+            found += it.fn.__defaults__ or ()
+        for it in met.values():
+            found += it if isinstance(it, tuple | list | tl.tuple) else [unwrapped(it)]
+        new = {id(it): it for it in found if id(it) not in met}
+        if not new:
+            return functions, places
+        met |= new
+        functions += [
+            it
+            for it in new.values()
+            if isinstance(it, JITCallable) and not it.fn.__code__.co_filename.startswith(FOLDER)
+        ]
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = [name for it in code.co_consts if isinstance(it, CodeType) for name in _names_in(it)]
+    return [*code.co_names, *inner]
+
+
+def _holds_names(value: object) -> bool:
+    if inspect.ismodule(value):
+        return value.__name__.partition(".")[0] != "triton"
+    return hasattr(value, "__dict__") and not isinstance(value, JITCallable)
 
 
 class _EntryGenerator(code_generator.CodeGenerator):

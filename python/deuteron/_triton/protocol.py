@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 # Nothing, the dtype of a scalar or a tile, or a tuple of results.
@@ -16,6 +17,14 @@ class Parameter(NamedTuple):
     specializes: bool = True
     has_default: bool = False
     default: Any = None
+    pointee: str = ""  # The dtype that its annotation points to, if any.
+
+
+@dataclass(frozen=True)
+class Constant:
+    """An integer beyond 64 signed bits, which the front end passes on without looking at it."""
+
+    value: int
 
 
 class Argument(NamedTuple):
