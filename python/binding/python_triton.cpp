@@ -112,7 +112,6 @@ std::optional<frontend::TritonSignature> PythonTriton::signature_of(const Object
     for (const nb::handle it : found.attr("parameters"))
       signature.parameters.push_back(to_parameter(it));
     for (const nb::handle it : found.attr("options")) signature.options.push_back(str_of(it));
-    signature.may_read_shapes = nb::cast<bool>(found.attr("may_read_shapes"));
     return signature;
   });
 }
@@ -167,7 +166,8 @@ frontend::TritonCode PythonTriton::lower(const Object& function,
         helper("lower")(call_.handle(function.handle).object, to_tuple(given), debug);
     frontend::TritonCode code{source_of(lowered.attr("path"), lowered.attr("text")),
                               {},
-                              to_result(lowered.attr("result"))};
+                              to_result(lowered.attr("result")),
+                              nb::cast<bool>(lowered.attr("may_read_shapes"))};
     for (const nb::handle path : lowered.attr("origins"))
       code.origins.push_back(source_of(path, helper("text_of")(path)));
     return code;

@@ -106,8 +106,11 @@ Tensor narrowest(Context& context, const Tensor& number) {
 }
 
 TritonArguments::TritonArguments(Context& context, const TritonSignature& signature,
-                                 const Values& bound, Typing typing)
-    : context_(context), typing_(typing) {
+                                 const Values& bound, Typing typing, Changes changes)
+    : context_(context),
+      typing_(typing),
+      changes_(std::move(changes)),
+      true_sizes_(changes_.taken_sizes) {
   note_sizes(bound, true_sizes_);
   for (size_t i = 0; i < bound.size(); ++i)
     arguments.push_back(describe(bound[i], signature.parameters[i]));
@@ -200,11 +203,14 @@ TritonArgument TritonArguments::tile(Tensor x, const TritonParameter& parameter)
 }
 
 int64_t TritonArguments::size_of(ir::Axis* axis, const std::string& name) {
-  if (axis == empty_axis() || !is_power_of_two(fixed_lanes(axis))) {
+  const ir::Range* range =
+      changes_.taken_sizes.empty() ? nullptr : context_.device->loop_over(axis);
+  if (axis == empty_axis() || !is_power_of_two(fixed_lanes(axis)) ||
+      (range != nullptr && !is_always_full(*range))) {
     if (typing_ == Typing::AnySize && is_real(axis)) {
       int64_t size = kLeastStandIn;
       while (std::ranges::count(true_sizes_, size) > 0) size *= 2;
-      const auto [entry, is_new] = stand_ins_.try_emplace(axis, size);
+      const auto [entry, is_new] = stand_ins.try_emplace(axis, size);
       if (is_new) true_sizes_.push_back(size);
       return entry->second;
     }

@@ -42,13 +42,21 @@ class TritonArguments {
     AnySize,  // The same, and sizes that Triton cannot take are replaced.
   };
 
+  /// What a second attempt does otherwise.
+  struct Changes {
+    bool narrows = false;     // Integers that are not known to fit in 32 bits are taken to.
+    bool fixes_ones = false;  // Integers that are 1 are constexprs.
+    /// If there are any, the sizes of masked axes are replaced too, and by none of these.
+    std::vector<int64_t> taken_sizes;
+  };
+
   TritonArguments(Context& context, const TritonSignature& signature, const Values& bound,
-                  Typing typing);
+                  Typing typing, Changes changes);
 
   std::vector<TritonArgument> arguments;
   std::vector<TritonOperand> operands;
-  /// Whether any size was replaced.
-  bool has_stand_ins() const { return !stand_ins_.empty(); }
+  std::map<ir::Axis*, int64_t> stand_ins;  // The sizes that were replaced.
+  Expr all_fit = boolean(true);            // Whether `narrows` would be right.
 
  private:
   TritonArgument describe(const Value& value, const TritonParameter& parameter);
@@ -60,8 +68,8 @@ class TritonArguments {
 
   Context& context_;
   Typing typing_;
+  Changes changes_;
   std::vector<int64_t> true_sizes_;
-  std::map<const ir::Axis*, int64_t> stand_ins_;
 };
 
 /// A Python integer of device code, in 32 bits if it is sure to fit.

@@ -1,6 +1,7 @@
 #include "frontend/triton_calls.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "frontend/checked_launch.h"
@@ -8,12 +9,14 @@
 #include "frontend/evaluator.h"
 #include "frontend/operators.h"
 #include "frontend/triton_import.h"
+#include "triton/dimensions.h"
 #include "triton/flow.h"
 
 namespace deuteron::frontend {
 namespace {
 
 using Typing = TritonArguments::Typing;
+using Changes = TritonArguments::Changes;
 
 constexpr const char* kIndexed = "triton.indexed";  // No module has it, so only `[]` gives it.
 constexpr size_t kGridRank = 3;
@@ -61,7 +64,7 @@ struct Program {
 };
 
 Program program_of(Context& context, TritonFunction function, const Values& arguments,
-                   Keywords keywords) {
+                   Keywords keywords, bool narrows = false) {
   while (function.signature.kind != TritonSignature::Kind::Function) {
     add_meta_parameters(context, function, arguments, keywords);
     function = as_triton_function(context, get_attribute(context, function.value, "fn")).value();
@@ -73,7 +76,19 @@ Program program_of(Context& context, TritonFunction function, const Values& argu
       debug != keywords.end() &&
       std::ranges::count(signature.parameters, "debug", &TritonParameter::name) == 0 &&
       context.static_bool(debug->second, "debug");
-  return {bound, {context, function, {context, signature, bound, Typing::Launch}, debugs}};
+  const auto typed = [&](bool fixes_ones) {
+    return TritonArguments(context, signature, bound, Typing::Launch, {narrows, fixes_ones});
+  };
+  TritonArguments values = typed(false);
+  const size_t count = values.operands.size();
+  try {
+    return {bound, {context, function, std::move(values), debugs}};
+  } catch (const Error&) {
+    // Triton makes a constexpr of an argument that is 1, as a descriptor's last stride must be.
+    TritonArguments fewer = typed(true);
+    if (fewer.operands.size() == count) throw;
+    return {bound, {context, function, std::move(fewer), debugs}};
+  }
 }
 
 Values up_to_three(Context& context, const Value& numbers, std::string_view what) {
@@ -184,22 +199,25 @@ Value run_program(Context& context, const TritonFunction& function, Value ids,
 
 /// A function that cannot tell the size of a tile leaves the block sizes to the schedule.
 std::optional<TritonImport> import_for_any_size(Context& context, const TritonFunction& function,
-                                                const Values& bound) {
-  const auto may_read_shapes = [&](const Value& value) {
-    const std::optional<TritonFunction> callee = as_triton_function(context, value);
-    return callee && callee->signature.may_read_shapes;
-  };
-  if (function.signature.may_read_shapes || std::ranges::any_of(bound, may_read_shapes))
-    return std::nullopt;
-  TritonArguments arguments(context, function.signature, bound, Typing::AnySize);
-  if (!arguments.has_stand_ins()) return std::nullopt;
+                                                const Values& bound, const Changes& changes = {}) {
+  std::optional<TritonImport> import;
   try {
-    TritonImport import(context, function, std::move(arguments), false);
-    if (triton::ignores_sizes(import.function())) return import;
+    import.emplace(context, function,
+                   TritonArguments(context, function.signature, bound, Typing::AnySize, changes),
+                   false);
   } catch (const Error&) {
     return std::nullopt;  // It may need the true sizes. If not, they will provoke the same error.
   }
-  return std::nullopt;
+  if (import->may_read_shapes() || !triton::ignores_sizes(import->function())) return std::nullopt;
+  if (changes.taken_sizes.empty() && triton::has_loose_size(import->function())) {
+    // The code may spell that size out. Stand-ins that occur nowhere in it tell which it is.
+    Changes next;
+    for (const triton::Value& value : import->function().values)
+      std::ranges::copy(value.type.shape, std::back_inserter(next.taken_sizes));
+    return import_for_any_size(context, function, bound, next);
+  }
+  if (import->arguments().stand_ins.empty()) return std::nullopt;
+  return import;
 }
 
 Value indexed(Call& call) {
@@ -240,7 +258,7 @@ Value call_device_function(Context& context, const TritonFunction& function,
   std::optional<TritonImport> import = import_for_any_size(context, function, bound);
   if (!import)
     import.emplace(context, function,
-                   TritonArguments(context, function.signature, bound, Typing::Call), false);
+                   TritonArguments(context, function.signature, bound, Typing::Call, {}), false);
   for (const triton::Form form : {triton::Form::ProgramId, triton::Form::ProgramCount}) {
     if (const triton::Op* op = triton::find_first(import->function(), form)) {
       throw context

@@ -27,7 +27,6 @@ struct TritonSignature {
   std::string name;
   std::vector<TritonParameter> parameters;
   std::vector<std::string> options;  // Keywords that steer Triton's own compiler.
-  bool may_read_shapes = true;       // Its source could ask a tile for its sizes.
 };
 
 struct TritonArgument {
@@ -52,6 +51,7 @@ struct TritonCode {
   std::shared_ptr<const Source> ttir;
   std::vector<std::shared_ptr<const Source>> origins;  // The user's files that it names.
   TritonResult result;
+  bool may_read_shapes = true;  // Its source could ask a tile for its sizes.
 };
 
 /// The Python text of a Triton function.

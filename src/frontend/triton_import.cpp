@@ -139,7 +139,7 @@ Value TritonImport::run(triton::Invocation invocation) {
     const triton::Type& type = function_.type(function_.body().args[i]);
     invocation.arguments.push_back(type.is_number() ? device.cast(value, type.dtype) : value);
   }
-  invocation.has_stand_ins = has_stand_ins();
+  for (const auto& [axis, size] : arguments_.stand_ins) invocation.stand_ins[size] = axis;
   device.has_triton_code = true;
   const size_t own_axes = device.kernel.axes.size();
   const size_t first = device.ops->size();

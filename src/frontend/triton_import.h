@@ -15,7 +15,8 @@ class TritonImport {
                bool debug);
 
   const triton::Function& function() const { return function_; }
-  bool has_stand_ins() const { return arguments_.has_stand_ins(); }
+  const TritonArguments& arguments() const { return arguments_; }
+  bool may_read_shapes() const { return code_.may_read_shapes; }
 
   /// Learns what it pays to know of the integers that shape addresses: whether they are 1 or
   /// multiples of 16, as Triton does, and with `pins`, in a function with dots, their values. Gives

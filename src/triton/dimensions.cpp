@@ -142,11 +142,13 @@ class Relater {
 Relation relate(const Function& function, const Op& op) { return Relater(function, op).run(); }
 
 Dimensions::Dimensions(const Function& function, ir::Kernel& kernel,
-                       const std::vector<Axes>& arguments, const Axes& masked)
+                       const std::vector<Axes>& arguments, const Axes& masked,
+                       std::map<int64_t, ir::Axis*> stand_ins)
     : function_(function),
       kernel_(kernel),
       value_nodes_(function.values.size()),
       depths_(function.values.size()),
+      stand_ins_(std::move(stand_ins)),
       has_dots_(find_first(function, Form::Dot) != nullptr) {
   std::vector<std::pair<int, ir::Axis*>> given;
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -242,6 +244,7 @@ ir::Axis* Dimensions::axis_of(int node) {
   if (nodes_[node].given != nullptr) return nodes_[node].given;
   Node& root = nodes_[root_of(node)];
   if (root.shared != nullptr) return root.shared;
+  if (stand_ins_.contains(root.size)) return stand_ins_[root.size];
   for (ir::Axis* axis : reusable_) {
     const auto has_it = [&](int other) { return nodes_[other].shared == axis; };
     if (axis->block == root.size && std::ranges::none_of(root.neighbours, has_it))
@@ -266,6 +269,26 @@ Axes Dimensions::of(Id id) {
     axes.push_back(axis_of(node >= 0 ? static_cast<int>(node) : add_node(sizes[dim])));
   }
   return axes;
+}
+
+bool has_loose_size(const Function& function) {
+  ir::Kernel scratch;
+  std::vector<Axes> arguments;
+  for (const Id id : function.body().args) {
+    Axes& own = arguments.emplace_back();
+    for (const int64_t size : real_sizes(function.type(id).shape))
+      own.push_back(scratch.add_axis({.block = size}));
+  }
+  const Axes given = scratch.axes;
+  Dimensions dimensions(function, scratch, arguments, {}, {});
+  walk(function.body(), [&](const Op& op) {
+    if (op.results.size() != 1 || !dimensions.is_formula(op.results[0])) dimensions.of(op);
+  });
+  for (const Id id : function.body().yields) dimensions.of(id);
+  return std::any_of(scratch.axes.begin() + std::ssize(given), scratch.axes.end(),
+                     [&](const ir::Axis* made) {
+                       return std::ranges::count(given, made->block, &ir::Axis::block) > 0;
+                     });
 }
 
 }  // namespace deuteron::triton

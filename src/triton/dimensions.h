@@ -31,9 +31,9 @@ Relation relate(const Function& function, const Op& op);
 class Dimensions {
  public:
   /// `arguments` has the axes of each parameter. An axis in `masked` spreads only to what depends
-  /// on it, and any other to all that it meets.
+  /// on it, and any other to all that it meets. A size in `stand_ins` means that axis everywhere.
   Dimensions(const Function& function, ir::Kernel& kernel, const std::vector<Axes>& arguments,
-             const Axes& masked);
+             const Axes& masked, std::map<int64_t, ir::Axis*> stand_ins);
 
   bool is_formula(Id id) const;
 
@@ -64,8 +64,13 @@ class Dimensions {
   std::vector<Ints> value_nodes_;  // -1 for a free dimension.
   std::vector<int> depths_;        // Of formulas.
   std::map<const Op*, Ints> op_nodes_;
+  std::map<int64_t, ir::Axis*> stand_ins_;
   Axes reusable_;
   bool has_dots_;
 };
+
+/// Whether a dimension has the size of an argument's but is tied to none, as those of
+/// `tl.zeros_like(v)` are until they meet `v`.
+bool has_loose_size(const Function& function);
 
 }  // namespace deuteron::triton

@@ -17,7 +17,7 @@ std::vector<Axes> axes_of(const std::vector<ir::Value*>& arguments) {
 Axes masked_axes(const Invocation& invocation) {
   Axes axes;
   for (const auto& [axis, count] : invocation.valid_lanes) {
-    if (!invocation.has_stand_ins) axes.push_back(axis);
+    if (invocation.stand_ins.empty()) axes.push_back(axis);
   }
   return axes;
 }
@@ -41,7 +41,8 @@ Importer::Importer(const Function& function, const Invocation& invocation, Calle
       caller_(caller),
       builder_(builder),
       kernel_(builder.kernel()),
-      dimensions_(function, kernel_, axes_of(invocation.arguments), masked_axes(invocation)),
+      dimensions_(function, kernel_, axes_of(invocation.arguments), masked_axes(invocation),
+                  invocation.stand_ins),
       hidden_masks_(function, dimensions_, invocation.valid_lanes),
       origins_(find_origins(function)),
       held_(function.values.size()),

@@ -43,8 +43,8 @@ struct Invocation {
 
   /// The number of valid lanes of those of the arguments' axes that have masked ones.
   std::map<ir::Axis*, ir::Value*> valid_lanes;
-  /// The sizes in the function's types stand in for those of the axes; see `ignores_sizes`.
-  bool has_stand_ins = false;
+  /// The sizes in the function's types that stand in for those of axes; see `ignores_sizes`.
+  std::map<int64_t, ir::Axis*> stand_ins;
 
   /// i32 scalars, which may be null if the function does not read them.
   std::array<ir::Value*, 3> ids{};

@@ -1,5 +1,7 @@
 """Triton code within device code: single programs, functions and snippets."""
 
+import types
+
 import pytest
 import torch
 import triton
@@ -118,6 +120,66 @@ def test_tuples_come_back_and_masked_lanes_stay_out(randn):
     rows = (x - 9).sum(1)
     totals = torch.cat([rows[:4].sum().expand(4), rows[4:].sum().expand(2)])
     assert_close(kernel(x), torch.stack([(x - 9).amax(1), 7 * rows, totals]))
+
+
+@triton.jit
+def counts(v):
+    return tl.sum(tl.zeros_like(v) + 1, 1), tl.sum(tl.full([32], 1.0, tl.float32)), tl.zeros_like(v)
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_a_tile_like_an_argument_has_its_lanes(randn):
+    @deuteron.kernel
+    def kernel(x):
+        out = x.new_empty(3, x.size(0))
+        for i in dl.tile(x.size(0)):
+            out[0, i], out[1, i], zeros = counts(x[i, :])
+            for j in dl.tile(x.size(1), block_size=16):
+                out[2, i] = counts(x[i, j])[0] + zeros.sum(1)
+        return out
+
+    assert kernel(randn(3, 100)).tolist() == [[100] * 3, [32] * 3, [4] * 3]
+
+
+@triton.jit
+def row_mean(v):
+    return tl.sum(v, 1) / v.shape[1]
+
+
+package = types.ModuleType("package")
+package.ops = types.ModuleType("package.ops")
+package.ops.mean = row_mean
+
+
+@triton.jit
+def by_package(v, functions):
+    return package.ops.mean(v)
+
+
+@triton.jit
+def by_default(v, functions, mean: tl.constexpr = row_mean):
+    return mean(v)
+
+
+@triton.jit
+def by_tuple(v, functions):
+    return functions[0](v)
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+@pytest.mark.parametrize("mean", [by_package, by_default, by_tuple])
+def test_a_helper_sees_true_sizes_however_it_is_reached(randn, mean):
+    functions = (row_mean,) if mean is by_tuple else ()
+
+    @deuteron.kernel
+    def kernel(x):
+        out = x.new_empty(x.size(0))
+        for i in dl.tile(x.size(0)):
+            out[i] = mean(x[i, :], functions)
+        return out
+
+    with pytest.raises(deuteron.Error, match="'v' has the size 100"):
+        kernel(randn(3, 100))
 
 
 @triton.jit

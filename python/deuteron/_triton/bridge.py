@@ -51,12 +51,8 @@ def signature(candidate: Any) -> Signature | None:
     while _kind_of(candidate) != "jit":
         candidate = candidate.fn
     adapter = _adapter()
-    sources = [function.src for function in adapter.functions_reached(candidate)]
-    may_read_shapes = any(re.search("shape|numel|getattr", source) for source in sources)
     parameters = adapter.parameters(candidate)
-    return Signature(
-        kind, candidate.__name__, parameters, adapter.launch_options(), may_read_shapes
-    )
+    return Signature(kind, candidate.__name__, parameters, adapter.launch_options())
 
 
 def identity(value: Any) -> int:
@@ -99,10 +95,17 @@ def lower(function: Any, arguments: tuple[Argument, ...], debug: bool) -> Lowere
     if key not in _lowered:
         text, result = adapter.lower(function, arguments, debug)
         paths = {path for path in _FILE_IN_LOCATION.findall(text) if text_of(path)}
-        paths |= {it.fn.__code__.co_filename for it in adapter.functions_reached(function)}
+        reached = adapter.functions_reached(function, *_constants_in(arguments))
+        paths |= {it.fn.__code__.co_filename for it in reached}
         own = tuple(sorted(path for path in paths if not path.startswith(adapter.FOLDER)))
-        _lowered[key] = Lowered(text, f"<TTIR of {function.__name__}>", result, own)
+        may_read_shapes = any(re.search("shape|numel|getattr", it.src) for it in reached)
+        path = f"<TTIR of {function.__name__}>"
+        _lowered[key] = Lowered(text, path, result, own, may_read_shapes)
     return _lowered[key]
+
+
+def _constants_in(arguments: tuple[Argument, ...]) -> list[Any]:
+    return [value for it in arguments for value in (it.value, *_constants_in(it.items))]
 
 
 def _key_of(argument: Argument) -> Hashable:

@@ -40,7 +40,6 @@ class Signature(NamedTuple):
     name: str
     parameters: Sequence[Parameter]
     options: Collection[str] = ()
-    may_read_shapes: bool = True
 
 
 class Lowered(NamedTuple):
@@ -48,6 +47,7 @@ class Lowered(NamedTuple):
     path: str
     result: Result = None
     origins: tuple[str, ...] = ()  # The user's files that the text names.
+    may_read_shapes: bool = True
 
 
 class Refusal(Exception):
