@@ -226,6 +226,21 @@ def test_whole_rows_of_a_partial_tile_are_sorted(randn):
 
 
 @triton.jit
+def two_products(a, b):
+    return tl.sum(a[:, :, None] * b[None, :, :], 1), tl.dot(a, b) + 1
+
+
+def test_only_a_written_dot_is_tf32():
+    @deuteron.kernel
+    def kernel(x, y, out):
+        for i in dl.tile(x.size(0)):
+            out[0, i, :], out[1, i, :] = two_products(x[i, :], y[:, :])
+
+    code = kernel.bind((torch.zeros(9, 3), torch.zeros(3, 5), torch.zeros(2, 9, 5))).to_code("ir")
+    assert code.count("precision=tf32") == 1
+
+
+@triton.jit
 def weighted(v, weights, out, places):
     w = tl.load(weights + tl.arange(0, v.shape[0]))
     tl.store(out + places, v * w / tl.sum(w))

@@ -227,8 +227,24 @@ def lower(function: Any, arguments: Sequence[Argument], debug: bool) -> tuple[st
         generator.visit(function.parse())
         module = generator.module
         module.context = context
+        takes_tiles = _has_tiles(arguments)
+        if takes_tiles:
+            module.walk(functools.partial(_mark_dot, generator.builder))
         text = str(backend.make_ttir(module, {}, options, _TARGET.arch))
+    if takes_tiles:
+        # Release 3.6 makes a TF32 dot of a large sum of products, and these sizes may stand in for
+        # small ones. The mark of a dot that the user wrote stands before the colon.
+        text = text.replace(", inputPrecision = tf32 :", " :")
     return text, _result_of(generator.ret_type)
+
+
+def _has_tiles(arguments: Sequence[Argument]) -> bool:
+    return any((it.kind == "value" and it.shape) or _has_tiles(it.items) for it in arguments)
+
+
+def _mark_dot(builder: Any, op: Any) -> None:
+    if op.get_name() == "tt.dot":
+        op.get_result(0).set_attr("deuteron.written", builder.get_unit_attr())
 
 
 def _call_with(cls: Any, offered: Mapping[str, Any]) -> Any:
