@@ -62,7 +62,8 @@ frontend::TritonParameter to_parameter(nb::handle parameter) {
           ir::parse_dtype(str_of(parameter.attr("dtype"))),
           nb::cast<bool>(parameter.attr("specializes")),
           has_default,
-          has_default ? plain_constant(parameter.attr("default")) : std::nullopt};
+          has_default ? plain_constant(parameter.attr("default")) : std::nullopt,
+          ir::parse_dtype(str_of(parameter.attr("pointee")))};
 }
 
 frontend::TritonResult to_result(nb::handle result) {

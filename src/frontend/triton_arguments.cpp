@@ -4,6 +4,7 @@
 #include <array>
 
 #include "frontend/containers.h"
+#include "frontend/host_views.h"
 #include "frontend/operators.h"
 #include "passes/integer_facts.h"
 #include "support/math.h"
@@ -132,10 +133,7 @@ TritonArgument TritonArguments::describe(const Value& value, const TritonParamet
     return tuple;
   }
   if (!parameter.is_constexpr) {
-    if (const auto* x = value.as<HostTensor>()) {
-      operands.push_back({parameter.name, *x, x->dtype});
-      return {Kind::Pointer, x->dtype};
-    }
+    if (const auto* x = value.as<HostTensor>()) return pointer(*x, parameter);
     if ((value.is<Tensor>() && (typing_ == Typing::Launch || !is_block_size(value))) ||
         value.is<Tile>())
       return tile(context_.tensor(value), parameter);
@@ -184,6 +182,19 @@ TritonArgument TritonArguments::number(const Expr& expr, const TritonParameter& 
   }
   operands.push_back({parameter.name, expr, dtype, parameter.specializes});
   return {Kind::Value, dtype};
+}
+
+/// A launch points to what the annotation names, whatever the dtype of the tensor.
+TritonArgument TritonArguments::pointer(HostTensor x, const TritonParameter& parameter) {
+  if (typing_ == Typing::Launch && parameter.pointee && parameter.pointee != x.dtype) {
+    x = context_.host.memory_of(x);
+    const Expr ratio =
+        integer(std::max(ir::size_bytes(*parameter.pointee) / ir::size_bytes(x.dtype), 1));
+    x.sizes[0] = apply(OpKind::FloorDiv, {x.sizes[0], ratio}) * ratio;
+    x = view_as_dtype(context_.host, x, *parameter.pointee);
+  }
+  operands.push_back({parameter.name, x, x.dtype});
+  return {Kind::Pointer, x.dtype};
 }
 
 TritonArgument TritonArguments::tile(Tensor x, const TritonParameter& parameter) {

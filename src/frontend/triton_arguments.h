@@ -62,6 +62,7 @@ class TritonArguments {
   TritonArgument describe(const Value& value, const TritonParameter& parameter);
   Object constant(const Value& value, const std::string& name);
   TritonArgument number(const Expr& expr, const TritonParameter& parameter);
+  TritonArgument pointer(HostTensor x, const TritonParameter& parameter);
   TritonArgument tile(Tensor x, const TritonParameter& parameter);
   TritonArgument descriptor(const Value& value, const TritonParameter& parameter);
   int64_t size_of(ir::Axis* axis, const std::string& name);

@@ -17,6 +17,7 @@ struct TritonParameter {
   bool specializes = true;
   bool has_default = false;
   std::optional<Object> default_value;  // If that is None, a number or a string.
+  std::optional<ir::DType> pointee;     // The dtype that its annotation points to.
 };
 
 struct TritonSignature {

@@ -142,6 +142,19 @@ def test_numbers_have_the_types_that_triton_gives_them(backend):
 
 
 @triton.jit
+def copy_words(x: tl.pointer_type(tl.int32), out: tl.pointer_type(tl.int8)):
+    i = tl.arange(0, 4)
+    tl.store(out + i, tl.load(x + i))
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_a_pointer_has_the_type_of_its_annotation(backend):
+    x, out = torch.arange(21, dtype=torch.uint8)[4:], torch.zeros(1)
+    deuteron.from_triton(copy_words)[(1,)](x, out)
+    assert out.view(torch.int8).tolist() == [4, 8, 12, 16]
+
+
+@triton.jit
 def halve(x, out):
     i = tl.arange(0, 4)
     v = tl.load(x + i)

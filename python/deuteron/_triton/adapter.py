@@ -101,6 +101,9 @@ def parameters(function: Any) -> list[Parameter]:
             not it.do_not_specialize,
             it.default is not inspect.Parameter.empty,
             unwrapped(it.default),
+            _OUR_NAMES.get(it.annotation_type.removeprefix("*k").removeprefix("*"), "")
+            if it.annotation_type.startswith("*")
+            else "",
         )
         for it in function.params
     ]
