@@ -171,8 +171,10 @@ TritonArgument TritonArguments::number(const Expr& expr, const TritonParameter& 
   if (expr.type == DType::F64 && !ir::is_float(dtype))
     context_.wrong_type(fmt("the argument '{}'", parameter.name), "an integer", expr);
   if (expr.type == DType::I64 && !parameter.dtype) {
-    const bool is_block = context_.host.block_size_of(expr).has_value();
-    if (is_block || context_.host.decide(lies_in(expr, DType::I32)) == true) dtype = DType::I32;
+    const std::optional<bool> fits =
+        context_.host.block_size_of(expr) ? true : context_.host.decide(lies_in(expr, DType::I32));
+    if (!fits) all_fit = both(all_fit, lies_in(expr, DType::I32));
+    if (fits.value_or(changes_.narrows)) dtype = DType::I32;
   } else if (expr.type == DType::I64 && ir::is_int(dtype) && ir::size_bytes(dtype) < 8) {
     context_.host.check(lies_in(expr, dtype), Code::Index,
                         {{fmt("the argument '{}' has the type {}, which cannot hold ",

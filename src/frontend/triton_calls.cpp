@@ -101,12 +101,9 @@ Values up_to_three(Context& context, const Value& numbers, std::string_view what
   return all;
 }
 
-void launch(Context& context, const TritonFunction& function, Value grid, const Values& arguments,
-            const Keywords& keywords, bool pins, bool is_whole_plan = false) {
+void launch_program(Context& context, Program& program, const Value& grid, bool pins,
+                    bool is_whole_plan) {
   Host& host = context.host;
-  Program program = program_of(context, function, arguments, keywords);
-  if (!grid.is<Sequence>() && !grid.is<Expr>())
-    grid = context.call(grid, {named_arguments(function.signature, program.bound)}, {});
   pins = program.import.specialize(pins);
   std::vector<Expr> counts;
   for (const Value& size : up_to_three(context, grid, "a grid")) {
@@ -144,6 +141,26 @@ void launch(Context& context, const TritonFunction& function, Value grid, const 
   program.import.run(std::move(invocation));
   ++host.launch_count;
   launch_checked(context, device);
+}
+
+void launch(Context& context, const TritonFunction& function, Value grid, const Values& arguments,
+            const Keywords& keywords, bool pins, bool is_whole_plan = false) {
+  Host& host = context.host;
+  Program program = program_of(context, function, arguments, keywords);
+  if (!grid.is<Sequence>() && !grid.is<Expr>())
+    grid = context.call(grid, {named_arguments(function.signature, program.bound)}, {});
+  plan::If branch{program.import.arguments().all_fit};
+  if (is_constant(branch.condition))
+    return launch_program(context, program, grid, pins, is_whole_plan);
+  // Triton types an integer by its value, which only the running plan knows.
+  Program narrow = program_of(context, function, arguments, keywords, true);
+  const auto fill = [&](plan::Block& arm, Program& own) {
+    const Override inside(host.block, &arm);
+    launch_program(context, own, grid, pins, is_whole_plan);
+  };
+  fill(branch.then_body, narrow);
+  fill(branch.else_body, program);
+  host.emit(std::move(branch));
 }
 
 /// Triton counts programs in 32 bits. What may not fit is checked as the kernel runs.

@@ -141,6 +141,18 @@ def test_numbers_have_the_types_that_triton_gives_them(backend):
         deuteron.from_triton(store_typed)[(1,)](out, 200, 0.1, 1)
 
 
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_run_time_numbers_of_host_code_are_typed_by_their_values(backend):
+    @deuteron.kernel
+    def kernel(out, n):
+        for step in range(n):
+            store_number[(1,)](out[step], step * 2**30)
+
+    out = torch.zeros(3, dtype=torch.int64)
+    kernel(out, 3)
+    assert out.tolist() == [0, -(2**31), 2**32]
+
+
 @triton.jit
 def copy_words(x: tl.pointer_type(tl.int32), out: tl.pointer_type(tl.int8)):
     i = tl.arange(0, 4)
