@@ -141,7 +141,11 @@ void Call::read(nb::handle object, Origin origin, Object* description) {
     return read_number(Kind::Bool, int64_t{PyObject_IsTrue(object.ptr())});
   }
   if (PyIndex_Check(object.ptr()) != 0) {
-    return read_number(Kind::Int, to_int(object, origin.name));
+    // A wrapper such as `tl.constexpr` has an `__index__`, whatever it holds.
+    if (const nb::object index = nb::steal(PyNumber_Index(object.ptr())))
+      return read_number(Kind::Int, to_int(index, origin.name));
+    if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw nb::python_error();
+    PyErr_Clear();
   }
   if (type.starts_with("numpy.float")) {
     return read_number(Kind::Float, PyFloat_AsDouble(object.ptr()));

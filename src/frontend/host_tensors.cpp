@@ -177,7 +177,9 @@ void Host::learn_alignment(const HostTensor& tensor) {
 HostTensor Host::memory_of(const HostTensor& tensor) {
   Expr span = integer(1);
   for (int i = 0; i < tensor.rank(); ++i) {
-    expect(example(tensor.strides[i]) >= 0, "a host tensor has a negative stride");
+    expect(example(tensor.strides[i]) >= 0 || example(tensor.sizes[i]) == 1 ||
+               example(product(tensor.sizes)) == 0,
+           "a host tensor has a negative stride");
     span = span + (tensor.sizes[i] - integer(1)) * tensor.strides[i];
   }
   for (plan::Input& input : plan.tensor_inputs) input.is_pointer |= input.slot == tensor.base;

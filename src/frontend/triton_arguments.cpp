@@ -138,6 +138,9 @@ TritonArgument TritonArguments::describe(const Value& value, const TritonParamet
         value.is<Tile>())
       return tile(context_.tensor(value), parameter);
     const auto* expr = value.as<Expr>();
+    if (changes_.fixes_ones && expr != nullptr && expr->type == DType::I64 && !parameter.dtype &&
+        parameter.specializes && context_.host.decide(equal(*expr, integer(1))) == true)
+      return {.constant = constant(integer(1), parameter.name)};
     if (expr != nullptr && (typing_ == Typing::Launch || parameter.dtype ||
                             !(is_constant(*expr) || context_.host.block_size_of(*expr))))
       return number(*expr, parameter);

@@ -167,6 +167,40 @@ def test_a_pointer_has_the_type_of_its_annotation(backend):
 
 
 @triton.jit
+def store_first(out, NUMBERS: tl.constexpr, factor):
+    tl.store(out, NUMBERS[0] * factor)
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_constexprs_may_be_wrapped_or_huge(backend):
+    out, word = torch.zeros(1), torch.zeros(1, dtype=torch.uint64)
+    deuteron.from_triton(store_first)[(1,)](out, tl.constexpr((3, "a")), tl.constexpr(0.5))
+    deuteron.from_triton(store_first)[(1,)](word, (2**64 - 3,), tl.constexpr(1))
+    assert (out.item(), word.item()) == (1.5, 2**64 - 3)
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_one_element_may_have_any_stride(backend):
+    out = np.zeros(8, np.float32)
+    deuteron.from_triton(store_number)[(1,)](out[::-1][7:], 2)
+    assert out[0] == 4
+
+
+@triton.jit
+def copy_corner(x, out, strides):
+    i = tl.arange(0, 16)
+    source = tl.make_tensor_descriptor(x, [16, 16], [strides[0], strides[1]], [16, 16])
+    tl.store(out + i[:, None] * 16 + i[None, :], source.load([0, 0]))
+
+
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_an_argument_of_1_is_a_constexpr_where_it_must_be(randn):
+    x, out = randn(16, 32), randn(16, 16)
+    deuteron.from_triton(copy_corner)[(1,)](x, out, x.stride())
+    assert_close(out, x[:, :16])
+
+
+@triton.jit
 def halve(x, out):
     i = tl.arange(0, 4)
     v = tl.load(x + i)

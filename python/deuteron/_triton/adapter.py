@@ -71,7 +71,7 @@ def launch_options() -> frozenset[str]:
 
 
 def unwrapped(value: object) -> object:
-    return value.value if isinstance(value, tl.constexpr) else value
+    return value.value if isinstance(value, tl.constexpr | Constant) else value
 
 
 def dtype_named(name: str) -> Any:

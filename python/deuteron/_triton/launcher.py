@@ -15,7 +15,7 @@ from .._errors import Error, classified, make_error
 from .._kernel import Kernel
 from .._settings import Settings
 from ..language import constexpr
-from .protocol import Refusal
+from .protocol import Constant, Refusal
 from .ttir_file import TtirFile
 
 Grid = int | Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
@@ -199,7 +199,7 @@ class TritonKernel:
                         x, tuple(x.shape), tuple(strides), port.shape, "zero"
                     )
         arguments = tuple(
-            constexpr(value) if parameter.is_constexpr else _plain(value)
+            constexpr(_constant(value)) if parameter.is_constexpr else _plain(value)
             for parameter, value in zip(self._signature.parameters, bound.values(), strict=True)
         )
         debug = "debug" not in bound and bool(kwargs.get("debug"))
@@ -243,6 +243,16 @@ class TritonKernel:
         error = classified(f"{path}:{line}:1: error[{code}]: {headline}\n{source}\n{rest}", code)
         error.file, error.line, error.source = path, line, source
         return error
+
+
+def _constant(value: Any) -> Any:
+    """A constexpr in a form that a kernel takes."""
+    kind = type(value)
+    if kind is int:
+        return value if -(1 << 63) <= value < 1 << 63 else Constant(value)
+    if kind is tuple:
+        return tuple(map(_constant, value))
+    return _constant(value.value) if kind.__name__ == "constexpr" else value
 
 
 def _plain(value: Any) -> Any:
