@@ -328,6 +328,25 @@ def test_tuning_prunes_and_runs_hooks(randn):
     assert x.tolist() == [1] * 20
 
 
+@triton.jit
+def add_through(table, x, total, STEP: tl.constexpr):
+    tl.atomic_add(tl.load(table).to(tl.pointer_type(tl.float32)), 1.0)
+    tl.atomic_add(total, 1.0)
+
+
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+def test_tuning_resets_and_restores(backend):
+    def run(**options):
+        configs = [triton.Config({"STEP": step}) for step in (1, 2)]
+        x, total = torch.zeros(1), torch.full([1], 7.0)
+        tuned = triton.autotune(configs, [], restore_value=["x"], **options)(add_through)
+        deuteron.from_triton(tuned)[(1,)](torch.tensor([x.data_ptr()]), x, total)
+        return x.item(), total.item()
+
+    assert run(reset_to_zero=["total"]) == (1, 1)
+    assert run(pre_hook=lambda args, reset_only=False: args["total"].fill_(2)) == (1, 3)
+
+
 def test_host_code_takes_the_first_config_and_the_heuristics(randn):
     increment = tuned_increment()
     del increment.configs[:2]

@@ -92,6 +92,14 @@ def torch_name(dtype: Any) -> str:
     return special.get(name, name.replace("fp", "float"))
 
 
+def own_hooks(autotuner: Any) -> tuple[Any, Any]:
+    """The user's `pre_hook` and `post_hook`, or None. Triton's own take only PyTorch's tensors."""
+    return (
+        autotuner.pre_hook if autotuner.user_defined_pre_hook else None,
+        autotuner.post_hook if autotuner.user_defined_post_hook else None,
+    )
+
+
 def parameters(function: Any) -> list[Parameter]:
     return [
         Parameter(

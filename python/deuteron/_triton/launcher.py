@@ -176,7 +176,9 @@ class TritonKernel:
                 )
 
             try:
-                self._best_configs[key] = tuning.fastest(configs, prepare)
+                self._best_configs[key] = tuning.tune(
+                    self.fn, configs, positional | kwargs, prepare
+                )
             except Error as error:
                 raise self.restated(error) from None
         self.fn.best_config = self._best_configs[key]

@@ -12,6 +12,7 @@ from typing import Any
 from .. import _core
 from .._errors import Error
 from .._kernel import Kernel
+from . import adapter
 
 _TIMED_RUNS = 5
 _HEAD_START_CYCLES = 1_000_000  # For the host, so that its delay does not count on a GPU.
@@ -36,8 +37,34 @@ def candidates(autotuner: Any, positional: dict[str, Any], kwargs: dict[str, Any
     return list(distinct.values())
 
 
-def fastest(configs: Sequence[Any], prepare: Prepare) -> Any:
-    """One that does not compile is skipped. The tensors are left as they were."""
+def tune(
+    autotuner: Any, configs: Sequence[Any], arguments: dict[str, Any], prepare: Prepare
+) -> Any:
+    """The fastest config. The tensors are left as they were, but for what the autotuner resets."""
+    best = _fastest(autotuner, configs, arguments, prepare)
+    if len(autotuner.configs) > 1:
+        _reset(autotuner, arguments | best.all_kwargs(), reset_only=True)
+    return best
+
+
+def _reset(autotuner: Any, arguments: dict[str, Any], **options: bool) -> None:
+    if pre_hook := adapter.own_hooks(autotuner)[0]:
+        pre_hook(arguments, **options)
+    else:
+        for tensor in _tensors_named(autotuner.reset_to_zero, arguments):
+            tensor[...] = 0
+
+
+def _tensors_named(names: Sequence[str], arguments: dict[str, Any]) -> list[Any]:
+    given = [arguments[name] for name in names if arguments.get(name) is not None]
+    given = [x if hasattr(x, "ndim") else x.base for x in given]  # Such as a descriptor's.
+    return [x.data if hasattr(x, "requires_grad") else x for x in given]
+
+
+def _fastest(
+    autotuner: Any, configs: Sequence[Any], arguments: dict[str, Any], prepare: Prepare
+) -> Any:
+    """One that does not compile is skipped."""
     if len(configs) == 1:
         return configs[0]
     is_simulated = _core.interpreting() or os.environ.get("DEUTERON_EMULATE", "0") not in ("", "0")
@@ -49,7 +76,7 @@ def fastest(configs: Sequence[Any], prepare: Prepare) -> Any:
             kernel.bind(values).compile()
             if is_simulated:
                 return config
-            timings[number] = _seconds(kernel, values)
+            timings[number] = _seconds(autotuner, arguments | config.all_kwargs(), kernel, values)
         except Error as error:
             failures.append(error)
     if not timings:
@@ -57,17 +84,23 @@ def fastest(configs: Sequence[Any], prepare: Prepare) -> Any:
     return configs[min(timings, key=timings.__getitem__)]
 
 
-def _seconds(kernel: Kernel, values: tuple[Any, ...]) -> float:
+def _seconds(
+    autotuner: Any, arguments: dict[str, Any], kernel: Kernel, values: tuple[Any, ...]
+) -> float:
+    post_hook = adapter.own_hooks(autotuner)[1]
     tensors, written = kernel._footprint(values, {})
-    written = (*written, *_arrays_in(values))
+    written = (*written, *_arrays_in(values), *_tensors_named(autotuner.restore_value, arguments))
     saved = [x.clone() if hasattr(x, "clone") else x.copy() for x in written]
     is_on_gpu = any(tensor.is_cuda for tensor in tensors)
     best = math.inf
     for _ in range(_TIMED_RUNS):
+        _reset(autotuner, arguments)
         try:
             seconds = _on_gpu(kernel, values) if is_on_gpu else _on_host(kernel, values)
             best = min(best, seconds)
         finally:
+            if post_hook:
+                post_hook(arguments, exception=sys.exc_info()[1])
             for tensor, copy in zip(written, saved, strict=True):
                 tensor[...] = copy
     return best
