@@ -150,17 +150,11 @@ Value seeded_integers(Call& call) {
   return within(call, word.to(DType::I32).to(DType::I64).abs(), a[1], a[2]).to(DType::I32).value;
 }
 
-/// Before each launch, PyTorch's generator for the device draws one seed for all of it.
+/// `Device::launch` draws it, since what is emitted here may be undone with an attempt at a loop.
 const HostTensor& launch_seed(Device& device) {
   if (device.seed) return *device.seed;
-  Host& host = device.host;
-  device.seed = host.adopt(DType::I64, {}, {});
+  device.seed = device.host.adopt(DType::I64, {}, {});
   device.seed->name = "seed";
-  host.emit(plan::Callback{
-      .expression =
-          fmt("__import__('torch').randint({}, (), device='{}')", INT64_MAX, host.options.device),
-      .result = {
-          .kind = plan::Yield::Kind::Tensor, .slot = device.seed->base, .dtype = DType::I64}});
   return *device.seed;
 }
 

@@ -93,6 +93,12 @@ void Device::launch() {
   }
   if (has_triton_code) solve_inductions(kernel);
   settle_slices();
+  if (seed) {
+    host.emit(plan::Callback{
+        .expression =
+            fmt("__import__('torch').randint({}, (), device='{}')", INT64_MAX, host.options.device),
+        .result = {.kind = plan::Yield::Kind::Tensor, .slot = seed->base, .dtype = DType::I64}});
+  }
   for (const auto& [tensor, slot] : addresses_)
     host.emit(plan::Address{slot, host.slot_of(tensor)});
   for (const HostTensor& tensor : tensors_) {

@@ -108,6 +108,25 @@ def fresh(x):
     return out
 
 
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_the_first_draw_may_be_in_a_loop_that_carries_a_sum(backend):
+    @deuteron.kernel
+    def kept(x):
+        out = x.new_empty(x.size(0))
+        for rows in dl.tile(x.size(0)):
+            total = dl.zeros([rows])
+            for columns in dl.tile(x.size(1)):
+                total += F.dropout(x[rows, columns], 0.5).sum(1)
+            out[rows] = total
+        return out
+
+    x = torch.ones(3, 400, requires_grad=True)
+    out = kept(x)
+    out.sum().backward()
+    assert (out - 400).abs().max() < 120
+    assert torch.equal(x.grad.sum(1), out)
+
+
 def test_pytorchs_functions_draw_anew_at_each_call_place_and_iteration(backend):
     small, large = (deuteron.kernel(fresh, config={"block_sizes": [n]}) for n in (64, 256))
     x = torch.ones(4000, device=backend.device)
