@@ -36,11 +36,16 @@ IndexForm margin_of(const Op* op, bool wanted, const Ints& dims = {}) {
                 wanted == (op->kind == OpKind::Lt) ? 1 : 0, dims);
 }
 
-/// Tells what holds in all valid lanes, if some forms of scalars are not negative.
+/// Tells what holds in all valid lanes, if some forms of scalars are not negative. Along `narrowed`
+/// only the first lane counts.
 class Prover {
  public:
-  Prover(const Iterations& iterations, int& steps_left, std::vector<IndexForm> facts = {})
-      : iterations_(iterations), steps_left_(steps_left), facts_(std::move(facts)) {}
+  Prover(const Iterations& iterations, int& steps_left, std::vector<IndexForm> facts = {},
+         const Axis* narrowed = nullptr)
+      : iterations_(iterations),
+        steps_left_(steps_left),
+        facts_(std::move(facts)),
+        narrowed_(narrowed) {}
 
   bool keeps_carries(Loop loop) const {
     for (size_t i = 0; i < loop.carry_count(); ++i) {
@@ -70,6 +75,20 @@ class Prover {
                     std::ranges::equal(own.yields, other.yields,
                                        [&](Value* a, Value* b) { return there.equals(a, b); });
            });
+  }
+
+  bool holds(Value* condition, bool wanted) const {
+    using enum OpKind;
+    const Op* op = condition->def;
+    if (op == nullptr || --steps_left_ < 0) return condition->as_int() == (wanted ? 1 : 0);
+    const std::vector<Value*>& x = op->operands;
+    if (op->kind == Broadcast || op->kind == Not) return holds(x[0], wanted != (op->kind == Not));
+    if (op->kind == (wanted ? And : Or)) return holds(x[0], wanted) && holds(x[1], wanted);
+    if (op->kind == (wanted ? Or : And)) return holds(x[0], wanted) || holds(x[1], wanted);
+    const Ints dims = own_dims(condition);
+    if (is_order(op)) return follows(margin_of(op, wanted, dims), op);
+    return op->kind == (wanted ? Ne : Eq) && is_int(x[0]->dtype()) &&
+           (follows(excess(x[0], x[1], 1, dims), op) || follows(excess(x[1], x[0], 1, dims), op));
   }
 
  private:
@@ -148,31 +167,18 @@ class Prover {
       case Select: case If: return holds_of_choice(value, [&](Value* it) { return is_filled(it, filler); });
       case Load: return is_zero && holds(Access{op}.mask(), false);
       case Exp: case Exp2: return is_zero && is_filled(op->operands[0], -HUGE_VAL);
-      case Neg: case Tanh: return is_zero && has(0);
+      case Neg: case Abs: case Tanh: return is_zero && has(0);
       case Add: return is_zero ? has(0) && has(1) : filler < 0 && (has(0) || has(1));
       case Sub: return filler <= 0 && has(0) && (!is_zero || has(1));
       case Mul: return filler <= 0 && (has(0) || has(1));
       case Div: return filler <= 0 && has(0);
-      case Max: case Min: return has(0) && has(1);
+      case Max: return has(1) && (has(0) || is_filled(op->operands[0], -HUGE_VAL));
+      case Min: return has(0) && has(1);
       case Reduce: return filler <= 0 && combiner_of(op) == (is_zero ? Add : Max) && has(0);
       case Dot: return filler <= 0 && has(2) && (!is_zero || has(0) || has(1));
       default: return false;
     }
     // clang-format on
-  }
-
-  bool holds(Value* condition, bool wanted) const {
-    using enum OpKind;
-    const Op* op = condition->def;
-    if (op == nullptr || --steps_left_ < 0) return condition->as_int() == (wanted ? 1 : 0);
-    const std::vector<Value*>& x = op->operands;
-    if (op->kind == Broadcast || op->kind == Not) return holds(x[0], wanted != (op->kind == Not));
-    if (op->kind == (wanted ? And : Or)) return holds(x[0], wanted) && holds(x[1], wanted);
-    if (op->kind == (wanted ? Or : And)) return holds(x[0], wanted) || holds(x[1], wanted);
-    const Ints dims = own_dims(condition);
-    if (is_order(op)) return follows(margin_of(op, wanted, dims), op);
-    return op->kind == (wanted ? Ne : Eq) && is_int(x[0]->dtype()) &&
-           (follows(excess(x[0], x[1], 1, dims), op) || follows(excess(x[1], x[0], 1, dims), op));
   }
 
   /// Whether a fact shows that `form`, in the lanes of `op`, is not negative.
@@ -193,7 +199,7 @@ class Prover {
       const int64_t divisor =
           atom->is(OpKind::FloorDiv) ? atom->def->operands[1]->as_int().value_or(0) : 0;
       const bool is_compound = atom->is(OpKind::Min) || atom->is(OpKind::Max) ||
-                               (divisor > 0 && term.factor % divisor == 0);
+                               atom->is(OpKind::Abs) || (divisor > 0 && term.factor % divisor == 0);
       if (is_compound &&
           (latest == nullptr || iterations_.stands_before(latest->atom->def, atom->def)))
         latest = &term;
@@ -218,6 +224,10 @@ class Prover {
       const int64_t divisor = compound->operands[1]->as_int().value();
       return holds_with(0, term->factor / divisor, term->factor > 0 ? 1 - divisor : 0);
     }
+    if (compound->kind == OpKind::Abs) {
+      return term->factor > 0 ? holds_with(0, term->factor) || holds_with(0, -term->factor)
+                              : holds_with(0, term->factor) && holds_with(0, -term->factor);
+    }
     if ((compound->kind == OpKind::Min) == (term->factor > 0))
       return holds_with(0, term->factor) && holds_with(1, term->factor);
     return holds_with(0, term->factor) || holds_with(1, term->factor);
@@ -227,6 +237,7 @@ class Prover {
     for (const Summand& term : std::vector(form.terms)) {
       if (term.atom != nullptr || term.factor > 0) continue;
       const Axis* axis = op->result()->type.axes[term.dims[0]];
+      if (axis == narrowed_) continue;
       if (const std::optional<Range> range = iterations_.uses().range_of(axis, op)) {
         form.add(excess(range->stop, range->position, 1), term.factor);
       } else if (axis->block > 0) {
@@ -254,6 +265,7 @@ class Prover {
   const Iterations& iterations_;
   int& steps_left_;
   std::vector<IndexForm> facts_;
+  const Axis* narrowed_;
 };
 
 }  // namespace
@@ -272,6 +284,13 @@ bool is_shortcut(const Iterations& iterations, Op* branch) {
   int steps_left = kMostSteps;
   const Prover prover(iterations, steps_left);
   return prover.can_stand_in(branch, 0) || prover.can_stand_in(branch, 1);
+}
+
+bool holds_at_first(const Iterations& iterations, Loop loop, Value* condition, bool wanted) {
+  const Range range = loop.range();
+  int steps_left = kMostSteps;
+  return Prover(iterations, steps_left, {excess(range.begin, range.position, 0)}, range.axis)
+      .holds(condition, wanted);
 }
 
 }  // namespace deuteron::autodiff

@@ -5,7 +5,7 @@
 
 namespace deuteron::autodiff {
 
-// In both, 0 times anything counts as 0, and integers do not wrap.
+// In all of these, 0 times anything counts as 0, and integers do not wrap.
 
 /// Whether an iteration that lay wholly beyond `bound` would change nothing. That is below it if
 /// `is_begin`, and else above.
@@ -17,5 +17,10 @@ bool is_idle_beyond(const Iterations& iterations, ir::Loop loop, ir::Value* boun
 ///
 ///   if i < j_stop: yield select(j + lane <= i + lane, x, 0)  else: yield x
 bool is_shortcut(const Iterations& iterations, ir::Op* branch);
+
+/// Whether `condition` is `wanted` for the first element that the loop visits.
+///
+///   for j = 0 to i_stop: j + lane <= i + lane
+bool holds_at_first(const Iterations& iterations, ir::Loop loop, ir::Value* condition, bool wanted);
 
 }  // namespace deuteron::autodiff

@@ -5,8 +5,10 @@
 #include <numbers>
 #include <unordered_set>
 
+#include "autodiff/nests.h"
 #include "autodiff/overlap.h"
 #include "autodiff/shifts.h"
+#include "autodiff/skipped_work.h"
 #include "autodiff/term.h"
 #include "passes/access_facts.h"
 #include "passes/effects.h"
@@ -59,6 +61,17 @@ bool may_be_large(const Value* value, bool is_scaled = false, int depth = 0) {
          });
 }
 
+/// Whether no mask is part of the scores.
+bool is_moderate(Value* value) {
+  const auto may_be_infinite = [](const Op* op) {
+    return op->kind == OpKind::Log || op->kind == OpKind::Log2 ||
+           std::ranges::any_of(
+               op->operands, [](const Value* x) { return std::isinf(x->as_float().value_or(0)); });
+  };
+  return !may_be_large(value) && !std::isinf(value->as_float().value_or(0)) &&
+         std::ranges::none_of(Cone({value}).ops(), may_be_infinite);
+}
+
 /// A row's value in each lane of a tile.
 Term by_rows(const Term& row, const Type& tile) {
   Ints dims;
@@ -104,7 +117,10 @@ class Normaliser {
   const std::vector<Op*>& span() const { return span_; }
 
   void run() {
-    for (const LogSumExp step : softmax_.steps) mark_transparent(step.scores(), 0);
+    for (const LogSumExp step : softmax_.steps) {
+      make_fills_infinite(step);
+      mark_transparent(step.scores(), 0);
+    }
     std::vector<Quotient> quotients;
     for (Op* op : tail_) {
       if (const std::optional<Quotient> quotient = as_quotient(op)) quotients.push_back(*quotient);
@@ -186,6 +202,48 @@ class Normaliser {
     const Term weight = weights_of(term(softmax_.start), 1);
     if (total_.value == nullptr) return weight;
     return top_.equals(-HUGE_VAL).select(inverse_, weight);
+  }
+
+  /// A fill such as -1e9 has a weight only in a row that has nothing else. So it is as good as -inf
+  /// if all masks let the loop's first element through, as a causal one does.
+  void make_fills_infinite(LogSumExp step) {
+    const Loop loop{uses_.parent(step.op)};
+    const std::vector<Axis*>& axes = step.scores()->type.axes;
+    if (loop.op->kind != OpKind::For || &loop.body() == softmax_.region ||
+        loop.range().axis != axes[step.dim()] || std::ranges::count(axes, axes[step.dim()]) > 1) {
+      return;
+    }
+    std::vector<Value**> fills;
+    if (!find_fills(loop, step.scores(), step.scale() * gain_, fills, 0)) return;
+    for (Value** fill : fills) *fill = draft_.kernel().constant((*fill)->dtype(), -HUGE_VAL);
+  }
+
+  /// Says if the first element is moderate. `factor` makes an exponent of `value`.
+  bool find_fills(Loop loop, Value* value, double factor, std::vector<Value**>& fills,
+                  int depth) const {
+    using enum OpKind;
+    if (is_moderate(value)) return true;
+    Op* op = value->def;
+    if (op == nullptr || depth > kMostDepth || uses_.of(value).size() != 1) return false;
+    const auto find_in = [&](Value* part) {
+      return find_fills(loop, part, factor, fills, depth + 1);
+    };
+    std::vector<Value*>& x = op->operands;
+    for (int arm = 1; op->kind == Select && arm < 3; ++arm) {
+      if (x[3 - arm]->as_float().value_or(0) * factor <= -kLargeScore) {
+        fills.push_back(&x[3 - arm]);
+        return holds_at_first(iterations_, loop, x[0], arm == 1) && find_in(x[arm]);
+      }
+    }
+    if (op->kind == Dot) return find_in(x[2]);
+    if (op->kind == If) {
+      const size_t place = std::ranges::find(op->results, value) - op->results.begin();
+      return find_in(op->regions[0].yields[place]) && find_in(op->regions[1].yields[place]);
+    }
+    if (op->kind == Add || op->kind == Broadcast || op->kind == Cast)
+      return !is_fp8(x[0]->dtype()) && std::ranges::all_of(x, find_in);
+    return constant_factor(op) > 0 &&
+           find_fills(loop, x[0], factor * constant_factor(op), fills, depth + 1);
   }
 
   void mark_transparent(Value* value, int depth) {

@@ -43,6 +43,53 @@ def skipping(acc, q, k, v, i):
     return acc
 
 
+def band(acc, q, k, v, i):
+    for j in dl.tile(max(i.begin - 9, 0), min(i.end + 9, k.size(0))):
+        acc = masked(acc, q, k, v, i, j, lambda i, j: (i.index[:, None] - j.index).abs() <= 9)
+    return acc
+
+
+def band_one_too_wide(acc, q, k, v, i):
+    for j in dl.tile(max(i.begin - 9, 0), min(i.end + 8, k.size(0))):
+        acc = masked(acc, q, k, v, i, j, lambda i, j: (i.index[:, None] - j.index).abs() <= 9)
+    return acc
+
+
+def softmax(acc, q, k, v, i, hide):
+    top, total = dl.full([i], -math.inf, dtype=q.dtype), dl.zeros([i], dtype=q.dtype)
+    for j in dl.tile(i.end):
+        scores = hide(q[i, :] @ k[j, :].T, j)
+        new_top = torch.maximum(top, scores.amax(1))
+        weights, rescale = torch.exp(scores - new_top[:, None]), torch.exp(top - new_top)
+        total = total * rescale + weights.sum(1)
+        acc = dl.dot(weights, v[j, :], acc=acc * rescale[:, None])
+        top = new_top
+    return acc / total[:, None]
+
+
+def finite_fill(acc, q, k, v, i):
+    return softmax(acc, q, k, v, i, lambda s, j: s.masked_fill(~below(i, j), -1e9))
+
+
+def added_fill(acc, q, k, v, i):
+    return softmax(acc, q, k, v, i, lambda s, j: s + torch.where(below(i, j), 0, -1e6))
+
+
+def small_fill(acc, q, k, v, i):
+    return softmax(acc, q, k, v, i, lambda s, j: torch.where(below(i, j), s, -5))
+
+
+def row_of_fills(acc, q, k, v, i):
+    return softmax(acc, q, k, v, i, lambda s, j: torch.where(j.index < i.index[:, None], s, -1e9))
+
+
+def padded_row_of_fills(acc, q, k, v, i):
+    def hide(scores, j):
+        return torch.where(j.index > 2, torch.where(below(i, j), scores, -1e9), -math.inf)
+
+    return softmax(acc, q, k, v, i, hide)
+
+
 def masked_where_needed(acc, q, k, v, i):
     for j in dl.tile(i.end):
         scores = q[i, :] @ k[j, :].T
@@ -94,9 +141,10 @@ def masked_one_too_late(acc, q, k, v, i):
     return acc
 
 
-FREE = [causal, window, skipping, masked_where_needed]
+FREE = [causal, window, skipping, masked_where_needed, band, finite_fill, added_fill]
 PINNED = [two_stages, without_a_mask, diagonal_only]
-PINNED += [mask_one_too_wide, skipping_one_too_many, masked_one_too_late]
+PINNED += [mask_one_too_wide, skipping_one_too_many, masked_one_too_late, band_one_too_wide]
+PINNED += [small_fill, row_of_fills, padded_row_of_fills]
 
 
 @pytest.mark.parametrize("visit", FREE + PINNED, ids=lambda it: it.__name__)
@@ -111,10 +159,12 @@ def test_the_backward_keeps_the_cut_unless_masks_hide_it(visit, backend):
     *args, incoming = torch.randn(4, 150, 2, dtype=torch.float64)
     text = kernel.bind(tuple(args)).to_code("ir", backward=True, wrt=["q"])
     assert ("axis i tunable=0 " in text) == (visit in PINNED)
-    # The result is linear in each argument.
     out, pullback = kernel.with_pullback(tuple(args))
-    for x, gradient in zip(args, pullback(incoming), strict=True):
-        assert math.isclose((x * gradient).sum(), (out * incoming).sum(), rel_tol=1e-9)
+    slopes = [(x * gradient).sum() for x, gradient in zip(args, pullback(incoming), strict=True)]
+    # The result is linear in v, and without a softmax in each argument.
+    linear = slopes[2:] if "fill" in visit.__name__ else slopes
+    assert all(math.isclose(it, (out * incoming).sum(), rel_tol=1e-9) for it in linear)
+    assert math.isclose(slopes[0], slopes[1], rel_tol=1e-9)
 
 
 @pytest.mark.parametrize("by_quotient", [False, True])
