@@ -7,6 +7,7 @@
 #include "frontend/builtins_python.h"
 #include "frontend/containers.h"
 #include "frontend/operators.h"
+#include "frontend/special_methods.h"
 #include "frontend/strings.h"
 
 namespace deuteron::frontend {
@@ -25,7 +26,11 @@ bool is_so(Context& context, const Value& condition, std::string_view what) {
 Value length(Call& call) {
   Context& context = call.context;
   const Value value = call.bind("object")[0];
-  if (const auto* sequence = value.as<Sequence>()) return integer(std::ssize(*sequence->items));
+  if (is_instance(value)) {
+    if (const auto answer = call_special(context, value, "len")) return *answer;
+  } else if (const auto* sequence = value.as<Sequence>()) {
+    return integer(std::ssize(*sequence->items));
+  }
   if (value.is<Tensor>() || value.is<HostTensor>()) {
     Call size{context, "Tensor.size", {value, integer(0)}};
     return invoke(size);

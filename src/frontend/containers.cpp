@@ -7,6 +7,7 @@
 #include "frontend/arithmetic.h"
 #include "frontend/budget.h"
 #include "frontend/operators.h"
+#include "frontend/special_methods.h"
 #include "frontend/strings.h"
 
 namespace deuteron::frontend {
@@ -76,6 +77,8 @@ Value canonical_key(Context& context, const Value& key) {
 }
 
 size_t position_in(Context& context, const Value& container, size_t length, const Value& index) {
+  if (is_instance(container))
+    context.wrong_type("what has items", "a sequence or a dict", container);
   if (is_dict(container)) {
     if (const auto found = find_key(context, container.get<Sequence>(), index)) return *found;
     throw context.error(Code::Index, fmt("this dict has no key {}", repr(index)))
@@ -177,7 +180,7 @@ Value combine_containers(Context& context, std::string_view op, const Value& a, 
     update_dict(context, merged, b);
     return merged;
   }
-  if (!is_dict(a) && !is_dict(b)) {
+  if (!is_dict(a) && !is_dict(b) && !is_instance(a) && !is_instance(b)) {
     if (op == "*") return is_container(a) ? repeat(context, a, b) : repeat(context, b, a);
     if (op == "+" && a.is<Sequence>() && b.is<Sequence>()) {
       Values items = context.items(a);
@@ -222,6 +225,9 @@ Value contains(Context& context, const Value& container, const Value& item) {
     if (!item.is<std::string>()) context.wrong_type("what is sought in a string", "a string", item);
     return boolean(text->find(item.get<std::string>()) != std::string::npos);
   }
+  if (const auto answer = call_special(context, container, "contains", {item})) {
+    return truth(context, *answer);
+  }
   Value any = boolean(false);
   for (const Value& other : context.items(container)) {
     any = arithmetic(context, OpKind::Or, {any, is_equal(context, item, other)});
@@ -246,8 +252,8 @@ Value precedes(Context& context, const Value& a, const Value& b, bool or_equal) 
     throw context.error(Code::Type, fmt("{} and {} have no order", describe(a), describe(b)))
         .help("compare two numbers, two strings or two tuples");
   }
-  const Values left = context.items(a);
-  const Values right = context.items(b);
+  const Values left = *a.get<Sequence>().items;
+  const Values right = *b.get<Sequence>().items;
   Value holds = boolean(left.size() < right.size() || (or_equal && left.size() == right.size()));
   for (size_t i = std::min(left.size(), right.size()); i-- > 0;) {
     const Value ties = is_equal(context, left[i], right[i]);

@@ -7,6 +7,7 @@
 #include "frontend/gradients.h"
 #include "frontend/host_operations.h"
 #include "frontend/indexing.h"
+#include "frontend/special_methods.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -136,7 +137,10 @@ DType Context::dtype(const Value& value, DType fallback) const {
 }
 
 Values Context::items(const Value& value) {
-  if (const auto* sequence = value.as<Sequence>()) {
+  if (is_instance(value)) {
+    const std::optional<Value> iterator = call_special(*this, value, "iter");
+    if (iterator && !is_instance(*iterator)) return items(*iterator);
+  } else if (const auto* sequence = value.as<Sequence>()) {
     if (sequence->kind != Sequence::Kind::Dict) return *sequence->items;
     return *sequence->keys;
   }

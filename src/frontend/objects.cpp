@@ -6,6 +6,7 @@
 #include "frontend/containers.h"
 #include "frontend/evaluator.h"
 #include "frontend/operators.h"
+#include "frontend/special_methods.h"
 #include "frontend/strings.h"
 #include "frontend/watches.h"
 
@@ -159,7 +160,15 @@ void Evaluator::set_attribute(const Value& object, const std::string& name, cons
                "attributes of objects that it has made")
         .help("keep the value in a variable, or store it in a tensor");
   }
-  set_entry(context_, object, name, value);
+  if (call_special(context_, object, "setattr", {name, value})) return;
+  const std::optional<Value> member = class_member(context_, object, name);
+  const std::optional<Value> setter =
+      member && member->is<Foreign>() ? look_up(*member, "fset") : std::nullopt;
+  if (setter) {
+    call_value(*setter, {object, value}, {});
+  } else {
+    set_entry(context_, object, name, value);
+  }
 }
 
 /// What calling an object comes down to.

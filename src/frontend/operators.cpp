@@ -10,6 +10,7 @@
 #include "frontend/host_operations.h"
 #include "frontend/indexing.h"
 #include "frontend/reductions.h"
+#include "frontend/special_methods.h"
 #include "frontend/transfers.h"
 
 namespace deuteron::frontend {
@@ -30,11 +31,7 @@ OpKind binary_kind(std::string_view op) {
                                                           {"|", OpKind::Or},
                                                           {"^", OpKind::Xor},
                                                           {"<<", OpKind::Shl},
-                                                          {">>", OpKind::Shr},
-                                                          {"==", OpKind::Eq},
-                                                          {"!=", OpKind::Ne},
-                                                          {"<", OpKind::Lt},
-                                                          {"<=", OpKind::Le}});
+                                                          {">>", OpKind::Shr}});
   for (const auto& [text, kind] : kKinds) {
     if (text == op) return kind;
   }
@@ -70,6 +67,14 @@ Value equals(Context& context, const Value& a, const Value& b) {
         .help("compare the numbers that it is made of");
   }
   if (!a.is<Sequence>() || !b.is<Sequence>()) return boolean(same(a, b));
+  if (is_instance(a) || is_instance(b)) {
+    if (!same_class(a.get<Sequence>(), b.get<Sequence>())) return boolean(false);
+    // Only `dataclass` makes a comparison that has code but no source.
+    const std::optional<Value> method = class_member(context, a, "__eq__");
+    if (!method || !method->is<Foreign>() || !context.look_up(*method, "__code__")) {
+      return boolean(a.get<Sequence>().items == b.get<Sequence>().items);
+    }
+  }
   return sequences_equal(context, a.get<Sequence>(), b.get<Sequence>());
 }
 
@@ -90,7 +95,12 @@ Value identical(Context& context, const Value& a, const Value& b) {
 Value truth(Context& context, const Value& value) {
   if (const auto* expr = value.as<Expr>()) return cast(*expr, DType::Bool);
   if (const auto* text = value.as<std::string>()) return boolean(!text->empty());
-  if (const auto* sequence = value.as<Sequence>()) return boolean(!sequence->items->empty());
+  if (const auto* sequence = value.as<Sequence>()) {
+    for (const char* method : {"bool", "len"}) {
+      if (const auto answer = call_special(context, value, method)) return truth(context, *answer);
+    }
+    return boolean(is_instance(value) || !sequence->items->empty());
+  }
   if (value.is<Iteration>()) return boolean(!context.items(value).empty());
   if (value.is<Foreign>() && value.get<Foreign>().object->defines_truth) {
     refuse_overload(context, "truth value", value);
@@ -111,18 +121,21 @@ Value truth(Context& context, const Value& value) {
 
 Value unary(Context& context, std::string_view op, const Value& operand) {
   if (op == "+" && operand.is<HostTensor>() && context.device == nullptr) return operand;
-  if (op == "+") return context.numeric(operand);
   if (op == "not") return arithmetic(context, OpKind::Not, {truth(context, operand)});
   if (const auto* number = operand.as<Expr>();
       number != nullptr && number->type == DType::Bool && context.device == nullptr) {
     return unary(context, op, cast(*number, DType::I64));
   }
+  const char* method = op == "+" ? "pos" : op == "-" ? "neg" : "invert";
+  if (const auto result = call_special(context, operand, method)) return *result;
+  if (op == "+") return context.numeric(operand);
   return computed_from(context, {operand}, [&] {
     return arithmetic(context, op == "-" ? OpKind::Neg : OpKind::Not, {operand});
   });
 }
 
 Value binary(Context& context, std::string_view op, const Value& a, const Value& b) {
+  if (const auto result = call_operator(context, op, a, b)) return *result;
   if (op == "@") {
     const Tensor left = context.tensor(a);
     return computed_from(context, {a, b}, [&] { return matmul(context, left, context.tensor(b)); });
@@ -139,18 +152,23 @@ Value binary(Context& context, std::string_view op, const Value& a, const Value&
 Value compare(Context& context, std::string_view op, const Value& a, const Value& b) {
   if (op == "is") return identical(context, a, b);
   if (op == "in") return contains(context, b, a);
-  if (op == "==") return equals(context, a, b);
   if (op == "is not") return unary(context, "not", identical(context, a, b));
   if (op == "not in") return unary(context, "not", contains(context, b, a));
+  if (const auto result = call_operator(context, op, a, b)) return *result;
+  if (op == "==") return equals(context, a, b);
   if (op == "!=" && !(is_tensor_like(a) && is_tensor_like(b))) {
-    return unary(context, "not", equals(context, a, b));
+    return unary(context, "not", compare(context, "==", a, b));
   }
-  if (op == ">" || op == ">=") return compare(context, op == ">" ? "<" : "<=", b, a);
-  if (is_container(a) || is_container(b)) return precedes(context, a, b, op == "<=");
-  return arithmetic(context, binary_kind(op), {a, b});
+  if (op == "!=") return arithmetic(context, OpKind::Ne, {a, b});
+  const Value& low = op.starts_with('<') ? a : b;
+  const Value& high = op.starts_with('<') ? b : a;
+  const bool or_equal = op.ends_with('=');
+  if (is_container(a) || is_container(b)) return precedes(context, low, high, or_equal);
+  return arithmetic(context, or_equal ? OpKind::Le : OpKind::Lt, {low, high});
 }
 
 Value update(Context& context, std::string_view op, const Value& a, const Value& b) {
+  if (const auto result = call_update(context, op, a, b)) return *result;
   if (a.is<Sequence>() && a.get<Sequence>().kind == Kind::List) {
     const Values items = context.items(binary(context, op, a, b));
     mutable_items(context, a, make_sequence(items)) = items;
@@ -185,7 +203,10 @@ Value get_item(Context& context, const Value& object, const Value& index) {
     return computed_from(context, {object},
                          [&] { return subscript(context, object.get<Tensor>(), index); });
   }
-  if (!is_container(object))
+  if (const auto item =
+          is_instance(object) ? call_special(context, object, "getitem", {index}) : std::nullopt)
+    return *item;
+  if (!is_container(object) || is_instance(object))
     context.wrong_type("what is subscripted", "a tensor or a sequence", object);
   return container_item(context, object, index);
 }
@@ -200,6 +221,7 @@ void set_item(Context& context, const Value& object, const Value& index, const V
     throw context.error(Code::Type, "a device tensor cannot be changed in place")
         .help("make a new one with torch.where, or store to a host tensor");
   }
+  if (call_special(context, object, "setitem", {index, item})) return;
   set_container_item(context, object, index, item);
 }
 

@@ -7,6 +7,7 @@
 #include "frontend/containers.h"
 #include "frontend/evaluator.h"
 #include "frontend/operators.h"
+#include "frontend/special_methods.h"
 #include "frontend/strings.h"
 
 namespace deuteron::frontend {
@@ -243,6 +244,7 @@ void Evaluator::execute_delete(const Node& target) {
     bind(target.text, Unbound{"has been deleted", "remove the del statement"});
   } else if (target.kind == Syntax::Subscript) {
     const Values place = evaluate_items(target);
+    if (call_special(context_, place[0], "delitem", {place[1]})) return;
     remove_item(context_, place[0], place[1]);
   } else if (target.kind == Syntax::Tuple || target.kind == Syntax::List) {
     for (const Node& part : target.children) execute_delete(part);

@@ -127,6 +127,11 @@ bool same_keys(const Sequence& a, const Sequence& b) {
   return a.keys == b.keys || (a.keys != nullptr && b.keys != nullptr && all_same(*a.keys, *b.keys));
 }
 
+bool same_class(const Sequence& a, const Sequence& b) {
+  if (a.type == nullptr || b.type == nullptr) return a.type == b.type;
+  return alike(Foreign{a.type}, Foreign{b.type});
+}
+
 bool same(const Value& a, const Value& b) {
   return a.held.index() == b.held.index() &&
          std::visit([&]<typename T>(const T& held) { return alike(held, b.get<T>()); }, a.held);

@@ -198,6 +198,9 @@ Value make_record(const Keywords& fields, const Object* type = nullptr);
 /// Whether two sequences have the same keys, or none, in the same order.
 bool same_keys(const Sequence& a, const Sequence& b);
 
+/// Whether two sequences are of one Python class, or of none that is known.
+bool same_class(const Sequence& a, const Sequence& b);
+
 /// Whether two values are sure to be interchangeable.
 bool same(const Value& a, const Value& b);
 

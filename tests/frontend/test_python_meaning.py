@@ -1,0 +1,108 @@
+"""Corners of Python in device code. Each function must give what it gives when Python runs it."""
+
+import dataclasses
+import typing
+
+import pytest
+import torch
+
+import deuteron
+import deuteron.language as dl
+
+pytestmark = pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+
+
+@deuteron.kernel
+def tabulate(function, x, out):
+    for i in dl.grid(x.size(0)):
+        for k, result in enumerate(function(x[i], i)):
+            out[i, k] = result
+    return out
+
+
+def check(function):
+    """`function` takes a tensor and an int, both known only at run time, and gives several."""
+    x = torch.tensor([1.0, 2.0, 3.0, 4.0])
+    wanted = [[float(result) for result in function(x[i].clone(), i)] for i in range(len(x))]
+    out = torch.empty(len(x), len(wanted[0]), dtype=torch.float64)
+    assert tabulate(function, x, out).tolist() == wanted
+
+
+@dataclasses.dataclass
+class Complex:
+    re: typing.Any
+    im: typing.Any
+
+    def __add__(self, other):
+        if not isinstance(other, Complex):
+            return NotImplemented
+        return Complex(self.re + other.re, self.im + other.im)
+
+    def __rmul__(self, factor):
+        return Complex(self.re * factor, self.im * factor)
+
+    def __neg__(self):
+        return -1 * self
+
+
+class Point(typing.NamedTuple):
+    x: typing.Any
+    y: typing.Any
+
+    def __add__(self, other):
+        return Point(self.x + other.x, self.y + other.y)
+
+    def __radd__(self, other):
+        return self.y
+
+    def __lt__(self, other):
+        return self.y < other.y
+
+
+class Bag:
+    def __init__(self, *items):
+        self.items = list(items)
+
+    def __len__(self):
+        return len(self.items)
+
+    def __iter__(self):
+        yield from self.items
+
+    def __setitem__(self, index, item):
+        self.items[index] = item
+
+    def __iadd__(self, item):
+        self.items.append(item)
+        return self
+
+    @property
+    def first(self):
+        return self.items[0]
+
+    @first.setter
+    def first(self, item):
+        self[0] = item
+
+
+def test_special_methods_are_called(backend):
+    def function(v, i):
+        z = -(Complex(v, 1) + 2 * Complex(i, v))
+        z += z
+        point = Point(v, 1) + Point(2, i)
+        bag = alias = Bag(1, 2)
+        bag += v
+        bag.first = 7
+        return (
+            *(z.re, z.im, *point, z + point, Point(1, i) < Point(2, 2), Point(1, 3) > Point(2, i)),
+            *(*alias, len(bag), bool(Bag()), 2 in bag),
+            *(Complex(i, 1) == Complex(2, 1), Bag() == Bag(), bag != alias, z == point),
+        )
+
+    check(function)
+
+
+@pytest.mark.parametrize("misuse", [lambda z: z * 2, len, list, lambda z: z + (1,)])  # noqa: RUF005
+def test_an_object_is_no_tuple(backend, misuse):
+    with pytest.raises(deuteron.Error, match="an instance of"):
+        tabulate(lambda v, i: [misuse(Complex(v, i))], torch.ones(1), torch.ones(1, 1))
