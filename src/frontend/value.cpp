@@ -48,7 +48,7 @@ bool alike(const Tile& a, const Tile& b) {
   return a.range.position == b.range.position && a.offset == b.offset;
 }
 bool alike(const Sequence& a, const Sequence& b) {
-  return a.kind == b.kind && same_keys(a, b) &&
+  return a.kind == b.kind && same_class(a, b) && same_keys(a, b) &&
          (a.items == b.items || all_same(*a.items, *b.items));
 }
 bool alike(const Slice& a, const Slice& b) { return all_same(a.bounds, b.bounds); }

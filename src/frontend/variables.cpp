@@ -18,7 +18,7 @@ bool pair_parts(const Value& a, const Value& b, Pairs& parts) {
     parts.emplace_back(a, b);
     return true;
   }
-  if (right == nullptr || !same_keys(*left, *right) ||
+  if (right == nullptr || !same_class(*left, *right) || !same_keys(*left, *right) ||
       left->items->size() != right->items->size()) {
     return false;
   }

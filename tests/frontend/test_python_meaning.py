@@ -106,3 +106,15 @@ def test_special_methods_are_called(backend):
 def test_an_object_is_no_tuple(backend, misuse):
     with pytest.raises(deuteron.Error, match="an instance of"):
         tabulate(lambda v, i: [misuse(Complex(v, i))], torch.ones(1), torch.ones(1, 1))
+
+
+def test_a_branch_cannot_choose_among_classes(backend):
+    class Conjugate(Complex):
+        def __neg__(self):
+            return self
+
+    def function(v, i):
+        return [(-(Complex(v, 1) if i > 1 else Conjugate(v, 1))).re]
+
+    with pytest.raises(deuteron.Error, match="differs through a run-time branch"):
+        check(function)
