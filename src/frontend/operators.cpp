@@ -80,9 +80,14 @@ Value equals(Context& context, const Value& a, const Value& b) {
 
 Value identical(Context& context, const Value& a, const Value& b) {
   const auto is_bool = [](const Value& x) {
-    return x.is<Expr>() && x.get<Expr>().type == DType::Bool;
+    return x.is_scalar() &&
+           (x.is<Expr>() ? x.get<Expr>().type : x.get<Tensor>().dtype()) == DType::Bool;
   };
-  if (is_bool(a) && is_bool(b)) return equal(a.get<Expr>(), b.get<Expr>());
+  if (is_bool(a) && is_bool(b)) return arithmetic(context, OpKind::Eq, {a, b});
+  if (a.is<Sequence>() && b.is<Sequence>() && a.get<Sequence>().kind >= Kind::List &&
+      a.get<Sequence>().region >= 0) {
+    return boolean(a.get<Sequence>().items == b.get<Sequence>().items);
+  }
   if (is_tensor_like(a) && is_tensor_like(b) && !is_bool(a) && !is_bool(b) && !same(a, b)) {
     throw context.error(Code::Unsupported, "'is' cannot tell tensors or numbers apart in a kernel")
         .help("compare numbers with ==");

@@ -118,3 +118,17 @@ def test_a_branch_cannot_choose_among_classes(backend):
 
     with pytest.raises(deuteron.Error, match="differs through a run-time branch"):
         check(function)
+
+
+def test_identity(backend):
+    def function(v, i):
+        late, own = i > 1, [v]
+        match late, i > 2:
+            case True, False:
+                kind = 1
+            case _:
+                kind = 2
+        alias, twin = own, [v]
+        return late is True, late is not False, kind, own is alias, own is twin
+
+    check(function)
