@@ -359,20 +359,23 @@ void Evaluator::execute_cases(const Node& statement, size_t first, const Value& 
   if (first == statement.children.size()) return;
   const Override deeper(depth_, depth_ + 1);
   const Node& clause = statement[first];
+  const Variables before = frame_->variables;
   Value holds = matches(clause[0], subject);
+  // A pattern that fails binds nothing; one whose guard fails does.
+  const bool keeps_captures = !clause[1].is_absent() && !is_false(holds);
   if (!clause[1].is_absent()) {
     holds = choose(
         holds, [&] { return test(evaluate(clause[1])); }, [] { return boolean(false); });
   }
   branch(
       holds, [&] { execute_block(clause[2]); },
-      [&] { execute_cases(statement, first + 1, subject); });
+      [&] {
+        if (!keeps_captures) frame_->variables = before;
+        execute_cases(statement, first + 1, subject);
+      });
 }
 
 Value Evaluator::matches(const Node& pattern, const Value& subject) {
-  const auto combine = [&](OpKind kind, const Value& a, const Value& b) {
-    return arithmetic(context_, kind, {a, b});
-  };
   if (pattern.kind == Syntax::Name) {
     if (pattern.text != "_") bind(pattern.text, subject);
     return boolean(true);
@@ -382,8 +385,9 @@ Value Evaluator::matches(const Node& pattern, const Value& subject) {
     return matches(pattern[0], subject);
   }
   if (pattern.kind == Syntax::Binary && pattern.text == "|") {
-    const Value first = matches(pattern[0], subject);
-    return is_true(first) ? first : combine(OpKind::Or, first, matches(pattern[1], subject));
+    return choose(
+        matches(pattern[0], subject), [] { return boolean(true); },
+        [&] { return matches(pattern[1], subject); });
   }
   if (pattern.kind == Syntax::Call || pattern.kind == Syntax::Dict ||
       has_syntax(pattern, Syntax::Starred)) {
@@ -398,7 +402,7 @@ Value Evaluator::matches(const Node& pattern, const Value& subject) {
   Value all = boolean(sequence != nullptr && sequence->kind <= Sequence::Kind::List &&
                       sequence->items->size() == pattern.children.size());
   for (size_t i = 0; i < pattern.children.size() && !is_false(all); ++i) {
-    all = combine(OpKind::And, all, matches(pattern[i], (*sequence->items)[i]));
+    all = arithmetic(context_, OpKind::And, {all, matches(pattern[i], (*sequence->items)[i])});
   }
   return all;
 }

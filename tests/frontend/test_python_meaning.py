@@ -132,3 +132,17 @@ def test_identity(backend):
         return late is True, late is not False, kind, own is alias, own is twin
 
     check(function)
+
+
+def test_only_a_pattern_that_matches_binds(backend):
+    def function(v, i):
+        small = other = 7
+        match i:
+            case 1 | 2 as small:
+                pass
+        match i, 3 - i:
+            case (0, other) | (other, 0):
+                pass
+        return small, other
+
+    check(function)
