@@ -1,5 +1,6 @@
 // Python's functions of sequences, and the methods of tuples, lists and dicts.
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "frontend/arithmetic.h"
@@ -15,8 +16,8 @@ namespace {
 
 using Kind = Sequence::Kind;
 
-Value make_list(const Call& call, Values items) {
-  return make_sequence(std::move(items), Kind::List, call.context.host.region);
+Value iterator_of(const Call& call, Values items) {
+  return make_iterator(std::move(items), call.context.host.region);
 }
 
 bool is_so(Context& context, const Value& condition, std::string_view what) {
@@ -49,9 +50,24 @@ Value length(Call& call) {
       trip_count(bound(range->begins), bound(range->ends), bound(range->steps)));
 }
 
+/// The places that hold one iterator take its items in turn, as in `zip(it, it)`.
+Values column_of(Context& context, const Values& sequences, size_t place) {
+  Values items = items_of(context, sequences[place]);
+  if (!is_iterator(sequences[place])) return items;
+  const auto is_shared = [&](const Value& other) {
+    return is_iterator(other) &&
+           other.get<Sequence>().items == sequences[place].get<Sequence>().items;
+  };
+  const auto turn = std::ranges::count_if(std::span(sequences).first(place), is_shared);
+  const auto turns = std::ranges::count_if(sequences, is_shared);
+  Values column;
+  for (auto i = turn; i < std::ssize(items); i += turns) column.push_back(items[i]);
+  return column;
+}
+
 std::vector<Values> rows_of(Context& context, const Values& sequences, bool is_strict) {
   std::vector<Values> columns;
-  for (const Value& sequence : sequences) columns.push_back(items_of(context, sequence));
+  for (size_t i = 0; i < sequences.size(); ++i) columns.push_back(column_of(context, sequences, i));
   size_t count = columns.empty() ? 0 : columns[0].size();
   for (const Values& column : columns) {
     if (is_strict && column.size() != count) {
@@ -71,7 +87,7 @@ std::vector<Values> rows_of(Context& context, const Values& sequences, bool is_s
 Value tuples_of(const Call& call, const std::vector<Values>& rows) {
   Values tuples;
   for (const Values& row : rows) tuples.push_back(make_sequence(row));
-  return make_list(call, tuples);
+  return iterator_of(call, tuples);
 }
 
 Value zip(Call& call) {
@@ -98,7 +114,7 @@ Value map_items(Call& call) {
   for (const Values& row : rows_of(call.context, {all.begin() + 1, all.end()}, false)) {
     results.push_back(call.context.call(a[0], row, {}));
   }
-  return make_list(call, results);
+  return iterator_of(call, results);
 }
 
 Value filter_items(Call& call) {
@@ -108,7 +124,7 @@ Value filter_items(Call& call) {
     const Value verdict = a[0].is<None>() ? item : call.context.call(a[0], {item}, {});
     if (is_so(call.context, verdict, "a filter's condition")) kept.push_back(item);
   }
-  return make_list(call, kept);
+  return iterator_of(call, kept);
 }
 
 Values sorted(Context& context, const Values& items, const Value& key, bool is_reversed) {
@@ -132,8 +148,9 @@ Values sorted(Context& context, const Values& items, const Value& key, bool is_r
 
 Value sorted_list(Call& call) {
   const Values a = call.bind("iterable * key? reverse?");
-  return make_list(call, sorted(call.context, items_of(call.context, a[0]), a[1],
-                                call.context.static_bool(a[2], "reverse")));
+  return make_sequence(sorted(call.context, items_of(call.context, a[0]), a[1],
+                              call.context.static_bool(a[2], "reverse")),
+                       Kind::List, call.context.host.region);
 }
 
 /// Combines `items` from the left.
@@ -213,10 +230,9 @@ Value chain(const Call& call, const Values& sequences) {
     for (const Value& item : items_of(call.context, sequence)) all.push_back(item);
     check_length(call.context, std::ssize(all));
   }
-  return make_list(call, all);
+  return iterator_of(call, all);
 }
 
-/// Generators and their kin are lists, so an iterator is a list that `next` shortens.
 Value next(Call& call) {
   const Values a = call.bind("iterator default?");
   if (!mutable_items(call.context, a[0]).empty())
@@ -244,7 +260,7 @@ void add_constructors(BuiltinTable& table) {
     });
   };
   add_class("builtins.tuple", Kind::Tuple);
-  add_class("builtins.list builtins.iter list.copy", Kind::List);
+  add_class("builtins.list list.copy", Kind::List);
   add_class("torch.Size", Kind::Size);
   table.add("builtins.dict dict.copy", dict_from);
   table.add("builtins.set builtins.frozenset", [](Call& call) {
@@ -266,9 +282,13 @@ void add_iterators(BuiltinTable& table) {
   table.add("builtins.filter", filter_items);
   table.add("builtins.sorted", sorted_list);
   table.add("builtins.next", next);
+  table.add("builtins.iter", [](Call& call) {
+    const Value from = call.bind("iterable")[0];
+    return is_iterator(from) ? from : iterator_of(call, items_of(call.context, from));
+  });
   table.add("builtins.reversed", [](Call& call) {
     const Values items = items_of(call.context, call.bind("sequence")[0]);
-    return make_list(call, {items.rbegin(), items.rend()});
+    return iterator_of(call, {items.rbegin(), items.rend()});
   });
   table.add("itertools.product", product);
   table.add("itertools.chain", [](Call& call) { return chain(call, call.arguments); });
@@ -282,7 +302,7 @@ void add_iterators(BuiltinTable& table) {
   });
   table.add("itertools.accumulate", [](Call& call) {
     const Values a = call.bind("iterable func? * initial?");
-    return make_list(call, accumulate(call.context, a[1], a[0], a[2]));
+    return iterator_of(call, accumulate(call.context, a[1], a[0], a[2]));
   });
 }
 
@@ -405,8 +425,8 @@ void add_dict_methods(BuiltinTable& table) {
             [](Call& call) { return make_sequence(*call.bind("self")[0].get<Sequence>().items); });
   table.add("dict.items", [](Call& call) {
     const Value self = call.bind("self")[0];
-    return tuples_of(
-        call, rows_of(call.context, {self, make_sequence(*self.get<Sequence>().items)}, true));
+    return make_sequence(call.context.items(tuples_of(
+        call, rows_of(call.context, {self, make_sequence(*self.get<Sequence>().items)}, true))));
   });
   table.add("dict.get", [=](Call& call) {
     const Values a = call.bind("self key default?");

@@ -12,6 +12,10 @@ inline bool is_container(const Value& value) {
   return value.is<Sequence>() || value.is<std::string>() || value.is<Message>();
 }
 
+inline bool is_iterator(const Value& value) {
+  return value.is<Sequence>() && value.get<Sequence>().is_iterator;
+}
+
 /// Refuses a container of `count` times `each` items or characters, if that is too many.
 void check_length(const Context& context, int64_t count, int64_t each = 1);
 

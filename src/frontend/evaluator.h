@@ -194,7 +194,7 @@ class Evaluator {
   void execute_for(const Node& loop, const Value& iterable);
   void unbind_targets(const Node& loop);
   void run_body(const Node& loop, const Value& index);
-  void unroll(const Node& loop, const Values& items);
+  void unroll(const Node& loop, const Value& iterable);
   void range_loop(const Node& loop, const Iteration& range);
   void execute_while(const Node& loop);
   void run_round(const Node& loop);

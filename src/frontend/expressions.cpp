@@ -256,6 +256,7 @@ Value Evaluator::comprehension(const Node& node) {
   Values items;
   comprehend(node, 1, items);
   if (node.text == "set") return make_set(context_, items);
+  if (node.text == "generator") return make_iterator(std::move(items), host_.region);
   Value list = make_sequence(std::move(items), Kind::List, host_.region);
   if (node.text != "dict") return list;
   Value dict = make_dict({}, {}, host_.region);

@@ -121,7 +121,7 @@ Value Evaluator::inline_call(const Function& function, const Values& arguments,
 
 Value Evaluator::run_function(const Node& body) {
   // A generator runs to its end at once.
-  Value yielded = make_sequence({}, Sequence::Kind::List, host_.region);
+  Value yielded = make_iterator({}, host_.region);
   frame_->yielded = yielded;
   Variables& variables = frame_->variables;
   variables[kSkip] = variables[kReturned] = boolean(false);

@@ -109,7 +109,7 @@ void Evaluator::execute_loop(const Node& loop) {
 
 void Evaluator::execute_for(const Node& loop, const Value& iterable) {
   const auto* iteration = iterable.as<Iteration>();
-  if (iteration == nullptr) return unroll(loop, items_of(context_, iterable));
+  if (iteration == nullptr) return unroll(loop, iterable);
   if (iteration->kind == Iteration::Kind::Range) return range_loop(loop, *iteration);
   unbind_targets(loop);
   if (context_.device == nullptr) return launch(loop, *iteration);
@@ -132,10 +132,21 @@ void Evaluator::run_body(const Node& loop, const Value& index) {
   variables.erase(kSkip);
 }
 
-void Evaluator::unroll(const Node& loop, const Values& items) {
-  if (!items.empty()) unbind_targets(loop);
-  for (size_t i = 0; i < items.size() && !frame_->exited && !flag_is(kBroken, true); ++i) {
-    within(loop, static_cast<int64_t>(i), [&] { run_body(loop, items[i]); });
+/// As in Python, the loop sees what its body does to a list, and shares an iterator with it.
+void Evaluator::unroll(const Node& loop, const Value& iterable) {
+  const auto* list = iterable.as<Sequence>();
+  const std::shared_ptr<Values> items =
+      list != nullptr && list->kind == Sequence::Kind::List
+          ? list->items
+          : std::make_shared<Values>(items_of(context_, iterable));
+  const bool takes_items = is_iterator(iterable) && list->region == host_.region;
+  if (!items->empty()) unbind_targets(loop);
+  for (size_t i = 0; !frame_->exited && !flag_is(kBroken, true); ++i) {
+    const size_t next = takes_items ? 0 : i;
+    if (next >= items->size()) break;
+    const Value item = (*items)[next];
+    if (takes_items) items->erase(items->begin());
+    within(loop, static_cast<int64_t>(i), [&] { run_body(loop, item); });
   }
   if (!flag_is(kBroken, false) && !flag_is(kBroken, true)) unbind_targets(loop);
 }
@@ -155,7 +166,7 @@ void Evaluator::range_loop(const Node& loop, const Iteration& range) {
     const Values items = context_.items(range);
     const int64_t copies = unrolled_copies_ * std::max<int64_t>(std::ssize(items), 1);
     const Override count(unrolled_copies_, std::min(copies, kFewCopies + 1));
-    unroll(loop, items);
+    unroll(loop, make_sequence(items));
   };
   // Each copy of a top-level loop would be a kernel to compile.
   if (is_short && !(is_on_host && has_syntax(loop[2], Syntax::For))) return unrolled();

@@ -101,6 +101,13 @@ Value make_sequence(Values items, Sequence::Kind kind, int region) {
   return Sequence{kind, std::make_shared<Values>(std::move(items)), {}, region};
 }
 
+Value make_iterator(Values items, int region) {
+  return Sequence{.kind = Sequence::Kind::List,
+                  .items = std::make_shared<Values>(std::move(items)),
+                  .region = region,
+                  .is_iterator = true};
+}
+
 Value make_dict(Values keys, Values items, int region) {
   return Sequence{Sequence::Kind::Dict, std::make_shared<Values>(std::move(items)),
                   std::make_shared<Values>(std::move(keys)), region};

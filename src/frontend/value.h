@@ -107,6 +107,7 @@ struct Sequence {
   int region = -1;               // The `Host::region` in which a mutable one was made.
   const Object* type = nullptr;  // The class of a named tuple or an instance, if it is known.
   bool is_set = false;           // A tuple of distinct items, which compares as a set does.
+  bool is_iterator = false;      // A list of the items that are left, which loops take from it.
 };
 
 struct Slice {
@@ -189,6 +190,7 @@ struct Value {
 };
 
 Value make_sequence(Values items, Sequence::Kind kind = Sequence::Kind::Tuple, int region = -1);
+Value make_iterator(Values items, int region);
 Value make_dict(Values keys, Values items, int region = -1);
 Value make_dict(const Keywords& entries, int region = -1);
 

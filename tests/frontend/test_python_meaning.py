@@ -146,3 +146,18 @@ def test_only_a_pattern_that_matches_binds(backend):
         return small, other
 
     check(function)
+
+
+def test_loops_follow_lists_and_iterators(backend):
+    def function(v, i):
+        work = [8]
+        for size in work:
+            if size > 1:
+                work.append(size // 2)
+        items, products = iter([v, 2, 3, 4, 5, 6]), []
+        for item in items:
+            products.append(item * next(items))
+        pairs = zip(*[(size + 1 for size in work)] * 2, strict=True)
+        return *work, *products, *[a * b for a, b in pairs]
+
+    check(function)
