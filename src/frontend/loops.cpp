@@ -39,6 +39,24 @@ bool has_lost_any(const Variables& before, const Variables& after) {
   });
 }
 
+/// The contents of lists, dicts and instances, to be put back when an attempt is undone.
+class Contents {
+ public:
+  void save(const Value& value) {
+    const auto* sequence = value.as<Sequence>();
+    if (sequence == nullptr || !saved_.emplace(sequence->items, *sequence->items).second) return;
+    if (sequence->keys != nullptr) saved_.emplace(sequence->keys, *sequence->keys);
+    for (const Value& item : *sequence->items) save(item);
+  }
+
+  void restore() const {
+    for (const auto& [place, items] : saved_) *place = items;
+  }
+
+ private:
+  std::map<std::shared_ptr<Values>, Values> saved_;
+};
+
 }  // namespace
 
 Evaluator::Checkpoint Evaluator::checkpoint() const {
@@ -215,6 +233,8 @@ bool Evaluator::unroll_while(const Node& loop) {
   place.emplace_back(&loop, 0);
   if (run_time_loops_.contains(place)) return false;
   const Checkpoint start = checkpoint();
+  Contents contents;
+  for (const auto& entry : frame_->variables) contents.save(entry.second);
   const int64_t last_step = budget_.spent() + kManySteps;
   const bool is_python = context_.device == nullptr || frame_ != &frames_.front();
   const int64_t rounds = is_python ? kManyRounds : kFewCopies / unrolled_copies_;
@@ -227,8 +247,8 @@ bool Evaluator::unroll_while(const Node& loop) {
     within(loop, i, [&] { run_round(loop); });
     if (frame_->exited || flag_is(kGoesOn, false)) return true;
   }
-  // A list that those rounds changed stays changed, but the run-time loop will refuse to change it.
   run_time_loops_.insert(place);
+  contents.restore();
   rewind(start);
   return false;
 }

@@ -48,6 +48,11 @@ DEVICE = [
     ("argument", "lacks the argument 'v'", "forever()"),
     ("argument", "'nine' is not a float", "v = v * float('nine')"),
     ("type", "what this call returns differs", "early(v)"),
+    (
+        "unsupported",
+        "this list cannot be changed",
+        "s = [v]\nwhile True:\n    if s: v = s.pop() #\n    if v.sum() > 0: break",
+    ),
     ("type", "a tile is not a number", "v = v * i"),
     ("type", "cannot compute with the host tensor 'x'", "v = v + x"),
     ("type", "neither true nor false", "if v > 0: pass"),
