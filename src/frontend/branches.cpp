@@ -116,8 +116,8 @@ Variables Evaluator::run_arm(const Variables& before, const Action& arm) {
   return frame_->variables;
 }
 
-/// A path that skips the rest of a loop's body never reads what it left unbound, and one that has
-/// returned reads nothing; only one that has returned has its result read.
+/// A path that skips the rest of a loop's body does not read there what it left unbound, and one
+/// that has returned reads nothing; only one that has returned has its result read.
 Differences Evaluator::compare_arms(std::array<Variables, 2>& arms) const {
   const auto holds = [](const Variables& arm, const char* flag) {
     return arm.contains(flag) && is_true(arm.at(flag));
@@ -130,7 +130,10 @@ Differences Evaluator::compare_arms(std::array<Variables, 2>& arms) const {
     const bool has_returned = holds(arm, kReturned);
     for (const auto& [name, value] : other) {
       if (name.starts_with('$') || value.is<Unbound>()) continue;
-      Value& own = arm.emplace(name, Unbound{}).first->second;
+      Value& own = arm.emplace(name, Unbound{kNeverBound}).first->second;
+      if (!has_returned && own.is<Unbound>() && !is_never_bound(own)) {
+        arm[fmt("{}{}", kLost, name)] = own;
+      }
       if (own.is<Unbound>() || (has_returned && !same(own, value))) own = placeholder(value);
     }
   }

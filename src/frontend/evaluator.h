@@ -80,6 +80,9 @@ class Evaluator {
   static constexpr const char* kReturned = "$returned";
   static constexpr const char* kResult = "$result";  // Absent until some path has returned.
 
+  /// Before the name of a variable that a path which jumped has left unreadable.
+  static constexpr std::string_view kLost = "$lost ";
+
   // expressions.cpp
   Value evaluate(const Node& node);
   Value evaluate_kind(const Node& node);
@@ -193,6 +196,7 @@ class Evaluator {
   void execute_loop(const Node& loop);
   void execute_for(const Node& loop, const Value& iterable);
   void unbind_targets(const Node& loop);
+  void end_body();
   void run_body(const Node& loop, const Value& index);
   void unroll(const Node& loop, const Value& iterable);
   void range_loop(const Node& loop, const Iteration& range);

@@ -195,8 +195,8 @@ Frame& Evaluator::new_frame(const Function& function, Variables parameters) {
   const Node& body = (*function.definition)[1];
   if (body.kind != Syntax::Block) return frame;
   for_each_bound_name(body, [&](const std::string& name) {
-    frame.variables.try_emplace(
-        name, Unbound{"has no value here", "bind it on every path that leads here"});
+    frame.variables.try_emplace(name,
+                                Unbound{kNeverBound, "bind it on every path that leads here"});
   });
   budget_.spend(1 + std::ssize(frame.variables) / kItemsPerStep);
   return frame;

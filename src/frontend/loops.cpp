@@ -39,6 +39,15 @@ bool has_lost_any(const Variables& before, const Variables& after) {
   });
 }
 
+Variables take_prefixed(Variables& variables, std::string_view prefix) {
+  Variables taken;
+  auto next = variables.lower_bound(std::string(prefix));
+  while (next != variables.end() && next->first.starts_with(prefix)) {
+    taken.insert(variables.extract(next++));
+  }
+  return taken;
+}
+
 /// The contents of lists, dicts and instances, to be put back when an attempt is undone.
 class Contents {
  public:
@@ -100,6 +109,7 @@ void Evaluator::execute_loop(const Node& loop) {
   for (const char* flag : {kSkip, kBroken, kGoesOn}) {
     outer_flags.insert(frame_->variables.extract(flag));
   }
+  outer_flags.merge(take_prefixed(frame_->variables, kLost));
   frame_->variables[kBroken] = boolean(false);
   ++frame_->loop_depth;
   loop.kind == Syntax::For ? execute_for(loop, iterable) : execute_while(loop);
@@ -142,12 +152,21 @@ void Evaluator::unbind_targets(const Node& loop) {
   });
 }
 
+/// The paths that jumped join the others.
+void Evaluator::end_body() {
+  Variables& variables = frame_->variables;
+  variables.erase(kSkip);
+  for (const auto& [name, why] : take_prefixed(variables, kLost)) {
+    variables[name.substr(kLost.size())] = why;
+  }
+}
+
 void Evaluator::run_body(const Node& loop, const Value& index) {
   Variables& variables = frame_->variables;
   variables[kSkip] = variables.contains(kBroken) ? variables.at(kBroken) : boolean(false);
   assign(loop[0], index);
   execute_block(loop[2]);
-  variables.erase(kSkip);
+  end_body();
 }
 
 /// As in Python, the loop sees what its body does to a list, and shares an iterator with it.
@@ -218,7 +237,7 @@ void Evaluator::run_round(const Node& loop) {
   frame_->variables[kSkip] = boolean(false);
   mark_unskipped();
   execute_block(loop[1]);
-  frame_->variables.erase(kSkip);
+  end_body();
   if (frame_->exited) return;
   const Value goes_on = choose(
       Value(frame_->variables.at(kBroken)), [] { return boolean(false); },

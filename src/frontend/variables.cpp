@@ -102,6 +102,10 @@ Unbound unmergeable(const Value& a, const Value& b, const std::string& where) {
 
 }  // namespace
 
+bool is_never_bound(const Value& value) {
+  return value.is<Unbound>() && value.get<Unbound>().reason == kNeverBound;
+}
+
 Value placeholder(const Value& value) {
   return map_parts(value, [](const Value& part) -> Value {
     if (part.is<Expr>() && is_constant(part.get<Expr>())) return part;
@@ -121,15 +125,17 @@ Differences::Differences(Variables first, std::string where, const ir::Axis* own
     : first_(std::move(first)), where_(std::move(where)), own_axis_(own_axis) {}
 
 bool Differences::add(const Variables& other) {
-  const Unbound partial{fmt("is not bound on every path {}", where_),
+  const Unbound partial{fmt("has no value on some paths {}", where_),
                         "give it a value before the loop or branch"};
   for (const auto& entry : other) first_.emplace(entry.first, partial);
   bool revealed = false;
   for (auto& [name, value] : first_) {
-    if (value.is<Unbound>()) continue;
     const auto found = other.find(name);
-    if (found == other.end() || found->second.is<Unbound>()) {
-      value = found == other.end() ? partial : found->second;
+    const bool is_lacking = found == other.end() || is_never_bound(found->second);
+    if (is_never_bound(value) && !is_lacking) value = partial;
+    if (value.is<Unbound>()) continue;
+    if (is_lacking || found->second.is<Unbound>()) {
+      value = is_lacking ? partial : found->second;
       revealed = true;
       continue;
     }

@@ -13,6 +13,10 @@ namespace deuteron::frontend {
 
 using Variables = std::map<std::string, Value>;
 
+/// The `Unbound::reason` of a variable that no path has bound.
+inline constexpr const char* kNeverBound = "has no value here";
+bool is_never_bound(const Value& value);
+
 /// The type of a number or a tensor whose value depends on the path taken.
 struct Form {
   DType dtype = DType::F32;

@@ -161,3 +161,28 @@ def test_loops_follow_lists_and_iterators(backend):
         return *work, *products, *[a * b for a, b in pairs]
 
     check(function)
+
+
+def test_a_jump_does_not_hide_a_variable_without_one_value(backend):
+    def function(v, i):
+        for _ in range(2):
+            if i > 1:
+                if i > 2:
+                    v = v.double()
+                break
+            v = v + 1
+        return [v]
+
+    def sometimes(v, i):
+        for _ in range(2):
+            if i > 2:
+                if i > 0:
+                    last = 9
+                break
+            last = 2
+        return [last]
+
+    with pytest.raises(deuteron.Error, match="'v' differs"):
+        check(function)
+    with pytest.raises(deuteron.Error, match="'last' has no value on some paths"):
+        check(sometimes)
