@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <numbers>
 #include <numeric>
 
 #include "frontend/arithmetic.h"
 #include "frontend/builtins_python.h"
+#include "frontend/formulas.h"
 #include "frontend/gradients.h"
 #include "frontend/operators.h"
 #include "frontend/strings.h"
@@ -23,7 +23,11 @@ Value to_number(Context& context, const Value& value, DType type) {
     context.wrong_type("what becomes a number", "one element", value);
   const bool is_wide = type == DType::F64 ? x.dtype() == type : x.dtype() == DType::I32;
   const DType dtype = is_wide ? x.dtype() : std::min(type, DType::F32);
-  return weak_scalar(context.device->cast(x.value, dtype));
+  ir::Value* number = context.tensor(x, dtype).value;
+  if (dtype == DType::F32 && ir::is_int(x.dtype()) && number->def != nullptr) {
+    context.device->wide_numbers[number] = context.tensor(x, DType::F64).value;
+  }
+  return weak_scalar(number);
 }
 
 Value to_float(Call& call) {
@@ -151,13 +155,11 @@ void add_math(BuiltinTable& table) {
   }
   table.add("math.log10", [](Call& call) -> Value {
     const Term x{&call.context, to_number(call.context, call.bind("x")[0], DType::F64)};
-    const Term log = x.apply(OpKind::Log);
-    if (!log.value.is<Expr>()) return (log / x.number(std::numbers::ln10)).value;
-    // Users round it down, so the logarithm of a power of ten must be exact.
+    x.apply(OpKind::Log);  // Refuses a constant outside the domain.
     if (const std::optional<double> known = constant_float(call.context, x.value))
       return real(std::log10(*known));
     call.context.require_device("math.log10");
-    return (log / x.number(std::numbers::ln10)).value;
+    return weak_scalar(log10(x.to(DType::F64)).tensor().value);
   });
   table.add("math.gcd math.lcm", common_divisor_or_multiple);
   table.add("math.factorial", [](Call& call) {

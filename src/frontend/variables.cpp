@@ -1,6 +1,7 @@
 #include "frontend/variables.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "frontend/tensors.h"
@@ -48,10 +49,14 @@ std::optional<Form> form_of(const Value& value, bool is_on_host) {
   return std::nullopt;
 }
 
-/// A Python number takes on the type of a tensor; tensors must agree.
+/// A Python number takes on the type of a tensor; tensors must agree. Among themselves numbers have
+/// 64 bits, since what they will meet is not known yet.
 std::optional<Form> join(const std::optional<Form>& a, const std::optional<Form>& b) {
   if (!a || !b || a->layout.size() != b->layout.size()) return std::nullopt;
-  if (a->weak && b->weak) return Form{promote(a->dtype, b->dtype), {}, true};
+  if (a->weak && b->weak) {
+    constexpr std::array kWidest{DType::Bool, DType::I64, DType::F64};
+    return Form{kWidest.at(category(promote(a->dtype, b->dtype))), {}, true};
+  }
   if (b->weak) return join(b, a);
   if (a->weak) return category(a->dtype) <= category(b->dtype) ? b : std::nullopt;
   if (a->dtype != b->dtype || a->shape.size() != b->shape.size()) return std::nullopt;

@@ -1,6 +1,7 @@
 """Corners of Python in device code. Each function must give what it gives when Python runs it."""
 
 import dataclasses
+import math
 import typing
 
 import pytest
@@ -186,3 +187,16 @@ def test_a_jump_does_not_hide_a_variable_without_one_value(backend):
         check(function)
     with pytest.raises(deuteron.Error, match="'last' has no value on some paths"):
         check(sometimes)
+
+
+def test_numbers_keep_64_bits(backend):
+    def function(v, i):
+        carried = i
+        for _ in range(i):
+            carried *= 100_000
+        merged = i * 2_000_000_000 if i > 1 else i
+        third = i / 3 if i > 1 else i / 7
+        rounded = int((i + 97) * 0.29), math.ceil((i + 2**24) / 1), int(math.log10(i + 998))
+        return carried, merged, third, float(i + 2**24), *rounded
+
+    check(function)
