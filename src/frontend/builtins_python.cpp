@@ -98,6 +98,13 @@ Value library_function(Call& call, OpKind kind) {
       .help("check the argument first");
 }
 
+/// Python takes the number out of a tensor, so a narrow dtype does not round the result.
+Term math_operand(Call& call, const Value& value) {
+  const Term x{&call.context, value};
+  const bool is_element = value.is<Tensor>() && value.get<Tensor>().rank() == 0;
+  return is_element ? x.to(compute_type(x.dtype())) : x;
+}
+
 void add_float_tests(BuiltinTable& table) {
   const auto add = [&](std::string_view name, Term (*test)(const Term&)) {
     table.add(name, [=](Call& call) {
@@ -137,8 +144,9 @@ void add_conversions(BuiltinTable& table) {
 void add_math(BuiltinTable& table) {
   for (const OpKind kind : {OpKind::Exp, OpKind::Exp2, OpKind::Expm1, OpKind::Log2, OpKind::Log1p,
                             OpKind::Sqrt, OpKind::Tanh, OpKind::Erf, OpKind::Sin, OpKind::Cos}) {
-    table.add(fmt("math.{}", kind),
-              [kind](Call& call) { return arithmetic(call.context, kind, call.bind("x")); });
+    table.add(fmt("math.{}", kind), [kind](Call& call) {
+      return math_operand(call, call.bind("x")[0]).apply(kind).value;
+    });
   }
   for (const OpKind kind : {OpKind::Floor, OpKind::Ceil, OpKind::Trunc, OpKind::Round}) {
     table.add(kind == OpKind::Round ? "builtins.round" : fmt("math.{}", kind), [kind](Call& call) {
@@ -181,8 +189,8 @@ void add_math(BuiltinTable& table) {
   });
   table.add("math.log", [](Call& call) {
     const Values a = call.bind("x base?");
-    const Term log = Term{&call.context, a[0]}.apply(OpKind::Log);
-    return a[1].is<None>() ? log.value : (log / Term{&call.context, a[1]}.apply(OpKind::Log)).value;
+    const Term log = math_operand(call, a[0]).log();
+    return a[1].is<None>() ? log.value : (log / math_operand(call, a[1]).log()).value;
   });
   table.add("builtins.divmod", [](Call& call) {
     const Values a = call.bind("x y");

@@ -200,3 +200,7 @@ def test_numbers_keep_64_bits(backend):
         return carried, merged, third, float(i + 2**24), *rounded
 
     check(function)
+
+
+def test_math_does_not_compute_in_half_precision(backend):
+    check(lambda v, i: [math.exp2(v.half() + 20), math.log(v.half() + 2) > 1.0986124])
