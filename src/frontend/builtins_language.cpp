@@ -159,7 +159,12 @@ void add_language_builtins(BuiltinTable& table) {
   table.add("dl.arange torch.arange", arange);
   table.add("dl.cdiv", [](Call& call) {
     const Values a = call.bind("a b");
-    return (-(-Term{&call.context, a[0]}).apply(OpKind::FloorDiv, {&call.context, a[1]})).value;
+    const Term count{&call.context, a[0]};
+    const Term size{&call.context, a[1]};
+    const bool is_unsigned =
+        a[0].is<Tensor>() && ir::is_int(count.dtype()) && !ir::is_signed_int(count.dtype());
+    if (is_unsigned) return (count.floor_div(size) + (count % size).differs(0)).value;
+    return (-(-count).floor_div(size)).value;
   });
   table.add("dl.next_power_of_2", [](Call& call) {
     return apply(ExprKind::NextPowerOfTwo, call.context.host_int(call.bind("n")[0], "the number"),

@@ -204,3 +204,8 @@ def test_numbers_keep_64_bits(backend):
 
 def test_math_does_not_compute_in_half_precision(backend):
     check(lambda v, i: [math.exp2(v.half() + 20), math.log(v.half() + 2) > 1.0986124])
+
+
+def test_cdiv_of_unsigned_tensors(backend):
+    out = tabulate(lambda v, i: [dl.cdiv(v, 2)], torch.tensor([0, 3, 255]).byte(), torch.ones(3, 1))
+    assert out.flatten().tolist() == [0, 2, 128]
