@@ -173,7 +173,16 @@ Value extremum(Call& call, OpKind kind) {
   if (!a[1].is<None>() || is_container(items[0])) {
     return sorted(context, items, a[1], kind == OpKind::Max)[0];
   }
-  return fold_items(context, {items.begin() + 1, items.end()}, kind, items[0]);
+  // Python compares the numbers, so an int must not wrap into the dtype of a tensor.
+  const auto is_too_narrow = [&](const Value& x) {
+    return x.is<Tensor>() && std::ranges::any_of(items, [&](const Value& other) {
+             return would_wrap(other, x.get<Tensor>().dtype());
+           });
+  };
+  Values operands;
+  for (const Value& x : items)
+    operands.push_back(is_too_narrow(x) ? context.tensor(x, DType::I64) : x);
+  return fold_items(context, {operands.begin() + 1, operands.end()}, kind, operands[0]);
 }
 
 Value fold_truth(Call& call, OpKind kind) {

@@ -21,6 +21,17 @@ bool has_floats(Call& call, const Values& values) {
   return ir::is_float(result_type(call.context, operands));
 }
 
+/// An int beyond all that the dtype of `x` holds bounds nothing, and must not wrap into it.
+Term bound_for(Call& call, const Term& x, OpKind kind, const Value& given) {
+  const Term bound = operand_of(call, given);
+  const auto* number = given.as<Expr>();
+  if (number == nullptr || number->type != DType::I64 || x.value.is_scalar()) return bound;
+  const int bits = 8 * ir::size_bytes(x.dtype());
+  if (!ir::is_int(x.dtype()) || bits == 64 || (bits == 32 && !is_constant(*number))) return bound;
+  const int64_t least = ir::is_signed_int(x.dtype()) ? -(int64_t{1} << (bits - 1)) : 0;
+  return kind == OpKind::Max ? bound.max(least) : bound.min(least + (int64_t{1} << bits) - 1);
+}
+
 Value clamp(Call& call, const Value& input, const Value& low, const Value& high,
             AtBound at_bound = AtBound::Passes) {
   if (low.is<None>() && high.is<None>()) {
@@ -28,8 +39,9 @@ Value clamp(Call& call, const Value& input, const Value& low, const Value& high,
         .help("give it a bound, as in x.clamp(min=0)");
   }
   Term x = operand_of(call, input);
-  if (!low.is<None>()) x = bounded(x, OpKind::Max, operand_of(call, low), at_bound);
-  if (!high.is<None>()) x = bounded(x, OpKind::Min, operand_of(call, high), at_bound);
+  if (!low.is<None>()) x = bounded(x, OpKind::Max, bound_for(call, x, OpKind::Max, low), at_bound);
+  if (!high.is<None>())
+    x = bounded(x, OpKind::Min, bound_for(call, x, OpKind::Min, high), at_bound);
   return x.value;
 }
 

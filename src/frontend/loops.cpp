@@ -306,6 +306,7 @@ class Evaluator::Carries {
     if (findings_.result) before.emplace(kResult, *findings_.result);
     differences = Differences(before, where_, own_axis_);
     differences.is_on_host = start.ops == nullptr;
+    differences.may_wrap = true;
     differences.recall(findings_);
   }
 

@@ -187,6 +187,12 @@ std::string torch_name(DType dtype) {
   return kNames.at(static_cast<size_t>(dtype));
 }
 
+bool would_wrap(const Value& value, DType dtype) {
+  if (!value.is<Expr>() || !ir::is_int(dtype)) return false;
+  const std::optional<int64_t> number = as_int(value.get<Expr>());
+  return number && ir::wrap_to(dtype, *number) != *number;
+}
+
 DType promote(DType a, DType b) {
   if (a == b) return a;
   if (category(a) != category(b)) return category(a) > category(b) ? a : b;

@@ -215,6 +215,9 @@ std::string torch_name(DType dtype);
 /// PyTorch's `promote_types`. Where it refuses 8-bit floats, the narrowest float that holds both.
 DType promote(DType a, DType b);
 
+/// Whether `value` is a constant int, and `dtype` an integer type that cannot hold it.
+bool would_wrap(const Value& value, DType dtype);
+
 /// 0 for bool, 1 for integers, 2 for floats.
 inline int category(DType dtype) { return dtype == DType::Bool ? 0 : ir::is_int(dtype) ? 1 : 2; }
 

@@ -100,6 +100,11 @@ Unbound unmergeable(const Value& a, const Value& b, const std::string& where) {
             "only host code can choose among host tensors, and they must agree in dtype and rank",
             Code::Type};
   }
+  for (const auto& [number, x] : {std::pair(a, b), std::pair(b, a)}) {
+    if (!x.is<Tensor>() || !would_wrap(number, x.get<Tensor>().dtype())) continue;
+    return {fmt("differs {}: it is {}, or else an int beyond that dtype", where, describe(x)),
+            "convert the tensor with .long()", Code::Type};
+  }
   return {fmt("differs {}: it is {}, or else {}", where, describe(a), describe(b)),
           "only numbers and device tensors may differ, and they must keep their dtype and shape",
           Code::Type};
@@ -154,6 +159,8 @@ bool Differences::add(const Variables& other) {
       const std::optional<Form> form = join(old ? old : form_of(parts[i].first, is_on_host),
                                             form_of(parts[i].second, is_on_host));
       if (!form || (parts[i].first.is_scalar() && spans(form->shape, own_axis_))) clash = parts[i];
+      const auto wraps = [&](const Value& part) { return would_wrap(part, form->dtype); };
+      if (form && !may_wrap && (wraps(parts[i].first) || wraps(parts[i].second))) clash = parts[i];
       revealed = revealed || form != old;
       forms_[name].resize(parts.size());
       forms_[name][i] = form;

@@ -56,6 +56,9 @@ class Differences {
 
   bool is_on_host = false;  // Only there may host tensors differ.
 
+  /// Whether an int may wrap into a tensor's dtype, as the seed of a hash does in its first round.
+  bool may_wrap = false;
+
   /// Takes another path into account, and tells whether that revealed anything new.
   bool add(const Variables& other);
 

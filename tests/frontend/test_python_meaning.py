@@ -209,3 +209,21 @@ def test_math_does_not_compute_in_half_precision(backend):
 def test_cdiv_of_unsigned_tensors(backend):
     out = tabulate(lambda v, i: [dl.cdiv(v, 2)], torch.tensor([0, 3, 255]).byte(), torch.ones(3, 1))
     assert out.flatten().tolist() == [0, 2, 128]
+
+
+def test_bounds_do_not_wrap(backend):
+    def least(v, i):
+        best = 2**31
+        for k in range(i):
+            best = min(best, v.int() - k)
+        return [best]
+
+    def clamped(v, i):
+        return v.clamp(-1, 256), v.char().clamp(-128, 128), v.int().clamp(max=2**31)
+
+    assert tabulate(least, torch.tensor([5, 5, 5]), torch.ones(3, 1)).tolist() == [
+        [2**31],
+        [5],
+        [4],
+    ]
+    assert tabulate(clamped, torch.tensor([5]).byte(), torch.ones(1, 3)).tolist() == [[5, 5, 5]]

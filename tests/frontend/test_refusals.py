@@ -48,6 +48,7 @@ DEVICE = [
     ("argument", "lacks the argument 'v'", "forever()"),
     ("argument", "'nine' is not a float", "v = v * float('nine')"),
     ("type", "what this call returns differs", "early(v)"),
+    ("type", "an int beyond that dtype", "k = v.byte() if v.sum() > 0 else -1"),
     (
         "unsupported",
         "this list cannot be changed",
