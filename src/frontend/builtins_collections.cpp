@@ -428,8 +428,9 @@ void add_dict_methods(BuiltinTable& table) {
   const auto has_key = [](const Call& call, const Values& a) {
     return find_key(call.context, a[0].get<Sequence>(), a[1]).has_value();
   };
-  table.add("dict.keys",
-            [](Call& call) { return make_sequence(call.context.items(call.bind("self")[0])); });
+  table.add("dict.keys", [](Call& call) {
+    return make_set(call.context, call.context.items(call.bind("self")[0]));
+  });
   table.add("dict.values",
             [](Call& call) { return make_sequence(*call.bind("self")[0].get<Sequence>().items); });
   table.add("dict.items", [](Call& call) {

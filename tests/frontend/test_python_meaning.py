@@ -227,3 +227,7 @@ def test_bounds_do_not_wrap(backend):
         [4],
     ]
     assert tabulate(clamped, torch.tensor([5]).byte(), torch.ones(1, 3)).tolist() == [[5, 5, 5]]
+
+
+def test_keys_compare_as_a_set(backend):
+    check(lambda v, i: [{"a": v, "b": i}.keys() == {"b", "a"}])
