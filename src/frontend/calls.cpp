@@ -204,6 +204,8 @@ Value Evaluator::call_on_host(const Value& callee, const Call& call, bool is_dis
   }
   const Checkpoint start = checkpoint();
   const int launches = host_.launch_count;
+  Contents contents;
+  for (const Value& operand : code.operands) contents.save(operand);
   try {
     return native();
   } catch (const Error& error) {
@@ -215,6 +217,7 @@ Value Evaluator::call_on_host(const Value& callee, const Call& call, bool is_dis
       throw;
     }
     rewind(start);
+    contents.restore();
     if (const std::optional<Value> result = ask_python(pattern, code)) return *result;
     throw;
   }

@@ -384,4 +384,15 @@ void update_dict(Context& context, const Value& dict, const Value& entries) {
   }
 }
 
+void Contents::save(const Value& value) {
+  const auto* sequence = value.as<Sequence>();
+  if (sequence == nullptr || !saved_.emplace(sequence->items, *sequence->items).second) return;
+  if (sequence->keys != nullptr) saved_.emplace(sequence->keys, *sequence->keys);
+  for (const Value& item : *sequence->items) save(item);
+}
+
+void Contents::restore() const {
+  for (const auto& [place, items] : saved_) *place = items;
+}
+
 }  // namespace deuteron::frontend

@@ -1,6 +1,8 @@
 // Tuples, lists, dicts and strings. Their lengths and keys are known at compile time.
 #pragma once
 
+#include <map>
+#include <memory>
 #include <optional>
 #include <string_view>
 
@@ -61,5 +63,15 @@ Keywords keywords_of(Context& context, const Value& dict);
 
 /// Adds the entries of a dict, or a sequence of pairs.
 void update_dict(Context& context, const Value& dict, const Value& entries);
+
+/// The contents of lists, dicts and instances, to be put back when an attempt is undone.
+class Contents {
+ public:
+  void save(const Value& value);
+  void restore() const;
+
+ private:
+  std::map<std::shared_ptr<Values>, Values> saved_;
+};
 
 }  // namespace deuteron::frontend

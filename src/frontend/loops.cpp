@@ -48,24 +48,6 @@ Variables take_prefixed(Variables& variables, std::string_view prefix) {
   return taken;
 }
 
-/// The contents of lists, dicts and instances, to be put back when an attempt is undone.
-class Contents {
- public:
-  void save(const Value& value) {
-    const auto* sequence = value.as<Sequence>();
-    if (sequence == nullptr || !saved_.emplace(sequence->items, *sequence->items).second) return;
-    if (sequence->keys != nullptr) saved_.emplace(sequence->keys, *sequence->keys);
-    for (const Value& item : *sequence->items) save(item);
-  }
-
-  void restore() const {
-    for (const auto& [place, items] : saved_) *place = items;
-  }
-
- private:
-  std::map<std::shared_ptr<Values>, Values> saved_;
-};
-
 }  // namespace
 
 Evaluator::Checkpoint Evaluator::checkpoint() const {

@@ -231,3 +231,24 @@ def test_bounds_do_not_wrap(backend):
 
 def test_keys_compare_as_a_set(backend):
     check(lambda v, i: [{"a": v, "b": i}.keys() == {"b", "a"}])
+
+
+@pytest.mark.filterwarnings("ignore:.*PyTorch runs this")
+def test_python_takes_over_a_function_with_its_iterator_unused(backend):
+    def total(sizes):
+        result = 0
+        for size in sizes:
+            result += size
+        try:
+            return result
+        finally:
+            pass
+
+    @deuteron.kernel
+    def fill(x):
+        value = total(size + 1 for size in x.shape)
+        for t in dl.tile(x.size(0)):
+            x[t] = value
+        return x
+
+    assert fill(torch.zeros(2)).tolist() == [3, 3]
