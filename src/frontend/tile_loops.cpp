@@ -223,11 +223,15 @@ Evaluator::LoopHeader Evaluator::header_of(const Node& loop, const Iteration& it
   } else if (literal > 0) {
     header.range.step = literal;
   } else {
-    for (const Value& bound : {begin, end, step}) bound_of(context_, bound);
-    header.begin = std::exchange(begin, integer(0));
-    header.step = step;
-    const Term distance = Term{&context_, header.begin} - Term{&context_, end};
-    end = (-distance.apply(OpKind::FloorDiv, {&context_, step})).value;
+    // The dtype of a loaded bound may be too narrow for the distance, or lack a sign.
+    const auto widened = [&](const Value& bound) -> Value {
+      ir::Value* index = bound_of(context_, bound);
+      return bound.is_scalar() ? bound : weak_scalar(index);
+    };
+    header.begin = widened(std::exchange(begin, integer(0)));
+    const Term distance = Term{&context_, header.begin} - Term{&context_, widened(end)};
+    header.step = widened(step);
+    end = (-distance.floor_div(Term{&context_, header.step})).value;
   }
   if (begin.is<Expr>() && end.is<Expr>()) end = larger(begin.get<Expr>(), end.get<Expr>());
   header.range.begin = bound_of(context_, begin);

@@ -252,3 +252,13 @@ def test_python_takes_over_a_function_with_its_iterator_unused(backend):
         return x
 
     assert fill(torch.zeros(2)).tolist() == [3, 3]
+
+
+def test_a_range_counts_down_from_a_byte(backend):
+    def function(v, i):
+        total = 0
+        for k in range(v.byte(), -3, -2):
+            total = total * 10 + k
+        return [total]
+
+    check(function)
