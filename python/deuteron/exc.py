@@ -24,6 +24,10 @@ class MeanOverPartialTile(KernelWarning):
     """A mean over a tile divides by the block size, even where lanes are masked."""
 
 
+class LostUpdate(KernelWarning):
+    """An in-place operator rebinds a parameter or a loop's variable that is not read again."""
+
+
 class CollidingStores(KernelWarning):
     """Two parallel iterations store the same value to one element."""
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "frontend/evaluator.h"
+#include "frontend/lost_updates.h"
 #include "frontend/parser.h"
 
 namespace deuteron::frontend {
@@ -110,6 +111,8 @@ Value Evaluator::inline_call(const Function& function, const Values& arguments,
                        &new_frame(function, bind_parameters(function, arguments, keywords)));
   try {
     const Node& body = (*function.definition)[1];
+    for (const auto& [name, value] : frame_->variables)
+      warn_of_lost_update(context_, body, name, value);
     const Value result = body.kind == Syntax::Block ? run_function(body) : evaluate(body);
     host_.loc = site;
     return readable("what this call returns", result);

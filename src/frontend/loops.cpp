@@ -6,6 +6,7 @@
 #include "frontend/arithmetic.h"
 #include "frontend/containers.h"
 #include "frontend/evaluator.h"
+#include "frontend/lost_updates.h"
 
 namespace deuteron::frontend {
 namespace {
@@ -147,6 +148,9 @@ void Evaluator::run_body(const Node& loop, const Value& index) {
   Variables& variables = frame_->variables;
   variables[kSkip] = variables.contains(kBroken) ? variables.at(kBroken) : boolean(false);
   assign(loop[0], index);
+  for_each_bound_name(loop[0], [&](const std::string& name) {
+    warn_of_lost_update(context_, loop[2], name, variables.at(name));
+  });
   execute_block(loop[2]);
   end_body();
 }

@@ -262,3 +262,21 @@ def test_a_range_counts_down_from_a_byte(backend):
         return [total]
 
     check(function)
+
+
+def test_an_update_that_is_meant_for_another_name_warns(backend):
+    def bump(total):
+        total += 1
+
+    def function(v, i):
+        bump(v)
+        for part in [v]:
+            part.mul_(2).add_(1)
+        for read in [v]:
+            read += 1
+            v = read
+        return [v]
+
+    with pytest.warns(deuteron.exc.LostUpdate) as caught:
+        tabulate(function, torch.ones(1), torch.ones(1, 1))
+    assert [str(warning.message).split("'")[1] for warning in caught] == ["total", "part"]
