@@ -256,6 +256,10 @@ void Evaluator::execute_delete(const Node& target) {
 
 void Evaluator::execute_update(const Node& statement) {
   const Node& target = statement[0];
+  if (target.kind == Syntax::Attribute) {
+    const Value object = evaluate(target[0]);
+    return set_attribute(object, target.text, updated(attribute(object, target.text), statement));
+  }
   if (target.kind != Syntax::Subscript) return assign(target, updated(evaluate(target), statement));
   const Values place = evaluate_items(target);
   store_item(place[0], place[1], updated(subscript_of(place[0], place[1]), statement));

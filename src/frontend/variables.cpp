@@ -35,7 +35,8 @@ Value map_parts(const Value& value, const std::function<Value(const Value&)>& re
   sequence.items = std::make_shared<Values>(*sequence.items);
   if (sequence.keys != nullptr) sequence.keys = std::make_shared<Values>(*sequence.keys);
   for (Value& item : *sequence.items) item = map_parts(item, replace);
-  return sequence;
+  // A list or an instance that keeps its contents is still shared with its other names.
+  return same(sequence, value) ? value : sequence;
 }
 
 std::optional<Form> form_of(const Value& value, bool is_on_host) {

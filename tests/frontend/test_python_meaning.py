@@ -280,3 +280,16 @@ def test_an_update_that_is_meant_for_another_name_warns(backend):
     with pytest.warns(deuteron.exc.LostUpdate) as caught:
         tabulate(function, torch.ones(1), torch.ones(1, 1))
     assert [str(warning.message).split("'")[1] for warning in caught] == ["total", "part"]
+
+
+def test_objects_stay_shared(backend):
+    def function(v, i):
+        z = Complex(v, 1)
+        state = z, 0
+        for k in range(i):
+            state = z, k
+        stack = [Complex(0, 0), z]
+        stack.pop().re += 1
+        return state[0].re, state[1], len(stack)
+
+    check(function)
