@@ -185,7 +185,8 @@ void add_math(BuiltinTable& table) {
   });
   table.add("math.pow", [](Call& call) {
     const Values a = call.bind("x y");
-    return arithmetic(call.context, OpKind::Pow, {to_number(call.context, a[0], DType::F64), a[1]});
+    return arithmetic(call.context, OpKind::Pow,
+                      {to_number(call.context, a[0], DType::F64), math_operand(call, a[1]).value});
   });
   table.add("math.log", [](Call& call) {
     const Values a = call.bind("x base?");

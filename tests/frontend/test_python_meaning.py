@@ -203,7 +203,13 @@ def test_numbers_keep_64_bits(backend):
 
 
 def test_math_does_not_compute_in_half_precision(backend):
-    check(lambda v, i: [math.exp2(v.half() + 20), math.log(v.half() + 2) > 1.0986124])
+    check(
+        lambda v, i: [
+            math.exp2(v.half() + 20),
+            math.pow(2, v.half() + 20),
+            math.log(v.half() + 2) > 1.0986124,
+        ]
+    )
 
 
 def test_cdiv_of_unsigned_tensors(backend):
