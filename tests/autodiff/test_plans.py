@@ -137,9 +137,9 @@ def test_branches_and_early_returns(randn):
 @interpreted
 def test_host_loop_after_a_nested_early_return(randn):
     @deuteron.kernel
-    def kernel(x, level: float, steps):
-        if level > 1:  # noqa: SIM102
-            if level > 2:
+    def kernel(x, level, steps):
+        if level.item() > 1:  # noqa: SIM102
+            if level.item() > 2:
                 return x * 2
         sines, out = x.sin(), torch.zeros_like(x)
         for _ in range(steps):
@@ -147,25 +147,25 @@ def test_host_loop_after_a_nested_early_return(randn):
                 out[t] += sines[t]
         return out
 
-    for level in (0.5, 1.5, 2.5):
+    for level in torch.tensor([0.5, 1.5, 2.5]):
         check(kernel, lambda x, level, n: x * 2 if level > 2 else x.sin() * n, randn(5), level, 3)
 
 
 @interpreted
 def test_two_returns_of_what_may_be_one_tensor(randn):
     @deuteron.kernel
-    def kernel(x, w, steps, level: float):
+    def kernel(x, w, steps, level):
         first = x.clone()
         state, other = first, torch.empty_like(x)
         for _ in range(steps):
             for t in dl.tile(x.size(0)):
                 other[t] = torch.tanh(state[t] * w[t])
             state, other = other, state
-        if level > 1:
+        if level.item() > 1:
             return state
         return first
 
-    for level in (0.5, 1.5):
+    for level in torch.tensor([0.5, 1.5]):
         check(kernel, lambda *args: stepped(*args[:3]), randn(5), randn(5), 2, level)
 
 
@@ -214,7 +214,7 @@ WINDOWS = {
     "returned": lambda x, level: x.sin().unfold(0, 3, 1),
     "returned with gaps": lambda x, level: x.sin().unfold(0, 2, 3),
     "returned view": lambda x, level: x.sin().unfold(0, 3, 1).T[1:],
-    "variable": lambda x, level: x.sin().unfold(0, 3, 1) if level > 1 else x.cos().view(2, 5),
+    "variable": lambda x, level: x.cos().view(2, 5) if x[0] < level else x.sin().unfold(0, 3, 1),
 }
 
 
@@ -228,7 +228,7 @@ def test_views_of_pytorch_that_overlap_themselves(function, randn):
         return function(x, level)
 
     x = randn(10)
-    for level in (0.5, 1.5):
+    for level in (-9.0, 9.0):
         check(kernel, function, x, level)
         out, pull_back = torch.func.vjp(lambda x, level=level: function(x, level), x)
         ones = x.new_ones(()).expand(out.shape)
