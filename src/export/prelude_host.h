@@ -226,6 +226,10 @@ class Routes {
   /// Of the next output of the derivative. One that is an input has a gradient of its own, after
   /// those of the results.
   void add(const Tensor& output, Type type, bool is_input) {
+    if (output.data == nullptr && output.sizes.empty()) {
+      routes_.push_back({kUnused, {}, type, {}, {}});
+      return;
+    }
     const auto is_whole = [&](const Tensor& it) {
       int64_t count = 1;
       for (const int64_t size : it.sizes) count *= size;
@@ -259,6 +263,10 @@ class Routes {
     }
     std::vector<Tensor> inputs;
     for (const auto& [place, model, type, sizes, strides] : routes_) {
+      if (place == kUnused) {
+        inputs.emplace_back();
+        continue;
+      }
       const Tensor gradient = with_strides(gradients[place]);
       Objection objection;
       objection.check("gradient " + std::to_string(place), gradient, model, device_type_of(model),
@@ -270,6 +278,8 @@ class Routes {
   }
 
  private:
+  static constexpr size_t kUnused = ~size_t{0};  // The output of a return that did not run.
+
   struct Route {
     size_t place;
     Tensor model;

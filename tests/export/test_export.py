@@ -67,6 +67,24 @@ def test_a_backward_with_run_time_shapes(backend, exported, randn):
 
 
 @native
+def test_a_backward_of_several_returns(backend, exported, randn):
+    @deuteron.kernel
+    def kernel(x):
+        out = torch.empty_like(x)
+        for t in dl.tile(x.size(0)):
+            out[t] = x[t] * 2
+        other = out if x[0].item() > 1 else out.clone()
+        if x[0].item() > 2:
+            return out
+        return other
+
+    library, gradient = exported(kernel, (meta(8),), backward=True), randn(8)
+    for level in (0.5, 1.5, 2.5):
+        x = torch.full_like(gradient, level)
+        torch.testing.assert_close(library(x, gradients=[gradient]), [gradient * 2])
+
+
+@native
 def test_host_code_variants_and_wrong_arguments(backend, exported, randn):
     @deuteron.kernel
     def busy(new, pair, count, negate: dl.constexpr, mode="plain"):
