@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "cuda/lowering.h"
@@ -9,11 +10,27 @@ using namespace ir;
 
 namespace {
 
+/// Whether it is a positive multiple of `old - max(old, x)`, as in an online softmax, which may put
+/// 0 for a maximum of -inf.
+bool is_gap(const Value* x) {
+  while (x->is(OpKind::Mul) && x->def->operands[1]->as_float() > 0.0) x = x->def->operands[0];
+  if (!x->is(OpKind::Sub)) return false;
+  const Value* top = x->def->operands[1];
+  if (top->is(OpKind::Select)) {
+    const std::vector<Value*>& choice = top->def->operands;
+    if (choice[1]->as_float() == 0.0 || choice[2]->as_float() == 0.0)
+      top = choice[choice[1]->constant ? 2 : 1];
+  }
+  return (top->is(OpKind::Max) || top->is(OpKind::Fmax)) &&
+         std::ranges::count(top->def->operands, x->def->operands[0]) > 0;
+}
+
 /// A factor above 1 would let parts that cancel grow apart, until they overflow.
 bool is_safe_factor(const Value* factor) {
   while (factor->is(OpKind::Broadcast)) factor = factor->def->operands[0];
   if (const auto number = factor->as_float()) return std::fabs(*number) <= 1;
-  return is_int(factor->dtype()) || (factor->def != nullptr && factor->def->has("at_most_one"));
+  const bool is_power = factor->is(OpKind::Exp) || factor->is(OpKind::Exp2);
+  return is_int(factor->dtype()) || (is_power && is_gap(factor->def->operands[0]));
 }
 
 /// The operand of a carry's update that is a finished reduction which could wait until the loop

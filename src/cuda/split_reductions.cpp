@@ -38,7 +38,6 @@ class Splitter {
     Value* shift = finite(top);
     Value* weights = named("weights", running_weights(lse, top, shift));
     Value* rescale = named("rescale", power(make(OpKind::Sub, {lse.old_top(), shift}), lse.gain()));
-    rescale->def->attrs["at_most_one"] = int64_t{1};
     Value* kept = make(OpKind::Mul, {lse.old_total(), rescale});
     return {top, named("total", make(OpKind::Add, {kept, reduce(OpKind::Add, weights)})), weights,
             rescale};

@@ -226,6 +226,24 @@ def test_a_growing_sum_is_not_carried_in_parts_that_cancel(scheduled, randn):
     assert scheduled(recurrence, x, x.new_full([40], 2)).tolist() == [5, 5]
 
 
+def test_a_sum_that_only_shrinks_is_carried_in_parts():
+    @deuteron.kernel(config=deuteron.Config(threads=32, cluster=1, prefetch=0))
+    def fading(x, levels):
+        out = x.new_empty([x.size(0)])
+        for i in dl.grid(x.size(0)):
+            top, total = levels[0], dl.zeros([])
+            for t in dl.grid(x.size(1)):
+                new_top = torch.maximum(top, levels[t])
+                total, top = total * torch.exp(top - new_top) + x[i, t, :].sum(), new_top
+            out[i] = total
+        return out
+
+    code = fading.bind((torch.ones(2, 40, 128), torch.ones(40))).to_code("cuda", "sm_90a")
+    body = code.split("__global__")[1].split("#pragma nv_diag_suppress")[0]
+    in_loop = body[body.index("for (i32 t") : body.index("\n  }\n", body.index("for (i32 t"))]
+    assert "shuffle" in body and "shuffle" not in in_loop
+
+
 def test_a_load_sees_what_other_threads_stored(scheduled, randn):
     def mirrored(x, scratch):
         out = torch.empty_like(x)
