@@ -25,6 +25,22 @@ bool is_volatile(const Op& load, bool is_scalar) {
   return load.attribute("isVolatile") == "true" || (is_scalar && skips_caches);
 }
 
+/// Whether a load through `pointer` may be meant to see what is written while the function runs.
+bool may_be_message(const Function& function, const std::vector<Origin>& origins, Id pointer) {
+  if (find_first(function, Form::While) != nullptr) return true;
+  bool has_atomic = false;
+  bool is_written = false;
+  walk(function.body(), [&](const Op& op) {
+    const bool is_atomic = op.form() == Form::Atomic || op.form() == Form::CompareAndSwap;
+    if (!is_atomic && op.form() != Form::Store && op.form() != Form::DescriptorStore) return;
+    const Origin& a = origins[pointer];
+    const Origin& b = origins[op.operands[0]];
+    has_atomic |= is_atomic;
+    is_written |= !a.is_relative || !b.is_relative || a.parameters == b.parameters;
+  });
+  return has_atomic && is_written;
+}
+
 }  // namespace
 
 Term Importer::pointer_arithmetic(const Step& step) {
@@ -113,8 +129,9 @@ Term Importer::access(const Step& step) {
   if (op.form() == Form::Atomic) return update(place, {operand(step, 1)}, op.words[0], op.words[1]);
   const DType dtype = type(op.results[0]).dtype;
   const Axes axes = step.result_axes();
-  const Term loaded =
-      is_volatile(op, axes.empty()) ? load_afresh(place, dtype, axes) : load(place, dtype, axes);
+  const bool is_fresh =
+      is_volatile(op, axes.empty()) && may_be_message(function_, origins_, op.operands[0]);
+  const Term loaded = is_fresh ? load_afresh(place, dtype, axes) : load(place, dtype, axes);
   if (count < 3 || is_zero(operand(step, 2).value)) return loaded;
   return place.mask.select(loaded, operand(step, 2));
 }

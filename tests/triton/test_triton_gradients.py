@@ -98,3 +98,19 @@ def test_what_would_lose_a_gradient_is_refused(randn):
         out.sum().backward()
     with pytest.raises(deuteron.Error, match="overlaps itself, and Triton code reads its memory"):
         kernel(a.expand(3), b).sum().backward()
+
+
+@triton.jit
+def add_squares(x, total):
+    value = tl.load(x + tl.program_id(0), volatile=True)
+    tl.atomic_add(total, value * value)
+
+
+def test_a_volatile_load_of_what_nobody_writes(randn):
+    @deuteron.kernel
+    def kernel(x):
+        total = x.new_zeros(1)
+        add_squares[(x.size(0),)](x, total)
+        return total
+
+    assert_same_gradients(kernel, lambda x: x.square().sum(0, keepdim=True), randn(5))
