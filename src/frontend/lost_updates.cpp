@@ -1,6 +1,5 @@
 #include "frontend/lost_updates.h"
 
-#include <ranges>
 #include <utility>
 
 namespace deuteron::frontend {
@@ -36,9 +35,9 @@ bool uses(const Node& node, const std::string& name, const Node*& change) {
 void warn_of_lost_update(Context& context, const Node& body, const std::string& name,
                          const Value& value) {
   if (!value.is<Tensor>() || value.is_scalar() || body.kind != Syntax::Block) return;
-  for (const Node& statement : std::views::reverse(body.children)) {
+  for (size_t i = body.children.size(); i-- > 0;) {
     const Node* change = nullptr;
-    if (uses(statement, name, change)) return;
+    if (uses(body[i], name, change)) return;
     if (change == nullptr) continue;
     const Loc outer = std::exchange(context.host.loc, change->loc);
     context.host.warn("LostUpdate",
