@@ -202,9 +202,15 @@ bool GradientBuffers::overlaps_itself(const Operand& operand) const {
   const std::vector<Expr>& sizes = operand.view ? operand.view->sizes : base.sizes;
   const std::vector<Expr>& strides = operand.view ? operand.view->strides : base.strides;
   if (packing_of(sizes, strides) != Packing::Unknown) return false;
-  return (std::ranges::all_of(sizes, plan::is_constant) &&
-          std::ranges::all_of(strides, plan::is_constant)) ||
-         (operand.view && base.kind != Base::Kind::Variable && !follows_base(*operand.view, base));
+  if (std::ranges::all_of(sizes, plan::is_constant) &&
+      std::ranges::all_of(strides, plan::is_constant))
+    return true;
+  if (base.kind != Base::Kind::Variable) return operand.view && !follows_base(*operand.view, base);
+  // A variable has no strides but those of the tensors that it stands for.
+  return operand.view && std::ranges::none_of(facts_.bases(), [&](const auto& other) {
+           return facts_.family(other.first) == facts_.family(operand.base) &&
+                  follows_base(*operand.view, other.second);
+         });
 }
 
 bool GradientBuffers::is_all_of_base(const Operand& operand) const {

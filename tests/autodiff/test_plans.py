@@ -255,6 +255,22 @@ def test_writes_through_overlapping_windows(static_shapes, randn):
 
 
 @interpreted
+def test_stores_through_windows_of_a_variable(randn):
+    @deuteron.kernel(static_shapes=False)
+    def kernel(x):
+        y = x.new_zeros([x.size(0) + x.size(1) - 1])
+        if x[0, 0].item() < 100:
+            y = torch.ones_like(y)
+        windows = y.as_strided(x.shape, (1, 1))
+        for _ in dl.grid(1):
+            for i in dl.grid(x.size(0)):
+                windows[i, :] = x[i, :]
+        return y
+
+    check(kernel, lambda x: torch.cat([x[:-1, 0], x[-1]]), randn(4, 3))
+
+
+@interpreted
 @pytest.mark.parametrize("block", [1, 4])
 def test_loaded_indices_that_repeat_in_a_later_tile(block, randn):
     @deuteron.kernel
