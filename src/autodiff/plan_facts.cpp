@@ -161,7 +161,7 @@ void PlanFacts::read(const plan::Callback& callback, int at) {
   if (kind == Yield::Kind::Ignored || kind == Yield::Kind::None) place.written = place.named;
   for (const Yield* yield : filled_by(callback.result)) {
     define(yield->slot, base_of(*yield), at);
-    if (yield->kind != Yield::Kind::View) continue;
+    if (yield->kind != Yield::Kind::View || yield->is_outside) continue;
     for (const TensorSlot viewed : place.named) link(memories_, yield->slot, viewed);
   }
 }
@@ -246,8 +246,6 @@ void PlanFacts::check(int at) const {
   const std::set<TensorSlot>& named = places_[at].named;
   if (is_about_operand(*callback, "detach_()") && varies_before(*named.begin(), statement))
     refuse("a tensor cannot be detached in place", "write x = x.detach()");
-  const bool has_tensors = std::ranges::any_of(
-      named, [&](TensorSlot it) { return base(it).kind != Base::Kind::Object; });
   for (const Yield* yield : filled_by(callback->result)) {
     if (!varies_after(yield->slot, statement)) {
       const bool may_vary_later = varied_at_.contains(family(yield->slot)) ||
@@ -259,7 +257,7 @@ void PlanFacts::check(int at) const {
       refuse("no gradient can pass through a Python object that is made from a tensor",
              "let this give tensors, or a tuple or a list of them");
     }
-    if (yield->kind == Yield::Kind::View && has_tensors &&
+    if (yield->kind == Yield::Kind::View && !yield->is_outside &&
         changes_after(yield->slot, statement, false)) {
       refuse("no gradient can follow a view that PyTorch makes of memory which is written later",
              "clone the view, or make it with slices, view, permute or as_strided");

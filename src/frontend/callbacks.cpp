@@ -185,7 +185,7 @@ class Tracer {
     for (const plan::Input& input : host_.plan.tensor_inputs) {
       if (input.input == traces[0]->input) return HostTensor{overlapped_.emplace_back(input.slot)};
     }
-    return host_.options.assumptions.writes_outside ? std::optional(HostTensor{}) : std::nullopt;
+    return host_.writes_outside() ? std::optional(HostTensor{}) : std::nullopt;
   }
 
   Value receive_tensor(const Traces& traces, Yield& yield) {
@@ -193,6 +193,7 @@ class Tracer {
     const std::optional<HostTensor> viewed = viewed_by(traces);
     const bool is_outside = first.storage == kOutside;
     yield = {.kind = viewed ? Yield::Kind::View : Yield::Kind::Tensor, .dtype = first.dtype};
+    yield.is_outside = viewed && viewed->base < 0;
     for (size_t i = 0; i < first.sizes.size(); ++i)
       yield.sizes.push_back(size_for(traces, i, yield));
     if (viewed && is_outside && std::ranges::all_of(traces, is_row_major))

@@ -140,7 +140,11 @@ void Evaluator::evaluate_arguments(const Node& node, Call& call) {
   for (size_t i = 1; i < node.children.size(); ++i) {
     const Node& argument = node[i];
     if (argument.kind == Syntax::Keyword) {
-      add_keyword(argument.text, evaluate(argument[0]));
+      // `requires_grad=x.requires_grad` would make a leaf, where the derivative gives a history.
+      const bool copies_flag = argument.text == "requires_grad" && !call.name.empty() &&
+                               !is_in_place(call.name) && argument[0].kind != Syntax::Constant;
+      const Value value = evaluate(argument[0]);
+      if (!copies_flag) add_keyword(argument.text, value);
     } else if (argument.kind == Syntax::Starred) {
       for (const Value& item : items_of(context_, evaluate(argument[0]))) {
         call.arguments.push_back(item);

@@ -136,7 +136,8 @@ struct Assumptions {
   bool pins_all = false;
   bool shares_where_possible = false;  // See `Host::note_doubtful_copy`.
   bool calls_back = false;
-  bool writes_outside = false;  // To a `kOutside` tensor, so no copy of any will do.
+  std::set<std::string>
+      written_outside;  // The places of call backs whose `kOutside` tensors are written.
 
   // The class of the call, by its run-time sizes; see frontend/size_classes.h.
   bool has_matrices = true;

@@ -155,8 +155,10 @@ class Host {
                         std::vector<Expr> strides);
 
   /// Of a call back's tensor that was there before, and that the plan may take a copy of.
-  void mark_outside(const HostTensor& tensor) { outside_.insert(tensor.base); }
-  /// Compiles again, to take such tensors as they are, if `base` is one.
+  void mark_outside(const HostTensor& tensor);
+  /// Whether no copy will do for such a tensor of the call back at `loc`.
+  bool writes_outside() const;
+  /// Compiles again, to take `base` as it is, if it is such a tensor.
   void forbid_copy(plan::TensorSlot base) const;
 
   /// A slot that holds `tensor` from here to the end of the current block.
@@ -242,7 +244,7 @@ class Host {
   std::multimap<plan::TensorSlot, plan::TensorSlot> aliased_;  // What each alias may stand for.
   std::set<plan::TensorSlot> written_;
   std::vector<DoubtfulCopy> doubtful_copies_;
-  std::set<plan::TensorSlot> outside_;
+  std::map<plan::TensorSlot, std::string> outside_;  // Each with the place of its call back.
   std::map<std::string, int> tunables_;  // By place, since code may be compiled more than once.
   std::vector<std::pair<HostTensor, Expr>> dynamic_inputs_;  // Each with its address.
   std::vector<Expr> slice_lengths_;

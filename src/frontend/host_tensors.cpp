@@ -6,6 +6,13 @@
 #include "frontend/size_classes.h"
 
 namespace deuteron::frontend {
+namespace {
+
+std::string place_of(const Loc& loc) {
+  return fmt("{}:{}:{}", loc.source->path, loc.line, loc.column);
+}
+
+}  // namespace
 
 void Host::guard_size_class() {
   Assumptions found = options.assumptions;
@@ -125,10 +132,16 @@ void Host::admit_elements(const HostTensor& view) {
   admit_index(last);
 }
 
+void Host::mark_outside(const HostTensor& tensor) { outside_[tensor.base] = place_of(loc); }
+
+bool Host::writes_outside() const {
+  return options.assumptions.written_outside.contains(place_of(loc));
+}
+
 void Host::forbid_copy(plan::TensorSlot base) const {
   if (!outside_.contains(base)) return;
   Assumptions found = options.assumptions;
-  found.writes_outside = true;
+  found.written_outside.insert(outside_.at(base));
   throw Recompile{found};
 }
 

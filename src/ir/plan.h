@@ -190,6 +190,7 @@ struct Yield {
   std::vector<Expr> strides;        // Of a View.
   std::vector<ScalarSlot> learned;  // Sizes and strides that are these slots are set, not checked.
   std::vector<Yield> items;
+  bool is_outside = false;  // Of a View: it lies in no operand.
 };
 
 /// Host code that only Python can run: evaluates `expression` in the kernel's globals, where

@@ -1,5 +1,6 @@
 """Calls back into Python code that keeps a state: attributes, globals and caches."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -215,3 +216,34 @@ def test_updates_in_place_reach_other_names():
     x, state = torch.zeros(4), State()
     assert apply(function, x, state) == 2
     assert (x.tolist(), state.step) == ([3] * 4, 3)
+
+
+class Pool:
+    def __init__(self):
+        self.scratch, self.tables = torch.zeros(8), torch.arange(16.0).view(4, 4)
+
+    def like(self, x):
+        with contextlib.suppress(IndexError):  # Only Python can run this.
+            return self.scratch[: len(x)]
+
+    def line(self, is_row):
+        with contextlib.suppress(IndexError):
+            return self.tables[0] if is_row.item() else self.tables[:, 0]
+
+
+def test_scratch_from_a_pool_has_gradients_and_other_tensors_any_strides():
+    @deuteron.kernel
+    def scaled(x, pool, is_row):
+        scratch, line = pool.like(x), pool.line(is_row)
+        out = torch.empty_like(x, requires_grad=x.requires_grad)
+        for t in dl.tile(x.size(0)):
+            scratch[t] = 2 * x[t]
+        for t in dl.tile(x.size(0)):
+            out[t] = scratch[t] * line[t]
+        return out
+
+    pool = Pool()
+    for is_row in torch.tensor([True, False]):
+        x = torch.ones(4, requires_grad=True)
+        scaled(x, pool, is_row).sum().backward()
+        assert torch.equal(x.grad, 2 * pool.line(is_row))
