@@ -115,7 +115,9 @@ class Splitter {
     Value* largest = make(OpKind::Abs, {offset});
     while (!largest->is_scalar()) largest = within_thread(OpKind::Max, largest, 0);
 
-    Op* branch = builder_.begin_if(make(OpKind::Lt, {number(kHugeShift), largest}));
+    // The NaN of one row must not hide the huge shift of another.
+    Op* branch =
+        builder_.begin_if(make(OpKind::Not, {make(OpKind::Le, {largest, number(kHugeShift)})}));
     const Builder outside = std::exchange(builder_, builder_.inside(branch->regions[0]));
     // The minimum changes no value, but keeps the product from fusing with the subtraction.
     Value* rounded = make(OpKind::Min, {scaled(lse.scores(), lse.scale()), spread_out(top)});

@@ -277,3 +277,26 @@ def test_block_sizes_that_cannot_fit_are_explained():
     kernel = deuteron.kernel(ops.gemm.fn, config=deuteron.Config(block_sizes=[64, 64, 2048]))
     with pytest.raises(deuteron.Error, match=r"(?s)_gemm.py.*shared memory.*smaller block sizes"):
         kernel.bind((a, a)).to_code("cuda", "sm_90a")
+
+
+def test_a_nan_stays_in_its_row_of_a_softmax_with_a_huge_shift(scheduled, randn):
+    def attention(q, k, v, bias):
+        out = torch.empty_like(q)
+        for i in dl.tile(q.size(0), block_size=64):
+            top, total, acc = dl.full([i], float("-inf")), dl.zeros([i]), dl.zeros([i, v.size(1)])
+            for j in dl.tile(k.size(0), block_size=64):
+                s = dl.dot(q[i, :], k[j, :].T) * 0.125 + bias[j][None, :]
+                new_top = torch.maximum(top, s.amax(1))
+                p, rescale = torch.exp(s - new_top[:, None]), torch.exp(top - new_top)
+                total, top = total * rescale + p.sum(1), new_top
+                acc = dl.dot(p.half(), v[j, :], acc=acc * rescale[:, None])
+            out[i, :] = acc / total[:, None]
+        return out
+
+    q, k, v = (randn(n, 64).half() for n in (64, 128, 128))
+    q[40:] = float("nan")
+    bias = q.new_zeros(128, dtype=torch.float32)
+    bias[:70] = torch.finfo(torch.float32).min
+    want = (q.float() @ k.float().T * 0.125 + bias).softmax(1) @ v.float()
+    got = scheduled(attention, q, k, v, bias)
+    torch.testing.assert_close(got.float(), want, atol=4e-3, rtol=0, equal_nan=True)
