@@ -21,11 +21,16 @@ std::vector<plan::Block*> blocks_in(plan::Statement& statement) {
   return {};
 }
 
-bool calls_back(plan::Statement& statement) {
+/// The first at or under `statement`, or null.
+const plan::Statement* call_back_in(plan::Statement& statement) {
   if (const auto* callback = std::get_if<plan::Callback>(&statement.action))
-    return !is_watch(*callback);
-  return std::ranges::any_of(blocks_in(statement),
-                             [](plan::Block* it) { return std::ranges::any_of(*it, calls_back); });
+    return is_watch(*callback) ? nullptr : &statement;
+  for (plan::Block* block : blocks_in(statement)) {
+    for (plan::Statement& inner : *block) {
+      if (const plan::Statement* found = call_back_in(inner)) return found;
+    }
+  }
+  return nullptr;
 }
 
 /// `checked` has what was watched since the latest call back, if there has been one.
@@ -39,7 +44,7 @@ void prune(plan::Block& block, std::optional<std::set<Subject>> checked,
       if (!checked || !checked->insert(subject).second) continue;
       kept.emplace(subject, statement);
     }
-    if (calls_back(statement)) checked.emplace();
+    if (call_back_in(statement) != nullptr) checked.emplace();
     for (plan::Block* inner : blocks_in(statement)) prune(*inner, checked, kept);
     block.push_back(std::move(statement));
   }
@@ -64,7 +69,10 @@ void watch(Host& host, std::string_view kind, const Object& owner, const std::st
 void settle_watches(plan::Block& body) {
   std::map<Subject, plan::Statement> kept;
   prune(body, std::nullopt, kept);
-  for (auto& entry : kept) body.insert(body.begin(), std::move(entry.second));
+  if (kept.empty()) return;
+  // Whoever cannot run Python refuses the first of these, and should name the cause.
+  const Loc cause = call_back_in(*std::ranges::find_if(body, call_back_in))->loc;
+  for (auto& entry : kept) body.insert(body.begin(), std::move(entry.second))->loc = cause;
 }
 
 }  // namespace deuteron::frontend
