@@ -20,6 +20,11 @@ using Texts = std::vector<std::string>;
 constexpr int kAccumulators = 4;
 constexpr int kMostUnrolledCycles = 8;
 
+/// A long row of floats has as many running sums with narrow vectors as with the widest, and so
+/// rounds no worse.
+constexpr int kRunningSums = 64;
+constexpr int64_t kLongRow = 4096;
+
 /// Rows are summed in groups, and then the groups, since rounding errors grow with a sum's length.
 constexpr int64_t kRowsInGroup = 256;
 
@@ -365,7 +370,11 @@ class ReduceEmitter {
     const int lanes = emitter.lanes();
     const bool unroll = nest_.cycles(dim_) <= kMostUnrolledCycles &&
                         type_.axes[dim_]->block >= int64_t{4} * kAccumulators * lanes;
-    const int count = unroll ? kAccumulators : 1;
+    const bool is_long_sum = combiner_ == OpKind::Add && type_.dtype == DType::F32 && lanes >= 4 &&
+                             type_.axes[dim_]->block > kLongRow;
+    const int count = !unroll       ? 1
+                      : is_long_sum ? std::max(kAccumulators, kRunningSums / lanes)
+                                    : kAccumulators;
     const std::string partial = out.fresh_name("partial");
     const std::string identity = fmt("splat<{}>({})", lanes, identity_);
     out.line("{} {}[] = {{}};", register_type(type_.dtype, lanes), partial,

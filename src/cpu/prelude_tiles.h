@@ -23,10 +23,17 @@ DL_INLINE T fold(const V& x, Combine combine) {
 
 template <typename V, int N, typename Combine>
 DL_INLINE Lane<V> reduce(V (&partial)[N], Combine combine) {
-  DL_UNROLL
-  for (int i = 1; i < N; ++i) partial[0] = combine(partial[0], partial[i]);
-  const V total = partial[0];
-  return fold<Lane<V>>(total, combine);
+  if constexpr (N > 4) {  // In pairs, which rounds less.
+    V pairs[N / 2];
+    DL_UNROLL
+    for (int i = 0; i < N / 2; ++i) pairs[i] = combine(partial[i], partial[i + N / 2]);
+    return reduce(pairs, combine);
+  } else {
+    DL_UNROLL
+    for (int i = 1; i < N; ++i) partial[0] = combine(partial[0], partial[i]);
+    const V total = partial[0];
+    return fold<Lane<V>>(total, combine);
+  }
 }
 
 #define DL_COMBINER(name) \

@@ -112,7 +112,9 @@ def test_generated_kernels_on_every_back_end(backend, randn):
 
 
 @pytest.mark.parametrize("backend", ["cpu"], indirect=True)
-def test_long_sums_stay_accurate(backend):
+@pytest.mark.parametrize("isa", ["avx512", "avx2", "portable"])
+def test_long_sums_stay_accurate(isa, backend, monkeypatch):
+    monkeypatch.setenv("DEUTERON_CPU_ISA", isa)
     x = torch.full((3_000_001,), 0.1)
     assert_close(deuteron.kernel(apply)(lambda x: x.sum(), x), x.double().sum().float())
 
