@@ -30,6 +30,9 @@ constexpr int64_t kLongestSlice = 32768;
 constexpr int64_t kLongestDotSlice = 1024;
 // On a Xeon, a GEMM of 1024 cubed is 12% slower with a depth of 512, and 23% with 1024.
 constexpr int64_t kDeepestDotBlock = 256;
+// With 512 KB of L2, that GEMM is a tenth faster in tiles that spill to L3 than in ones that fit.
+// Chained dots, which pass tiles on, are not.
+constexpr int64_t kLeastDotRoom = 1 << 20;
 constexpr int64_t kUnknownExtent = 64;
 constexpr double kEndlessTrips = 8;
 constexpr double kAtomicCycles = 20;  // These three are for each lane.
@@ -62,12 +65,13 @@ class CostModel {
 
   double iteration_cycles() {
     footprint_bytes_ = 0;
-    has_dot_ = false;
+    dot_count_ = 0;
     for (const Range& range : ranges(kernel_.root)) enter(range);
     double cycles = region_cycles(kernel_.body());
     // A dot streams through the second cache anyway; other work is faster within the first.
-    if (!has_dot_) cycles *= 1 + 0.05 * doublings_beyond(target_.l1_bytes * 3 / 4);
-    return cycles * (1 + 0.5 * doublings_beyond(target_.l2_bytes * 3 / 4));
+    if (dot_count_ == 0) cycles *= 1 + 0.05 * doublings_beyond(target_.l1_bytes * 3 / 4);
+    const int64_t room = std::max(target_.l2_bytes, dot_count_ == 1 ? kLeastDotRoom : 0);
+    return cycles * (1 + 0.5 * doublings_beyond(room * 3 / 4));
   }
 
   double launch_cycles() {
@@ -147,7 +151,7 @@ class CostModel {
     const auto n = static_cast<int64_t>(width(result.axes.back()));
     const auto k = static_cast<int64_t>(width(left.axes.back()));
     const double batches = result.rank() == 3 ? width(result.axes[0]) : 1;
-    has_dot_ = true;
+    ++dot_count_;
     footprint_bytes_ += (lanes(left) + lanes(right)) * size_bytes(result.dtype);
     return batches * pick_register_block(target_, result.dtype, m, n).cycles(m, n, k) +
            nest_cycles(left) + nest_cycles(right);
@@ -210,7 +214,7 @@ class CostModel {
   StoragePlan plan_;
   std::unordered_map<const Axis*, double> widths_;
   double footprint_bytes_ = 0;  // Of the tiles that are written and read again.
-  bool has_dot_ = false;
+  int dot_count_ = 0;
 };
 
 std::vector<Range> ranges_over(const Kernel& kernel, const Axis* axis) {
