@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, Protocol
 
-from ._snapshot import Snapshot
+from ._snapshot import Snapshot, contents_of
 
 VECTOR_BYTES = 16
 _MOST_ITEMS = 4096  # A longer list stays a Python object.
@@ -79,8 +79,7 @@ def _compile(expression: str) -> CodeType:
 
 
 def _contents(container: list[Any] | dict[Any, Any]) -> list[int]:
-    items = [*container, *container.values()] if isinstance(container, dict) else container
-    return [id(item) for item in items]
+    return [id(item) for item in contents_of(container)]
 
 
 def _layouts(library: Library, operands: Sequence[Any]) -> list[Any]:

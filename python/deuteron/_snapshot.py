@@ -26,17 +26,18 @@ def _package_of(module: object) -> str:
     return str(module).partition(".")[0]
 
 
-def _names_in(code: CodeType) -> set[str]:
-    inner = [_names_in(it) for it in code.co_consts if isinstance(it, CodeType)]
-    return set(code.co_names).union(*inner)
+def names_in(code: CodeType) -> list[str]:
+    """The globals and attributes that it names, also in nested functions."""
+    inner = [name for it in code.co_consts if isinstance(it, CodeType) for name in names_in(it)]
+    return [*code.co_names, *inner]
 
 
-def _contents(container: Any) -> list[Any]:
+def contents_of(container: Any) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
 def _refill(container: Any, old: list[Any]) -> None:
-    if list(map(id, _contents(container))) == list(map(id, old)):
+    if list(map(id, contents_of(container))) == list(map(id, old)):
         return
     container.clear()
     if isinstance(container, dict):
@@ -93,7 +94,7 @@ class Snapshot:
 
     def _visit(self, value: Any) -> Iterator[Any]:
         if isinstance(value, dict | list | set | collections.deque):
-            self._resets.append((_refill, value, _contents(value)))
+            self._resets.append((_refill, value, contents_of(value)))
             yield from self._resets[-1][-1]
         elif isinstance(value, tuple):
             yield from value
@@ -123,7 +124,7 @@ class Snapshot:
             return
         yield from (self._hold(cell, "cell_contents") for cell in function.__closure__ or ())
         yield from (function.__defaults__, function.__kwdefaults__, vars(function))
-        names = _names_in(function.__code__)
+        names = set(names_in(function.__code__))
         named = [function.__globals__.get(name) for name in names]
         modules = [it for it in named if isinstance(it, ModuleType)]
         scopes = [vars(it) for it in modules if _package_of(it.__name__) not in _LIBRARIES]

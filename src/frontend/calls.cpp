@@ -6,6 +6,7 @@
 #include "frontend/attributes.h"
 #include "frontend/containers.h"
 #include "frontend/evaluator.h"
+#include "frontend/special_methods.h"
 #include "frontend/triton_calls.h"
 
 namespace deuteron::frontend {
@@ -49,10 +50,6 @@ bool ignores_length(const std::string& name) {
 
 bool is_own_mutable(const Value& value) {
   return value.is<Sequence>() && value.get<Sequence>().kind >= Sequence::Kind::List;
-}
-
-bool is_own_instance(const Value& value) {
-  return value.is<Sequence>() && value.get<Sequence>().kind == Sequence::Kind::Instance;
 }
 
 /// How Python reaches a callee; empty if it cannot, or must not.
@@ -217,7 +214,7 @@ Value Evaluator::call_on_host(const Value& callee, const Call& call, bool is_dis
     const bool is_ours = error.code() == Code::Unsupported || error.code() == Code::Type ||
                          error.code() == Code::HostCode;
     if (!is_ours || host_.launch_count != launches ||
-        std::any_of(code.operands.begin(), code.operands.end(), is_own_instance)) {
+        std::any_of(code.operands.begin(), code.operands.end(), is_instance)) {
       throw;
     }
     rewind(start);

@@ -8,20 +8,10 @@ from torch.testing import assert_close
 import deuteron
 import deuteron.language as dl
 
+from .comparison import check, gradients
+
 pytestmark = pytest.mark.filterwarnings("ignore::deuteron.KernelWarning")
 interpreted = pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
-
-
-def gradients(function, args):
-    args = [x.clone().requires_grad_() if torch.is_tensor(x) else x for x in args]
-    out = function(*args)
-    weights = torch.arange(out.numel(), device=out.device).remainder(5).add(1).view(out.shape)
-    leaves = [x for x in args if torch.is_tensor(x)]
-    return out, torch.autograd.grad(out, leaves, weights.to(out.dtype), materialize_grads=True)
-
-
-def check(kernel, reference, *args):
-    assert_close(gradients(kernel, args), gradients(reference, args), rtol=1e-4, atol=1e-4)
 
 
 @interpreted

@@ -8,7 +8,6 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from types import CodeType
 from typing import Any, NamedTuple
 
 import triton
@@ -21,6 +20,7 @@ from triton.language.extra import libdevice
 from triton.runtime import Autotuner, Heuristics, JITFunction
 from triton.runtime.jit import JITCallable
 
+from .._snapshot import names_in
 from .protocol import Argument, Constant, Parameter, Refusal, Result
 
 Scope = Mapping[str, Any]
@@ -163,7 +163,7 @@ def _search(roots: Sequence[Any]) -> tuple[list[Any], list[tuple[Scope, str]]]:
     functions = [it for it in met.values() if isinstance(it, JITCallable)]
     while True:
         places: list[tuple[Scope, str]] = [
-            (it.fn.__globals__, name) for it in functions for name in _names_in(it.fn.__code__)
+            (it.fn.__globals__, name) for it in functions for name in names_in(it.fn.__code__)
         ]
         names = dict.fromkeys(name for _, name in places)
         places += [(vars(it), name) for it in met.values() if _holds_names(it) for name in names]
@@ -183,11 +183,6 @@ def _search(roots: Sequence[Any]) -> tuple[list[Any], list[tuple[Scope, str]]]:
             for it in new.values()
             if isinstance(it, JITCallable) and not it.fn.__code__.co_filename.startswith(FOLDER)
         ]
-
-
-def _names_in(code: CodeType) -> list[str]:
-    inner = [name for it in code.co_consts if isinstance(it, CodeType) for name in _names_in(it)]
-    return [*code.co_names, *inner]
 
 
 def _holds_names(value: object) -> bool:
