@@ -43,6 +43,11 @@ double bytes_read(const Uses& uses, Op* load) {
   return std::min(bytes, bytes_of(Access{load}.tensor()));
 }
 
+/// Whether a loop covers no more than one step of `outer`, as over the parts of a split sum.
+bool stays_in_step(const Range& inner, const Range& outer) {
+  return inner.begin == outer.position && known_length(inner).high <= outer.stride();
+}
+
 /// The scalars that tell the positions of a range apart. Several share a quotient, and the
 /// iterations of loops whose bounds merely follow them. With `trusts_tables`, what a position looks
 /// up is taken to differ too, as are the rows between two such bounds.
@@ -53,7 +58,8 @@ std::unordered_set<const Value*> told_by(const Kernel& kernel, const Range& rang
   const auto is_told = [&](const Value* value) { return values.contains(value); };
   walk(kernel.root, [&](const Op* op) {
     const OpKind kind = op->kind;
-    if (kind == For && trusts_tables && is_told(op->operands[0]) && is_told(op->operands[1]))
+    if (kind == For && (stays_in_step(ranges(op)[0], range) ||
+                        (trusts_tables && is_told(op->operands[0]) && is_told(op->operands[1]))))
       values.insert(ranges(op)[0].position);
     const bool looks_up =
         kind == Load || kind == Min || kind == Max || kind == Select || kind == Mod;

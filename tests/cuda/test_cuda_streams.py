@@ -102,3 +102,19 @@ def test_the_first_of_two_passes_is_not():
         "global_load",
         "global_load_once",
     ]
+
+
+@pytest.mark.parametrize(("reach", "expected"), [(0, {"w"}), (64, set())])
+def test_the_parts_of_a_split_sum_are_unless_they_overlap(reach, expected):
+    @deuteron.kernel
+    def in_parts(x, w):
+        sums = x.new_empty([7, x.size(0), w.size(1)], dtype=torch.float32)
+        for part, j in dl.tile([7 * 512, w.size(1)], block_size=[512, 128]):
+            acc = dl.zeros([x.size(0), j])
+            for k in dl.tile(part.begin, part.end + reach):
+                acc = dl.dot(x[:, k], w[k, j], acc=acc)
+            sums[part.id, :, j] = acc
+        return sums
+
+    x, w = empty(64, 4096, dtype=torch.bfloat16), empty(4096, 8192, dtype=torch.bfloat16)
+    assert streamed(in_parts, x, w) == expected
