@@ -68,7 +68,10 @@ std::shared_ptr<const Source> to_source(nb::handle record) {
 }
 
 Call::Call(nb::handle function, bool static_shapes, std::vector<Substitute> substitutes)
-    : signature_(static_shapes), substitutes_(std::move(substitutes)) {
+    : signature_(static_shapes, std::move(spare<Signature>())),
+      handles_(std::move(spare<std::vector<Handle>>())),
+      substitutes_(std::move(substitutes)),
+      tensors_(std::move(spare<std::vector<nb::object>>())) {
   handles_.reserve(12);
   tensors_.reserve(8);
   handles_.push_back({nb::borrow(function), true});
@@ -76,6 +79,15 @@ Call::Call(nb::handle function, bool static_shapes, std::vector<Substitute> subs
 
 Call::Call(std::vector<Handle> handles, Device device)
     : handles_(std::move(handles)), named_device_(device) {}
+
+Call::~Call() {
+  // Dropping an object may run another call, so the spares are set last.
+  handles_.clear();
+  tensors_.clear();
+  spare<Signature>() = std::move(signature_);
+  spare<std::vector<Handle>>() = std::move(handles_);
+  spare<std::vector<nb::object>>() = std::move(tensors_);
+}
 
 void Call::rewind(Mark mark) {
   signature_.rewind(mark.signature);

@@ -50,6 +50,11 @@ class Call {
   Call(nb::handle function, bool static_shapes, std::vector<Substitute> substitutes = {});
   /// For a backward, which goes on with the handles of its forward.
   Call(std::vector<Handle> handles, Device device);
+  Call(const Call&) = default;
+  Call(Call&&) = default;
+  Call& operator=(const Call&) = default;
+  Call& operator=(Call&&) = default;
+  ~Call();
 
   /// `object` is null for one that does not exist. `description` may be null too.
   void read(nb::handle object, Origin origin, frontend::Object* description);

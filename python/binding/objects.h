@@ -51,6 +51,13 @@ inline nb::object to_tuple(const std::vector<nb::object>& items) {
   return tuple;
 }
 
+/// An emptied `T`, whose memory the next call can take over. The GIL guards it.
+template <typename T>
+T& spare() {
+  static T* const kept = new T;
+  return *kept;
+}
+
 /// What the runtime knows only as a pointer.
 inline nb::handle object_of(const void* object) {
   return static_cast<PyObject*>(const_cast<void*>(object));

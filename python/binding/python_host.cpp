@@ -34,8 +34,16 @@ PythonHost::PythonHost(const Call& call, const Caller& caller, GradientGuard& gu
       caller_(caller),
       guard_(guard),
       device_(call.device()),
-      frame_{.tape = std::move(tape)},
-      is_rehearsing_(rehearsing) {}
+      frame_(std::move(spare<Frame>())),
+      is_rehearsing_(rehearsing) {
+  frame_.tape = std::move(tape);
+}
+
+PythonHost::~PythonHost() {
+  frame_.tensors.clear();
+  frame_.tape = {};
+  spare<Frame>() = std::move(frame_);
+}
 
 Frame& PythonHost::run(Specialization& specialization) {
   if (!specialization.is_loaded()) {

@@ -20,6 +20,9 @@ struct Caller {
 class PythonHost : public Host {
  public:
   PythonHost(const Call& call, const Caller& caller, GradientGuard& guard, Tape tape = {});
+  PythonHost(const PythonHost&) = delete;
+  PythonHost& operator=(const PythonHost&) = delete;
+  ~PythonHost() override;
 
   /// Loads the specialization if need be, runs it, and gives the state that it ends in.
   Frame& run(Specialization& specialization);

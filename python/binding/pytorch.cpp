@@ -29,6 +29,10 @@ nb::object find(nb::handle object, std::initializer_list<const char*> path) {
   return found;
 }
 
+void* address_in(const nb::object& number) {
+  return number && PyLong_Check(number.ptr()) ? PyLong_AsVoidPtr(number.ptr()) : nullptr;
+}
+
 /// Without nanobind's conversions, which would take as long as many of these calls do.
 template <typename... Handles>
 nb::object call(nb::handle function, const Handles&... arguments) {
@@ -90,6 +94,9 @@ PyTorch::PyTorch(nb::handle module)
       python_dispatch_(nb::module_::import_("torch.utils._python_dispatch").attr("__dict__")),
       is_neg_(tensor_type_.attr("is_neg")),
       data_ptr_(tensor_type_.attr("data_ptr")),
+      requires_grad_(tensor_type_.attr("requires_grad")),
+      quick_address_(reinterpret_cast<AddressOf>(address_in(
+          find(module, {"_C", "_dynamo", "guards", "_torchinductor_pyobject_tensor_data_ptr"})))),
       allocate_on_cpu_(find(module, {"_C", "_dynamo", "guards", "_empty_strided_cpu"})),
       allocate_on_gpu_(find(module, {"_C", "_dynamo", "guards", "_empty_strided_cuda"})),
       current_gpu_(find(module, {"_C", "_cuda_getDevice"})),
@@ -108,7 +115,10 @@ bool PyTorch::overrides_dispatch(nb::handle tensor) const {
 }
 
 bool PyTorch::requires_grad(nb::handle tensor) const {
-  return is_true(nb::getattr(tensor, requires_grad_name_));
+  const descrgetfunc get = Py_TYPE(requires_grad_.ptr())->tp_descr_get;
+  return is_true(get != nullptr && is_plain_tensor(tensor)
+                     ? checked(get(requires_grad_.ptr(), tensor.ptr(), nullptr))
+                     : nb::getattr(tensor, requires_grad_name_));
 }
 
 bool PyTorch::is_negated(nb::handle tensor) const { return is_true(call(is_neg_, tensor)); }
@@ -193,12 +203,21 @@ nb::handle PyTorch::quick_allocator(Device device) {
   return is_current ? allocate_on_gpu_ : nb::handle();
 }
 
+nb::object PyTorch::LastTuple::of(const ir::Ints& values) {
+  if (values == values_) return tuple_;
+  nb::object tuple = to_python(values);  // It may collect garbage, and so run any code.
+  values_ = values;
+  tuple_ = tuple;
+  return tuple;
+}
+
 nb::object PyTorch::empty(Device device, ir::DType dtype, const ir::Ints& sizes,
                           const ir::Ints& strides, void** data) {
-  const nb::object size_tuple = to_python(sizes);
-  const nb::object stride_tuple = to_python(strides);
+  const nb::object size_tuple = sizes_.of(sizes);
+  const nb::object stride_tuple = strides_.of(strides);
+  const nb::handle allocate = quick_allocator(device);
   nb::object tensor;
-  if (const nb::handle allocate = quick_allocator(device)) {
+  if (allocate) {
     tensor = call(allocate, size_tuple, stride_tuple, from_dtype(dtype));
   } else {
     const nb::object place = from_device(device);
@@ -207,7 +226,10 @@ nb::object PyTorch::empty(Device device, ir::DType dtype, const ir::Ints& sizes,
     tensor = checked(
         PyObject_Vectorcall(empty_strided_.ptr(), values.data(), 2, allocation_keywords_.ptr()));
   }
-  if (data != nullptr) *data = PyLong_AsVoidPtr(call(data_ptr_, tensor).ptr());
+  if (data != nullptr) {
+    *data = allocate && quick_address_ != nullptr ? quick_address_(tensor.ptr())
+                                                  : address_in(call(data_ptr_, tensor));
+  }
   return tensor;
 }
 

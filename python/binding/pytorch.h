@@ -69,6 +69,18 @@ class PyTorch {
   void* current_stream(int gpu) const;
 
  private:
+  using AddressOf = void* (*)(PyObject* tensor);
+
+  /// The latest of a kind of tuple, since calls mostly repeat their shapes.
+  class LastTuple {
+   public:
+    nb::object of(const ir::Ints& values);
+
+   private:
+    ir::Ints values_;
+    nb::object tuple_ = nb::tuple();
+  };
+
   explicit PyTorch(nb::handle module);
 
   /// Null if there is none for the device as things stand.
@@ -89,10 +101,14 @@ class PyTorch {
   nb::object python_dispatch_;
   nb::object is_neg_;
   nb::object data_ptr_;
+  nb::object requires_grad_;    // The descriptor.
+  AddressOf quick_address_;     // It may be null.
   nb::object allocate_on_cpu_;  // These three may be null.
   nb::object allocate_on_gpu_;
   nb::object current_gpu_;
   std::optional<bool> has_one_gpu_;
+  LastTuple sizes_;
+  LastTuple strides_;
   nb::object increment_version_;
   nb::object requires_grad_name_ = interned("requires_grad");
   nb::object static_name_ = interned("_dynamo_static_indices");

@@ -34,11 +34,9 @@ class Executor {
     return evaluate_int(expr, frame_.scalars, loc);
   }
 
-  ir::Ints integers(const std::vector<plan::Expr>& exprs, const Loc& loc) const {
-    ir::Ints values;
-    values.reserve(exprs.size());
-    for (const plan::Expr& expr : exprs) values.push_back(integer(expr, loc));
-    return values;
+  void fill(ir::Ints& values, const std::vector<plan::Expr>& exprs, const Loc& loc) const {
+    values.resize(exprs.size());
+    for (size_t i = 0; i < exprs.size(); ++i) values[i] = integer(exprs[i], loc);
   }
 
   const plan::Result* run(const plan::Assign& assign, const Loc& loc) {
@@ -52,10 +50,11 @@ class Executor {
   }
 
   const plan::Result* run(const plan::Allocate& allocate, const Loc& loc) {
-    const ir::Ints sizes = integers(allocate.sizes, loc);
-    const ir::Ints strides = integers(allocate.strides, loc);
-    frame_.tensors[allocate.slot] = {};  // In a loop, this lets the last round's memory be reused.
-    frame_.tensors[allocate.slot] = host_.allocate(allocate.dtype, sizes, strides);
+    fill(frame_.sizes, allocate.sizes, loc);
+    fill(frame_.strides, allocate.strides, loc);
+    // In a loop, this lets the last round's memory be reused.
+    frame_.tensors[allocate.slot].base.reset();
+    frame_.tensors[allocate.slot] = host_.allocate(allocate.dtype, frame_.sizes, frame_.strides);
     return nullptr;
   }
 
@@ -64,8 +63,8 @@ class Executor {
     tensor.is_view = true;
     tensor.is_detached = view.is_detached;
     tensor.dtype = view.dtype.value_or(tensor.dtype);
-    tensor.sizes = integers(view.sizes, loc);
-    tensor.strides = integers(view.strides, loc);
+    fill(tensor.sizes, view.sizes, loc);
+    fill(tensor.strides, view.strides, loc);
     tensor.offset = integer(view.offset, loc);
     // An empty base has no address, and a view of it no elements.
     if (tensor.data != nullptr) {
@@ -115,9 +114,9 @@ class Executor {
   }
 
   const plan::Result* run(const plan::Launch& launch, const Loc& loc) {
-    ir::Arguments arguments;
-    arguments.tensors.reserve(launch.tensors.size());
-    arguments.scalars.reserve(launch.scalars.size());
+    ir::Arguments& arguments = frame_.arguments;
+    arguments.tensors.clear();
+    arguments.scalars.clear();
     for (const plan::TensorSlot slot : launch.tensors) {
       arguments.tensors.push_back(slot < 0 ? nullptr : frame_.tensors[slot].data);
     }

@@ -37,6 +37,11 @@ struct Frame {
   std::vector<ir::Number> scalars;
   std::vector<HostTensor> tensors;
   Tape tape;
+
+  // The operands of the statement at hand. They are here so that their memory serves again.
+  ir::Ints sizes;
+  ir::Ints strides;
+  ir::Arguments arguments;
 };
 
 /// What a plan needs from the program that calls the kernel.

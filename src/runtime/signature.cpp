@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "runtime/layout.h"
 
@@ -43,6 +44,11 @@ Signature::Signature(bool static_shapes) : static_shapes_(static_shapes) {
   // Room for most calls, which then allocate once for each.
   key_.reserve(120);
   inputs_.reserve(static_shapes ? 8 : 32);
+}
+
+Signature::Signature(bool static_shapes, Signature&& used)
+    : static_shapes_(static_shapes), key_(std::move(used.key_)), inputs_(std::move(used.inputs_)) {
+  rewind({});
 }
 
 void Signature::add_text(std::string_view text) {
@@ -162,10 +168,6 @@ void Signature::rewind(Mark mark) {
   key_.resize(mark.words);
   inputs_.resize(mark.inputs);
   if (first_tensor_ >= static_cast<int>(mark.inputs)) first_tensor_ = -1;
-}
-
-std::optional<Device> Signature::device() const {
-  return first_tensor_ < 0 ? std::nullopt : std::optional(device_);
 }
 
 std::vector<int> Signature::storages() const {

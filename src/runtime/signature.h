@@ -57,6 +57,8 @@ class Signature {
   /// Without `static_shapes`, the address, the sizes and the strides of a tensor are the inputs
   /// that follow it, and the key has only those of them that `frontend::Object` calls constant.
   explicit Signature(bool static_shapes = true);
+  /// The same, in the memory of one that is no longer needed.
+  Signature(bool static_shapes, Signature&& used);
 
   void add_word(int64_t word) { key_.push_back(word); }
   void add_text(std::string_view text);
@@ -79,7 +81,9 @@ class Signature {
   const std::vector<Input>& inputs() const { return inputs_; }
 
   /// Of all the tensors, if there are any.
-  std::optional<Device> device() const;
+  std::optional<Device> device() const {
+    return first_tensor_ < 0 ? std::nullopt : std::optional(device_);
+  }
 
   /// For each input, the least number of one that it overlaps, directly or through others.
   std::vector<int> storages() const;
