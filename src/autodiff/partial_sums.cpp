@@ -26,6 +26,8 @@ constexpr double kLeastTermsOfProduct = 1024;
 constexpr double kScheduledSplits = 4;
 
 constexpr int64_t kMostParts = 1 << 16;
+// Up to this many are added one by one. As an axis, they would be dealt out to too many threads.
+constexpr int64_t kFewParts = 8;
 
 double slice_elements(const Value* value, const std::vector<Scope>& scopes) {
   double count = 1;
@@ -43,6 +45,24 @@ double slice_elements(const Value* value, const std::vector<Scope>& scopes) {
 double in_whole_waves(double count, double processors) {
   const double unit = count < processors ? processors * 10 / 11 : processors;
   return unit * std::exp2(std::floor(std::log2(count / unit)));
+}
+
+// In these two, the first index of `place` is that of the part.
+
+Value* sum_in_turn(Builder& builder, Place place, Tensor* parts, int64_t count) {
+  Value* sum = place.load(builder, parts);
+  for (int64_t i = 1; i < count; ++i) {
+    place.indices[0].base = builder.kernel().index(i);
+    sum = builder.pointwise(OpKind::Add, {sum, place.load(builder, parts)});
+  }
+  return sum;
+}
+
+Value* sum_along(Builder& builder, Place place, Tensor* parts, Axis* axis) {
+  for (Index& index : place.indices) index.dim += index.dim >= 0 ? 1 : 0;
+  place.indices[0].dim = 0;
+  place.axes.insert(place.axes.begin(), axis);
+  return builder.reduce(OpKind::Add, place.load(builder, parts), 0);
 }
 
 }  // namespace
@@ -110,15 +130,15 @@ std::optional<BoundKernel> add_parts_later(BoundKernel& bound, std::vector<Scrat
     ValueMap map;
     Builder builder = open_root(kernel, {all.begin() + 1, all.end()}, map);
     map.set(all[0].position, kernel.index(0));
-    Axis* chunk = kernel.add_axis({.name = "chunk", .block = chunks});
+    Axis* chunk =
+        chunks > kFewParts ? kernel.add_axis({.name = "chunk", .block = chunks}) : nullptr;
     for (const auto& part : parts) {
       Value* value = Access{part.first}.value();
-      Place place{part.second.indices(builder, map), value->type.axes};
-      for (Index& index : place.indices) index.dim += index.dim >= 0 ? 1 : 0;
-      place.indices[0].dim = 0;
-      place.axes.insert(place.axes.begin(), chunk);
+      const Place place{part.second.indices(builder, map), value->type.axes};
       for (Value* operand : address_of({part.first})) recompute(builder, operand, map);
-      map.set(value, builder.reduce(OpKind::Add, place.load(builder, part.second.tensor), 0));
+      Tensor* tensor = part.second.tensor;
+      map.set(value, chunk != nullptr ? sum_along(builder, place, tensor, chunk)
+                                      : sum_in_turn(builder, place, tensor, chunks));
       clone(builder, part.first, map);
     }
   });
