@@ -10,6 +10,7 @@
 #include "autodiff/partial_sums.h"
 #include "autodiff/reorder_loops.h"
 #include "autodiff/share_operands.h"
+#include "autodiff/short_sums.h"
 #include "autodiff/side_kernels.h"
 #include "autodiff/vector_scatters.h"
 #include "passes/access_facts.h"
@@ -109,15 +110,10 @@ bool shares_a_dot(const Nest& leader, const Nest& guest) {
 void make_one_tile(Kernel& kernel, int64_t widest) {
   const Range range = ranges(kernel.root).back();
   const int64_t block = next_power_of_two(std::min(known_length(range).high, 2 * widest + 1));
-  const auto fits = [&](const Op* dot) {
-    const auto is_narrow = [&](const Axis* axis) { return axis->block <= widest; };
-    return is_half(dot->operands[0]->dtype()) && dot->result()->type.rank() == 2 &&
-           std::ranges::all_of(axes_of(dot), is_narrow);
-  };
   if (is_free(range.axis) && (block == widest || block == widest / 2) &&
       block >= range.axis->min_block &&
       (range.axis->max_block == 0 || block <= range.axis->max_block) &&
-      std::ranges::all_of(ops_of_kind(kernel.root, OpKind::Dot), fits)) {
+      has_narrow_dots(kernel, widest)) {
     range.axis->block = block;
   }
 }
@@ -210,8 +206,10 @@ class Placer {
     std::vector<size_t>& rest = groups[0].members;
     for (size_t i = 1; i < groups.size(); ++i) {
       Group& group = groups[i];
-      if (reorder(bound, group)) continue;
       const bool had_guests = !group.guests.empty();
+      const bool sends_guests_away =
+          had_guests && has_short_sums(with_only(bound, group.guests).kernel, request_.widest_dot);
+      if (!sends_guests_away && reorder(bound, group)) continue;
       rest.insert(rest.end(), group.guests.begin(), group.guests.end());
       group.guests.clear();
       if (!had_guests || !reorder(bound, group))

@@ -63,6 +63,13 @@ def test_a_long_sum_of_products_is_made_in_parts(randn):
     check(ops.gemm, torch.matmul, a, b)
 
 
+def test_a_few_parts_are_added_without_a_reduction():
+    (total,) = (
+        it for it in launches(ops.gemm, meta(16384, 1536), meta(1536, 512)) if "_total" in it
+    )
+    assert total.count("= load ") == 5 and "reduce" not in total
+
+
 def test_products_without_a_common_tile_get_a_loop_each():
     args = meta(512, 512), meta(1024, 512), meta(1024, 512), meta(512, 1024)
     (of_rows,) = (it for it in launches(ops.swiglu_mlp, *args, wrt=[0]) if "store d_rows" in it)
