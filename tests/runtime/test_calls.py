@@ -447,6 +447,30 @@ def test_many_threads_call_one_cold_kernel(backend):
         assert all(pool.map(work, range(6)))
 
 
+@pytest.mark.filterwarnings("ignore:.*on every call")
+def test_a_call_within_a_call_leaves_it_its_tensors_and_sizes(backend):
+    def doubled(x):
+        wide = x.repeat(3)
+        return axpy(wide, wide, 1.0)[: len(x)].clone()
+
+    class Opaque:
+        __call__ = staticmethod(doubled)
+
+    inner = Opaque()
+
+    @deuteron.kernel
+    def outer(x):
+        out = torch.empty_like(x)
+        y = inner(x) if x.sum().item() > 0 else x
+        for t in dl.tile(x.size(0)):
+            out[t] = x[t] + y[t]
+        return out
+
+    for size in (5, 9, 5, 5):
+        x = torch.arange(float(size), device=backend.device)
+        assert torch.equal(outer(x), 3 * x)
+
+
 @interpreted
 def test_a_kernel_keeps_no_argument_and_is_itself_collected(backend):
     kernel = deuteron.kernel(lambda x: x)
