@@ -82,8 +82,8 @@ void Emitter::emit_access(Access access) {
           if (width == 1)
             return out_.line("global_put<{}>({}, {});", c_type(tile->dtype()), address(i),
                              read(tile, i));
-          out_.line("global_store<{}>({}, {});", vector_length(tile, width), address(i),
-                    vector_at(tile, array, i));
+          out_.line("global_store{}<{}>({}, {});", access.op->has("streamed") ? "_once" : "",
+                    vector_length(tile, width), address(i), vector_at(tile, array, i));
         });
       });
     });

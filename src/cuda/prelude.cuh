@@ -150,7 +150,7 @@ DEVICE void global_load(T* to, const void* address) {
 // What `createpolicy.fractional.L2::evict_first` gives.
 constexpr u64 kEvictFirst = 0x12F0000000000000;
 template <typename T>
-DEVICE const T* pinned_address(const T* address) {
+DEVICE T* pinned_address(T* address) {
   asm volatile("" : "+l"(address));
   return address;
 }
@@ -180,6 +180,16 @@ DEVICE void global_store(void* address, const T* from) {
 #pragma unroll
   for (int i = 0; i < N; ++i) vector.at[i] = from[i];
   *static_cast<Vector<T, N>*>(address) = vector;
+}
+// The same, for 16 bytes that the L2 cache should give up first.
+template <int N, typename T>
+DEVICE void global_store_once(void* address, const T* from) {
+  static_assert(N * sizeof(T) == 16);
+  u32 words[4];
+  memcpy(words, from, 16);
+  asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(words[0]),
+               "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
 }
 // The start of the block's dynamic shared memory: a multiple of 1024.
 DEVICE u32 shared_base() {

@@ -48,6 +48,9 @@ constexpr double kUnstalled = 0.85;
 // Measured where a dot takes 8-bit scores of 256 columns from the one before it.
 constexpr double kWideByteScores = 1.1;
 constexpr int64_t kBytesInFlight = 128 << 10;
+// Where a persistent block converts weights for few rows, deeper rings cost up to 8%.
+constexpr int kStreamingStages = 3;
+constexpr int64_t kFewRows = 16;
 
 enum Role { kBatch = 1, kRows = 2, kColumns = 4, kDepth = 8 };
 
@@ -191,6 +194,9 @@ class Estimate {
 
   int64_t sums() const { return sums_; }
   int64_t fixed_bytes() const { return fixed_bytes_; }
+
+  /// Whether the threads make an operand in registers, from what a ring holds.
+  bool converts() const { return converts_; }
 
   bool is_bound_by_l2() const { return l2_ > 0.9 * matrix_ && !has_chain_ && !converts_; }
 
@@ -463,6 +469,10 @@ class Search {
     }
   }
 
+  bool has_few_rows() const {
+    return Workload::most_block(rows_of(dots_of(workload_).back())) <= kFewRows;
+  }
+
   bool has_wide_byte_scores() const {
     const Type& scores = dots_of(workload_).back()->operands[0]->type;
     return size_bytes(scores.dtype) == 1 && Workload::block(scores.axes.back()) > 128;
@@ -489,6 +499,9 @@ class Search {
                                schedule.cluster == 1 && !is_one_wave && !has_long_items);
     schedule.max_stages =
         static_cast<int>(std::clamp<int64_t>(kBytesInFlight / estimate.stage_bytes(), 6, 12));
+    if (schedule.persistent && schedule.wgmma && schedule.transposed && estimate.converts() &&
+        has_few_rows())
+      schedule.max_stages = kStreamingStages;
 
     const int64_t room = target_.smem_bytes / schedule.resident - estimate.fixed_bytes();
     const int64_t stages = schedule.tensor_cores ? room / estimate.stage_bytes() : INT64_MAX;

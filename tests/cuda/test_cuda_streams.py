@@ -118,3 +118,44 @@ def test_the_parts_of_a_split_sum_are_unless_they_overlap(reach, expected):
 
     x, w = empty(64, 4096, dtype=torch.bfloat16), empty(4096, 8192, dtype=torch.bfloat16)
     assert streamed(in_parts, x, w) == expected
+
+
+@deuteron.kernel
+def shares(x):
+    out = torch.empty_like(x)
+    for i in dl.grid(x.size(0)):
+        total = dl.zeros([])
+        for j in dl.tile(x.size(1), block_size=2048):
+            total = total + x[i, j].float().sum(0)
+        for j in dl.tile(x.size(1), block_size=2048):
+            out[i, j] = x[i, j].float() - total
+    return out
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        (4096, ["global_load", "global_load_once", "global_store_once"]),
+        (64, ["global_load", "global_load", "global_store"]),
+    ],
+    ids=["large", "fits the cache"],
+)
+def test_a_last_pass_and_its_stores_are(rows, expected):
+    code = shares.bind((empty(rows, 8192),)).to_code("cuda", "sm_90a", config={"prefetch": 0})
+    assert re.findall(r"global_(?:load|store)\w*", code.split("__global__")[1]) == expected
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_values_of_a_last_pass_on_cuda(prefetch, dtype):
+    x = torch.randint(-8, 8, [4096, 5000], device="cuda").to(dtype)
+    kernel = deuteron.kernel(shares.fn, config=deuteron.Config(prefetch=prefetch))
+    assert "global_store_once" in kernel.bind((x,)).to_code("cuda", "sm_90a").split("__global__")[1]
+    assert torch.equal(kernel(x), (x.float() - x.float().sum(1, keepdim=True)).to(dtype))
+
+
+def test_weights_for_one_row_pass_through_a_shallow_ring():
+    a, w = empty(1, 16384, dtype=torch.bfloat16), empty(13312, 4096, dtype=torch.int8)
+    assert streamed(ops.mixed_gemm, a, w) == {"w"}
+    assert "RingCursor<3> a_" in ops.mixed_gemm.bind((a, w)).to_code("cuda", "sm_90a")

@@ -199,7 +199,7 @@ DEVICE void global_load(T* to, const void* address) {
   deuteron_calls.global_load(to, address, sizeof(Vector<T, N>));
 }
 template <typename T>
-DEVICE const T* pinned_address(const T* address) {
+DEVICE T* pinned_address(T* address) {
   return address;
 }
 template <int N, typename T>
@@ -209,6 +209,10 @@ DEVICE void global_load_once(T* to, const void* address) {
 template <int N, typename T>
 DEVICE void global_store(void* address, const T* from) {
   deuteron_calls.global_store(address, from, sizeof(Vector<T, N>));
+}
+template <int N, typename T>
+DEVICE void global_store_once(void* address, const T* from) {
+  global_store<N>(address, from);
 }
 DEVICE u32 shared_base() { return deuteron_calls.shared_base(); }
 template <int N, typename T>
