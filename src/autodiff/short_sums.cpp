@@ -19,7 +19,7 @@ using namespace ir;
 namespace {
 
 // Measured on attention with heads of 64 and 128 on an H100: the two ways tie at this many terms
-// for each column of the sum, and at a quarter of that a launch of its own is 1.25 times as fast.
+// for each column of the sum, and at 256 terms a launch of its own is 1.25 times as fast.
 constexpr int64_t kMostTermsOfColumn = 8;
 constexpr double kLeastSums = 1 << 20;
 

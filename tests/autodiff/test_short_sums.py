@@ -17,11 +17,18 @@ def window(reach):
     return lambda b, h, i, j: (j <= i) & (i - j <= reach)
 
 
-def has_atomics(length, width, mask=None, heads=64, target="sm_90a", kernel=ops.flex_attention):
+def attention(**settings):
+    """A new kernel, since one keeps what it derived for its first window."""
+    return deuteron.kernel(ops.flex_attention.fn, fast_math=True, **settings)
+
+
+def has_atomics(length, width, mask=None, heads=64, target="sm_90a", **settings):
     q, k, v = (
         torch.empty(1, heads, length, width, dtype=torch.bfloat16, device="meta") for _ in range(3)
     )
-    return "atomic" in kernel.bind((q, k, v, None, mask)).to_code("ir", target, backward=True)
+    return "atomic" in attention(**settings).bind((q, k, v, None, mask)).to_code(
+        "ir", target, backward=True
+    )
 
 
 @pytest.mark.parametrize(
@@ -47,7 +54,7 @@ def test_few_sums_and_other_devices_keep_the_atomics(options):
 
 
 def test_sizes_of_run_time_keep_them():
-    assert has_atomics(256, 64, kernel=deuteron.kernel(ops.flex_attention.fn, static_shapes=False))
+    assert has_atomics(256, 64, static_shapes=False)
 
 
 @pytest.mark.gpu
@@ -60,5 +67,5 @@ def test_values_on_cuda(length, width, mask):
     q, k, v, g = (torch.randn(1, 64, length, width, device="cuda").bfloat16() for _ in range(4))
     wide = [x.float().requires_grad_() for x in (q, k, v)]
     attend(*wide, None, mask).backward(g.float())
-    gradients = ops.flex_attention.vjp((q, k, v, None, mask), g, wrt=[0, 1, 2])
+    gradients = attention().vjp((q, k, v, None, mask), g, wrt=[0, 1, 2])
     assert Gate([x.grad for x in wide], torch.bfloat16).objection(list(gradients[:3])) is None
