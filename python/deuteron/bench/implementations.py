@@ -13,6 +13,7 @@ import torch
 from deuteron import Kernel
 
 from .model import Args, Autograd, Call, Implementation, Setup
+from .turns import autotune_in_turns
 
 Function = Callable[..., Any]
 Config = Mapping[str, Any]
@@ -89,7 +90,12 @@ def torch_compile(
         fresh = types.FunctionType(
             formula.__code__.replace(), formula.__globals__, closure=formula.__closure__
         )
-        compiled = cache(lambda: torch.compile(fresh, mode=mode, dynamic=False, fullgraph=True))
+
+        @cache
+        def compiled() -> Function:
+            autotune_in_turns()
+            return torch.compile(fresh, mode=mode, dynamic=False, fullgraph=True)
+
         return lambda args: _calling(compiled(), prepare)(args)
 
     def candidates(device: str) -> dict[str, Setup]:
