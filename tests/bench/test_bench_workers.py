@@ -7,7 +7,7 @@ import sys
 # Workers import the main script, and so get its operator too.
 SCRIPT = """
 import dataclasses, os, sys
-import torch
+import torch, tqdm
 from deuteron import ops
 from deuteron.bench import catalog
 from deuteron.bench.implementations import eager, ours
@@ -26,6 +26,7 @@ def crash_when_measured(x, y):
     return x + y
 
 def fail(x, y):
+    tqdm.tqdm(disable=True)
     with open(sys.argv[1] + ".failures", "a") as log:
         print(len(x), file=log)
     raise ValueError("no such luck")
@@ -55,6 +56,7 @@ def test_a_crashing_rival_costs_only_its_own_row(tmp_path):
     script.write_text(SCRIPT)
     child = subprocess.run([sys.executable, script, results], capture_output=True, text=True)
     assert child.returncode == 0, child.stderr
+    assert "leaked" not in child.stderr
     rows = json.loads(results.read_text())["rows"]
     assert {(row["variant"], row["impl"]): row.get("error") for row in rows} == {
         ("", "deuteron"): None,

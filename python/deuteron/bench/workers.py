@@ -7,12 +7,14 @@ that crashes, hangs or faults the GPU ends only its worker, and the case goes on
 import gc
 import multiprocessing
 import os
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from multiprocessing import connection
 
 import torch
+from tqdm import tqdm
 
 from .catalog import find_case
 from .conditions import USUAL, Conditions
@@ -47,6 +49,8 @@ def _serve(
     silence = os.open(os.devnull, os.O_WRONLY)
     for stream in (1, 2):
         os.dup2(silence, stream)
+    # PyTorch's tracing makes bars. Their own lock is a semaphore, which a killed worker leaks.
+    tqdm.set_lock(threading.RLock())
     compiled: dict[CaseKey, Sequence[Implementation]] = {}
     while True:
         key, names, budget = pipe.recv()
