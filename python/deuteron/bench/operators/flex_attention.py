@@ -113,6 +113,73 @@ def dense(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *mods: Any) -> torc
     return F.scaled_dot_product_attention(q, k, v, is_causal=mods[1] is not None)
 
 
+def with_bias(*args: Any) -> Args:
+    """For mods that only add to the scores. Each row's largest is 0, or rounding would spoil it."""
+    q, k, v, score_mod, mask_mod, _ = args
+    head, j = (torch.arange(size, device=q.device) for size in q.shape[1:3])
+    indices = 0, head[:, None, None], j[:, None], j
+    bias = torch.zeros(1, 1, 1, len(j), device=q.device)
+    if score_mod:
+        bias = score_mod(bias, *indices)
+    if mask_mod:
+        bias = torch.where(mask_mod(*indices), bias, -math.inf)
+    return q, k, v, (bias - bias.amax(3, keepdim=True)).to(q.dtype)
+
+
+def biased(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    return F.scaled_dot_product_attention(q, k, v, bias).contiguous()
+
+
+def _starts_document(mask_mod: Mod, i: torch.Tensor) -> torch.Tensor:
+    """One starts at each token that does not see the token before."""
+    return (i == 0) | ~mask_mod(0, 0, i, (i - 1).clamp(min=0))
+
+
+def with_bounds(mod: str, *args: Any) -> Args:
+    q, k, v, _, mask_mod, _ = args
+    i = torch.arange(q.size(2), dtype=torch.int32, device=q.device)
+    starts = i[_starts_document(mask_mod, i)] if mod == "document_mask" else i[:1]
+    bounds = F.pad(starts, (0, 1), value=len(i))
+    reach = _reach(len(i)) if mod == "sliding_window" else -1
+    return q, k, v, bounds, int(bounds.diff().max()), reach
+
+
+def windowed(*args: Any) -> torch.Tensor:
+    """FlashAttention on packed sequences. The batch counts as more heads, to spare a copy."""
+    from torch.nn.attention.varlen import varlen_attn
+
+    *operands, bounds, longest, reach = args
+    q, k, v = (t.flatten(0, 1).transpose(0, 1) for t in operands)
+    out: Any = varlen_attn(q, k, v, bounds, bounds, longest, longest, window_size=(reach, 0))
+    return out.transpose(0, 1).contiguous().view(operands[0].shape)
+
+
+def unfused(*args: Any) -> torch.Tensor:
+    """A sequence at a time. The scores are in float32, since bf16 ones fail the gate."""
+    *operands, score_mod, mask_mod, _ = args
+    j = torch.arange(operands[0].size(2), device=operands[0].device)
+    indices = 0, 0, j[:, None], j
+    dropped = ~mask_mod(*indices)
+
+    def one(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        scores = score_mod((q.float() * q.size(2) ** -0.5) @ k.float().mT, *indices)
+        return scores.masked_fill_(dropped, -math.inf).softmax(2).to(v.dtype) @ v
+
+    return torch.stack(list(map(one, *operands)))
+
+
+def _libraries(mod: str) -> list[Implementation]:
+    """What eager PyTorch offers on a GPU."""
+    bias = eager(biased, "eager_bias", only_on="cuda", prepare=with_bias)
+    varlen = eager(windowed, "eager_varlen", only_on="cuda", prepare=partial(with_bounds, mod))
+    return {
+        **{name: [forced("cudnn", dense)] for name in ("noop", "causal")},
+        "sliding_window": [bias, varlen],
+        "document_mask": [varlen],
+        "softcap": [eager(unfused, "eager_unfused", only_on="cuda")],
+    }.get(mod, [bias])
+
+
 def for_library(mod: str, *args: Any) -> Args:
     q, k, v, score_mod, mask_mod, _ = args
     if mod == "softcap":
@@ -123,9 +190,9 @@ def for_library(mod: str, *args: Any) -> Args:
 def for_triton(mod: str, *args: Any) -> Args:
     q, k, v, _, mask_mod, _ = args
     starts = None
-    if mod == "document_mask":  # One starts at each token that does not see the token before.
+    if mod == "document_mask":
         i = torch.arange(q.size(2), dtype=torch.int32, device=q.device)
-        starts = torch.where(mask_mod(0, 0, i, (i - 1).clamp(min=0)), 0, i).cummax(0).values
+        starts = torch.where(_starts_document(mask_mod, i), i, 0).cummax(0).values
     return q, k, v, mod, _reach(q.size(2)), starts
 
 
@@ -161,7 +228,7 @@ def _variant(mod: str) -> Variant:
         "implementations": [
             ours(ops.flex_attention),
             eager(formula, only_on="cpu"),
-            *([forced("cudnn", dense)] if mod in ("noop", "causal") else []),
+            *_libraries(mod),
             torch_compile(library_flex, only_on="cuda", prepare=partial(for_library, mod)),
             _triton(mod),
         ]
