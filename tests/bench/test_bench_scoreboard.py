@@ -152,6 +152,16 @@ def test_compare_catches_a_planted_slowdown(run, saved, slower, named):
     assert "1 regressions" in out
 
 
+@pytest.mark.parametrize(
+    ("scale", "ours_us", "status"), [(1, 10.688, 0), (10, 10.688, 1), (1, 11.3, 1)]
+)
+def test_compare_lets_a_short_call_move_by_a_microsecond(run, saved, scale, ours_us, status):
+    # The first times are those of one kernel in two runs on one H100.
+    old = case("rms_norm", 1024, 9.792 * scale, eager=11.36 * scale)
+    new = case("rms_norm", 1024, ours_us * scale, eager=11.104 * scale)
+    assert run("compare", saved("a", old), saved("b", new))[0] == status
+
+
 def test_compare_fails_on_a_result_that_became_wrong(run, saved):
     rows = noisy_rows(1)
     rows[0] |= {"correct": False, "latency_us": None, "error": "wrong"}

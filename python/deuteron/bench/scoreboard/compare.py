@@ -14,6 +14,7 @@ from ..results import Results, Row, by_case
 from ..scores import CaseRows, fastest_rival, our_row
 
 THRESHOLD = 0.11  # Well above the 7% within which most ratios repeat on an H100.
+JITTER_US = 1.5  # A short call moves by up to 1.2 between runs, however many samples they take.
 STANDARD_ERRORS = 3
 MEDIAN_ERROR = 0.93  # Of the interquartile range, over the root of the number of samples.
 FEWEST_FOR_A_MEAN = 10
@@ -64,9 +65,10 @@ def _noise(rows: Sequence[Row | None]) -> float:
 def _changes(name: str, old: CaseRows, new: CaseRows, threshold: float) -> Iterator[Change]:
     for family in PYTORCH:
         before, after = fastest_rival(old, [family]), fastest_rival(new, [family])
-        if before and after:
-            noise = _noise([before[1], after[1], our_row(old), our_row(new)])
-            yield Change(name, before[0], after[0], max(threshold, STANDARD_ERRORS * noise))
+        if before and after and (ours := our_row(old)):
+            noise = STANDARD_ERRORS * _noise([before[1], after[1], ours, our_row(new)])
+            jitter = JITTER_US / ours["latency_us"]
+            yield Change(name, before[0], after[0], max(threshold, noise, jitter))
 
 
 def _is_broken(case: CaseRows) -> bool:
