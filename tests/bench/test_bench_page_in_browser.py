@@ -35,6 +35,7 @@ onload = () => {{
     title: page.title,
     text: page.body.innerText,
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    scrolling_tables: all(".wide").filter((it) => it.scrollWidth > it.clientWidth).length,
     plot_heights: all("svg").map((plot) => box(plot).height),
     clipped: all("svg text").filter((it) => sticksOut(box(it), box(it.closest("svg"))))
       .map((it) => it.textContent),
@@ -72,6 +73,7 @@ def test_the_published_results_fit_the_window(tmp_path, width):
     assert min(page["plot_heights"]) > 50
     assert (page["overflow"], page["clipped"], page["dead_links"]) == (0, [], [])
     assert page["marks_losses"]
+    assert (page["scrolling_tables"] == 0) == (width == 1200)
 
 
 def test_close_means_keep_their_labels_apart(tmp_path):

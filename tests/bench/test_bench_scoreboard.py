@@ -59,6 +59,12 @@ def test_the_summary_takes_the_best_rival_and_marks_losses(run, saved):
     assert "| Forward | The best of them | 1.00 | **0.50** | 2 | 2 | 1 |" in out
 
 
+def test_the_shapes_of_one_variant_crowd_no_other_out_of_the_worst(run, saved):
+    rows = [row for size in range(1, 13) for row in case("sum", size, 10 + size, eager=5)]
+    out = run("report", saved("a", rows + case("softmax", 8, 10, eager=9)), "--markdown")[1]
+    assert "--: |\n| sum 12 | eager | **0.23** |\n| softmax 8 | eager | **0.90** |\n\n" in out
+
+
 def test_a_wrong_rival_enters_no_ratio(run, saved):
     rows = case("vector_add", 8, 10, eager=20, triton=1)
     rows[2] |= {"correct": False, "latency_us": None, "ratio": None, "error": "wrong"}

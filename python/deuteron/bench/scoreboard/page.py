@@ -17,16 +17,17 @@ HEAD = """<!doctype html>
 <title>Deuteron's scoreboard</title>
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: white;
-       max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+       max-width: 76rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 nav a { margin-right: 1rem; color: #0072b2 }
-svg { width: 100%; margin: 1rem 0 }
+p, svg { max-width: 62rem }
+svg { display: block; width: 100%; margin: 2rem 0 }
 .wide { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 14px }
-th, td { padding: 0.15rem 0.6rem; text-align: right; overflow-wrap: normal }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 13px }
+th, td { padding: 0.15rem 0.4rem; text-align: right; overflow-wrap: normal }
 td { white-space: nowrap }
 th { border-bottom: 1px solid #222; vertical-align: bottom }
 tbody tr:nth-child(even) { background: #f5f5f5 }
-.name { text-align: left }
+.name { text-align: left; white-space: normal }
 .bad { color: #a83b00; background: #fde9dc; font-weight: 600 }
 </style>
 <h1>Deuteron's scoreboard</h1>"""

@@ -180,20 +180,21 @@ def over_time(history: Sequence[Results]) -> str | None:
     for i, (x, results) in enumerate(zip(xs, history, strict=True)):
         if i % math.ceil(len(history) / 10) == 0:
             parts += [_line(x, 40, x, 230), _text(x, 246, results.commit[:7])]
-    label_places: dict[float, list[float]] = {x: [] for x in xs}
+    marks: dict[float, list[tuple[float, str]]] = {x: [] for x in xs}
     for index, each in enumerate(means.values()):
         colour = COLOURS[index % len(COLOURS)]
         points = [(x, it) for x, it in zip(xs, each, strict=True) if it]
         path = " ".join(f"{x:.1f},{y(it):.1f}" for x, it in points)
         parts.append(_tag("polyline", points=path, fill="none", stroke=colour, stroke_width=2))
         for x, it in points:
-            place = y(it) - 12
-            while any(abs(place - other) < 16 for other in label_places[x]):
-                place -= 2
-            label_places[x].append(place)
+            marks[x].append((it, colour))
+    for x, column in marks.items():
+        place = math.inf
+        for rank, (it, colour) in enumerate(sorted(column)):
+            place = min(y(it) - 12, place - 16) if rank else y(it) + 12
             parts += [
                 _tag("circle", cx=x, cy=y(it), r=4, fill=colour),
-                _text(x, place, f"{it:.2f}", fill=colour),
+                _text(x + 6, place, f"{it:.2f}", "start", colour),
             ]
     return _svg(
         "Eager's time over Deuteron's, run by run", 262, [*parts, *_legend(means, WIDTH - 180, 52)]

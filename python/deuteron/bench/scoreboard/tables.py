@@ -85,13 +85,13 @@ def _means(rows: Sequence[Row]) -> Table:
 
 def _worst(rows: Sequence[Row]) -> Table:
     found = filter(None, (fastest_rival(case, FAMILIES) for case in by_case(rows).values()))
-    lines = [
-        [Cell(case_text(case_key(row))), Cell(row["impl"]), _ratio(ratio)]
-        for ratio, row in sorted(found, key=lambda pair: pair[0])[:WORST_COUNT]
-    ]
-    return Table(
-        "The worst cases", "Against the best rival of each.", ["Case", "Rival", "Ratio"], lines, 2
-    )
+    lines: dict[tuple[str, str, str], list[Cell]] = {}
+    for ratio, row in sorted(found, key=lambda pair: pair[0]):
+        key = case_key(row)
+        lines.setdefault(key[:3], [Cell(case_text(key)), Cell(row["impl"]), _ratio(ratio)])
+    note = "Against the best rival of each. A variant has only its worst shape of each pass here."
+    header = ["Case", "Rival", "Ratio"]
+    return Table("The worst cases", note, header, list(lines.values())[:WORST_COUNT], 2)
 
 
 def _tick(cases: Sequence[CaseRows], family: str) -> Cell:
