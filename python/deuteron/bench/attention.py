@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .accuracy import CHUNK_ELEMENTS, by_rows
@@ -60,6 +61,23 @@ def attend(
 
 def _repeat_heads(tensor: torch.Tensor, times: int) -> torch.Tensor:
     return tensor[:, :, None].expand(-1, -1, times, -1, -1).flatten(1, 2)
+
+
+def dense_bias(q: torch.Tensor, score_mod: Mod | None, mask_mod: Mod | None) -> torch.Tensor:
+    """For mods that only add to the scores. Each row's largest is 0, or rounding would spoil it."""
+    head, j = (torch.arange(size, device=q.device) for size in q.shape[1:3])
+    indices = 0, head[:, None, None], j[:, None], j
+    bias = torch.zeros(1, 1, 1, len(j), device=q.device)
+    if score_mod:
+        bias = score_mod(bias, *indices)
+    if mask_mod:
+        bias = torch.where(mask_mod(*indices), bias, -math.inf)
+    return (bias - bias.amax(3, keepdim=True)).to(q.dtype)
+
+
+def biased(*operands: torch.Tensor, scale: float | None = None) -> torch.Tensor:
+    q, k, v, bias = operands
+    return F.scaled_dot_product_attention(q, k, v, bias, scale=scale).contiguous()
 
 
 def forced(backend: str, function: Function, **fields: Any) -> Implementation:

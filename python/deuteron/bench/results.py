@@ -1,11 +1,9 @@
 """The results file, format 1. docs/benchmark.md describes its fields."""
 
-import contextlib
 import dataclasses
-import fcntl
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from typing import Any
 from deuteron import Error
 
 from .model import CaseKey
+from .turns import locked
 
 FORMAT = 1
 
@@ -140,17 +139,6 @@ def load(path: Path) -> Results:
         ) from None
 
 
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):  # Some network file systems cannot lock a folder.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def _replace(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
@@ -169,7 +157,7 @@ def save(results: Results, path: Path) -> Results:
     try:
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(target.parent):
+        with locked(target.parent):
             if target.exists():
                 merged.merge(load(path), path)
             fields = {name: it for name, it in vars(merged).items() if name != "rows"}

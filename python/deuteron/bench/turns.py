@@ -1,11 +1,12 @@
-"""Has the processes that compile side by side take turns when Inductor times a kernel.
+"""Has processes take turns: at a file, and when Inductor times a kernel.
 
-It would otherwise time its configs on a GPU that it shares, and could keep a slow one.
+Inductor would otherwise time its configs on a GPU that it shares, and could keep a slow one.
 """
 
 import contextlib
 import fcntl
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,16 +16,27 @@ LONGEST_TURN_S = 10.0  # So that a kernel that hangs holds up no other process.
 
 
 @contextlib.contextmanager
-def _turn() -> Iterator[None]:
-    with Path(__file__).open("rb") as lock:
+def locked(path: Path) -> Iterator[int]:
+    """Gives the descriptor that holds the lock on this file or folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
         with contextlib.suppress(OSError):  # Some network file systems cannot lock.
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        expiry = threading.Timer(LONGEST_TURN_S, lock.close)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _turn() -> Iterator[None]:
+    with locked(Path(__file__)) as lock:
+        expiry = threading.Timer(LONGEST_TURN_S, fcntl.flock, [lock, fcntl.LOCK_UN])
         expiry.start()
         try:
             yield
         finally:
             expiry.cancel()
+            expiry.join()
 
 
 def in_turn(benchmark: Callable[..., Any]) -> Callable[..., Any]:

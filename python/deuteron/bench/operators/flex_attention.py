@@ -14,7 +14,9 @@ from ..attention import (
     approximate_tanh,
     attend,
     backward_of,
+    biased,
     causal_mask,
+    dense_bias,
     forced,
     library_block_mask,
     library_flex,
@@ -114,20 +116,8 @@ def dense(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *mods: Any) -> torc
 
 
 def with_bias(*args: Any) -> Args:
-    """For mods that only add to the scores. Each row's largest is 0, or rounding would spoil it."""
     q, k, v, score_mod, mask_mod, _ = args
-    head, j = (torch.arange(size, device=q.device) for size in q.shape[1:3])
-    indices = 0, head[:, None, None], j[:, None], j
-    bias = torch.zeros(1, 1, 1, len(j), device=q.device)
-    if score_mod:
-        bias = score_mod(bias, *indices)
-    if mask_mod:
-        bias = torch.where(mask_mod(*indices), bias, -math.inf)
-    return q, k, v, (bias - bias.amax(3, keepdim=True)).to(q.dtype)
-
-
-def biased(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-    return F.scaled_dot_product_attention(q, k, v, bias).contiguous()
+    return q, k, v, dense_bias(q, score_mod, mask_mod)
 
 
 def _starts_document(mask_mod: Mod, i: torch.Tensor) -> torch.Tensor:

@@ -2,11 +2,19 @@ import math
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
 from deuteron import ops
 
-from ..attention import Mod, attend, backward_of, forced, library_block_mask, library_flex
+from ..attention import (
+    Mod,
+    attend,
+    backward_of,
+    biased,
+    dense_bias,
+    forced,
+    library_block_mask,
+    library_flex,
+)
 from ..implementations import eager, ours, torch_compile, triton
 from ..model import Args, Cost, Operator, Shape, Variant
 
@@ -35,13 +43,11 @@ def reference(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bound: int) -> 
 
 
 def with_bias(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bound: int) -> Args:
-    index = torch.arange(q.size(2), device=q.device)
-    kept = mask_of(bound)(0, 0, index[:, None], index)
-    return q, k, v, torch.where(kept, 0, -math.inf).to(q.dtype)[None, None]
+    return q, k, v, dense_bias(q, None, mask_of(bound))
 
 
 def masked(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-    return F.scaled_dot_product_attention(q, k, v, bias, scale=1.0).contiguous()
+    return biased(q, k, v, bias, scale=1.0)
 
 
 def with_block_mask(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bound: int) -> Args:
