@@ -73,7 +73,7 @@ def flex_with(tanh: Callable[[torch.Tensor], torch.Tensor]) -> Callable[..., tor
 def main() -> None:
     on_gpu = torch.cuda.is_available()
     args = make_inputs(4, 16, 4096, 128, "cuda") if on_gpu else make_inputs(1, 2, 328, 128, "cpu")
-    tanhs = {"exact_tanh": torch.tanh, "approximate_tanh": approximate_tanh()} if on_gpu else {}
+    tanhs = {"exact_tanh": torch.tanh, "approximate_tanh": approximate_tanh()}
     rivals = [torch_compile(flex_with(tanh), f"flex_{name}") for name, tanh in tanhs.items()]
     check_and_time(capped_attention, args, reference(*args), rivals)
 

@@ -1,3 +1,4 @@
+import importlib
 import runpy
 from pathlib import Path
 
@@ -44,6 +45,18 @@ def test_script_checks_itself_without_a_gpu(name, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     load(name)["main"]()
     assert "matches the reference on cpu" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
+def test_flex_rivals_match_the_reference(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    example = importlib.import_module("capped_attention")  # Dynamo looks its module up by name.
+    torch.manual_seed(0)
+    args = example.make_inputs(1, 2, 64, 32, "cpu")
+    gate = Gate(example.reference(*args), torch.bfloat16)
+    for tanh in (torch.tanh, example.approximate_tanh()):
+        result = example.flex_with(tanh)(*(tensor.float() for tensor in args))
+        assert gate.objection(result.bfloat16()) is None
 
 
 def test_a_wrong_kernel_ends_the_script():

@@ -142,7 +142,7 @@ class _ApproximateTanh(torch.autograd.Function):
         return gradient * (1 - tanh * tanh)
 
 
-def approximate_tanh(with_gradient: bool) -> Mod:
+def approximate_tanh(with_gradient: bool = False) -> Mod:
     instruction = _tanh_instruction()
     return (lambda x: _ApproximateTanh.apply(x)) if with_gradient else instruction
 
