@@ -17,6 +17,10 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+
+# PyTorch would import this later. Its default arguments would then keep the process group alive,
+# whose threads can abort the exit.
+import torch.distributed.nn
 import torch.nn.functional as F
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
