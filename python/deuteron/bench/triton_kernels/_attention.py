@@ -177,7 +177,8 @@ def attention(
 
     `log_totals` receives each query's log-sum-exp, in base 2. Both it and `first_key` need as many
     queries as keys. With `in_registers`, a step does not read the queries from shared memory, whose
-    bandwidth a product with 64 keys would otherwise use up.
+    bandwidth a product with 64 keys would otherwise use up. With it, Triton 3.6 gives wrong results
+    for 128 keys of width 128.
     """
     batch, heads, queries, d = q.shape
     length, v_transposed = k.size(2), v.stride(3) != 1

@@ -8,6 +8,7 @@ CONFIGS = [
     {"rows": 128, "keys": 64, "stages": 3, "warps": 8},
     {"rows": 128, "keys": 64, "stages": 3, "warps": 4},
     {"rows": 64, "keys": 128, "stages": 2, "warps": 4},
+    {"rows": 64, "keys": 64, "stages": 3, "warps": 4, "in_registers": True},
 ]
 
 
